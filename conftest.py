@@ -1,0 +1,22 @@
+"""Keeps the tests and benchmarks off the network, and property tests seeded."""
+
+import os
+
+from hypothesis import HealthCheck, settings
+
+from tests.support.recorded import DATA
+
+os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
+os.environ["OPENAI_AGENTS_DISABLE_TRACING"] = "1"
+os.environ["LANGSMITH_TRACING"] = "false"
+if DATA is not None:
+    os.environ["TIKTOKEN_CACHE_DIR"] = str(DATA / "tiktoken")
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")

@@ -1,0 +1,41 @@
+"""Every error that tokenweir raises."""
+
+
+class TokenweirError(Exception):
+    """The base of every error."""
+
+
+class InvalidRequest(TokenweirError, ValueError):
+    """The request is malformed. `path` names the place, such as `messages[3].content[0]`."""
+
+    def __init__(self, path: str, problem: str) -> None:
+        super().__init__(path, problem)
+        self.path = path
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.problem}"
+
+
+class InvalidOption(TokenweirError, ValueError):
+    """An argument or a policy field has a value that cannot work."""
+
+
+class UnknownModel(TokenweirError, ValueError):
+    """The model table has no entry for this name."""
+
+
+class InvalidState(TokenweirError, ValueError):
+    """Saved state is damaged, or comes from a newer release."""
+
+
+class UnknownRef(TokenweirError, LookupError):
+    """This window holds no original under that ref."""
+
+
+class ContextOverflow(TokenweirError):
+    """The request cannot be made to fit. The message names what is too big."""
+
+
+class SummaryDeferred(TokenweirError):
+    """Raised by a summariser to skip this attempt without counting a failure."""

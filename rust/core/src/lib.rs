@@ -1,0 +1,3 @@
+//! The core of tokenweir: no Python, no I/O, no clock.
+
+pub mod vocabulary;
