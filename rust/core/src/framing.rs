@@ -1,0 +1,13 @@
+//! The tokens that each provider adds around content, by model family.
+
+#[derive(Debug)]
+pub struct Framing {
+    pub family: &'static str,
+}
+
+impl Framing {
+    /// The constants for a `Model.family`. An unknown family gets the format's default.
+    pub fn of(_format: &str, _family: &str) -> &'static Self {
+        &Self { family: "" }
+    }
+}

@@ -1,0 +1,123 @@
+//! A borrowed view of request data, and patches against it.
+
+use bumpalo::Bump;
+use serde::{Serialize, Serializer};
+use serde_json::Value;
+
+/// Containers may nest this deep. Real tool schemas stay under 30.
+pub const MAX_DEPTH: usize = 200;
+
+/// Text is borrowed from the caller and containers live in a bump arena, so a view is cheap.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Json<'a> {
+    Null,
+    Bool(bool),
+    Int(i64),
+    Float(f64),
+    Text(&'a str),
+    Bytes(&'a [u8]),
+    List(&'a [Json<'a>]),
+    Map(&'a [(&'a str, Json<'a>)]),
+    /// Something with no data that we can read, such as an open file.
+    Opaque,
+}
+
+impl<'a> Json<'a> {
+    pub fn from_value(value: &'a Value, arena: &'a Bump) -> Self {
+        match value {
+            Value::Null => Self::Null,
+            Value::Bool(flag) => Self::Bool(*flag),
+            Value::Number(n) => {
+                n.as_i64().map_or_else(|| Self::Float(n.as_f64().unwrap_or_default()), Self::Int)
+            }
+            Value::String(text) => Self::Text(text),
+            Value::Array(items) => Self::List(
+                arena.alloc_slice_fill_iter(items.iter().map(|item| Self::from_value(item, arena))),
+            ),
+            Value::Object(map) => Self::Map(arena.alloc_slice_fill_iter(
+                map.iter().map(|(key, item)| (key.as_str(), Self::from_value(item, arena))),
+            )),
+        }
+    }
+
+    /// The value under `key`; `Null` if it is absent or this is no map.
+    #[must_use]
+    pub fn get(self, key: &str) -> Self {
+        self.entries().iter().find(|(name, _)| *name == key).map_or(Self::Null, |&(_, value)| value)
+    }
+
+    pub fn is_null(self) -> bool {
+        matches!(self, Self::Null)
+    }
+
+    pub fn is_true(self) -> bool {
+        matches!(self, Self::Bool(true))
+    }
+
+    pub fn text(self) -> Option<&'a str> {
+        if let Self::Text(text) = self { Some(text) } else { None }
+    }
+
+    /// A count: a whole number of zero or more.
+    pub fn count(self) -> Option<u64> {
+        if let Self::Int(n) = self { n.try_into().ok() } else { None }
+    }
+
+    pub fn items(self) -> &'a [Self] {
+        if let Self::List(items) = self { items } else { &[] }
+    }
+
+    pub fn entries(self) -> &'a [(&'a str, Self)] {
+        if let Self::Map(entries) = self { entries } else { &[] }
+    }
+
+    /// Compact JSON text.
+    pub fn render(self) -> String {
+        serde_json::to_string(&self).unwrap_or_default()
+    }
+
+    pub fn to_value(self) -> Value {
+        serde_json::to_value(self).unwrap_or_default()
+    }
+
+    /// Bytes on the wire, before escaping. Raw bytes travel as base64.
+    pub fn wire_bytes(self) -> usize {
+        match self {
+            Self::Text(text) => text.len() + 2,
+            Self::Bytes(bytes) => bytes.len().div_ceil(3) * 4 + 2,
+            Self::List(items) => 2 + items.iter().map(|item| item.wire_bytes() + 1).sum::<usize>(),
+            Self::Map(entries) => {
+                2 + entries.iter().map(|(key, v)| key.len() + 4 + v.wire_bytes()).sum::<usize>()
+            }
+            _ => 5,
+        }
+    }
+}
+
+impl Serialize for Json<'_> {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        match *self {
+            Self::Null | Self::Opaque | Self::Bytes(_) => out.serialize_unit(),
+            Self::Bool(flag) => out.serialize_bool(flag),
+            Self::Int(n) => out.serialize_i64(n),
+            Self::Float(n) => out.serialize_f64(n),
+            Self::Text(text) => out.serialize_str(text),
+            Self::List(items) => out.collect_seq(items),
+            Self::Map(entries) => out.collect_map(entries.iter().copied()),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    Key(&'static str),
+    Index(usize),
+}
+
+/// One change to a message. The binding applies it to copies of the containers on `path`.
+#[derive(Debug, PartialEq)]
+pub struct Patch {
+    pub path: Vec<Step>,
+    /// `None` removes the entry or item. With an empty path it removes the message.
+    pub value: Option<Value>,
+}
