@@ -1,6 +1,12 @@
 """What we know about each model."""
 
+import re
+from functools import lru_cache
 from typing import NamedTuple
+
+from tokenweir._errors import UnknownModel
+
+VOCABULARIES = ("o200k_base", "cl100k_base", "claude-v3", "claude-v4.7")
 
 
 class Model(NamedTuple):
@@ -25,3 +31,30 @@ class Model(NamedTuple):
     binds_thinking: bool
     #: The provider's cap on the size of a request body.
     max_request_bytes: int | None
+
+
+@lru_cache(maxsize=256)
+def lookup(name: str, format: str | None = None) -> Model:
+    """The entry for `name`. An unknown name gets no input limit, and guesses for the rest."""
+    if claude := re.search(r"claude-(?:([a-z]+)-)?(\d)(?:[-.](\d)(?!\d))?", name):
+        version = (int(claude[2]), int(claude[3] or 0))
+        vocabulary = "claude-v4.7" if version >= (4, 7) else "claude-v3"
+        limit = 1_000_000 if version >= (4, 6) else 200_000
+        binds = version > (5, 0)
+        return Model(name, limit, None, vocabulary, True, "", 3, 0.1, 1.25, 2, binds, 32_000_000)
+    limits = {"gpt-4o": 128_000, "gpt-4.1": 1_047_576, "gpt-5.6": 922_000, "gpt-6": 922_000}
+    limits |= {"gpt-5.4": 922_000, "gpt-5.5": 922_000, "gpt-5": 272_000, "gemini": 1_048_576}
+    known = next((limit for prefix, limit in limits.items() if prefix in name), None)
+    return Model(name, known, None, "o200k_base", "gpt" in name, "", None, 0.1, 1, 1, False, None)
+
+
+def vocabulary_of(name: str) -> str:
+    """The vocabulary to count with, for a model name or a vocabulary name."""
+    if name in VOCABULARIES:
+        return name
+    model = lookup(name)
+    if model.input_limit is None:
+        raise UnknownModel(
+            f"unknown model {name!r}; pass a known model or one of {', '.join(VOCABULARIES)}"
+        )
+    return model.vocabulary

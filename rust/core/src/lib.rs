@@ -5,4 +5,5 @@ pub mod formats;
 pub mod framing;
 pub mod json;
 pub mod message;
+mod pricing;
 pub mod vocabulary;

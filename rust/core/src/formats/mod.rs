@@ -1,5 +1,12 @@
 //! Wire formats. Only a format's own file knows its keys.
 
+mod anthropic;
+mod gemini;
+mod openai;
+mod openai_chat;
+mod openai_responses;
+mod read;
+
 use serde_json::Value;
 
 use crate::error::Malformed;
@@ -7,7 +14,12 @@ use crate::framing::Framing;
 use crate::json::{Json, Patch, Step};
 use crate::message::{Call, Message, Part, Role};
 
-pub const FORMATS: &[&dyn Format] = &[];
+pub const FORMATS: &[&dyn Format] = &[
+    &anthropic::Anthropic,
+    &openai_chat::OpenAiChat,
+    &openai_responses::OpenAiResponses,
+    &gemini::Gemini,
+];
 
 pub fn named(name: &str) -> Option<&'static dyn Format> {
     FORMATS.iter().copied().find(|format| format.name() == name)

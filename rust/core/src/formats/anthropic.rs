@@ -1,0 +1,227 @@
+//! Anthropic Messages.
+
+use serde_json::{Value, json};
+
+use super::read::{self, WHOLE};
+use super::{Format, Meter, Preamble, Price, Rewrite, Usage};
+use crate::error::Malformed;
+use crate::framing::Framing;
+use crate::json::{Json, Patch, Step};
+use crate::message::{Call, Compaction, Content, MediaKind, Message, Part, Role, ToolResult};
+use crate::pricing;
+
+const NAME: &str = "anthropic";
+
+pub struct Anthropic;
+
+impl Format for Anthropic {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    fn history_key(&self) -> &'static str {
+        "messages"
+    }
+
+    fn preamble_keys(&self) -> &'static [&'static str] {
+        &[
+            "system",
+            "tools",
+            "tool_choice",
+            "thinking",
+            "output_config",
+            "output_format",
+            "max_tokens",
+            "cache_control",
+            "context_management",
+            "mcp_servers",
+            "thread",
+        ]
+    }
+
+    fn parse<'a>(&self, raw: Json<'a>) -> Result<Message<'a>, Malformed> {
+        read::refuse_foreign_keys(read::map(raw, "a message")?, NAME)?;
+        let role = match raw.get("role").text() {
+            Some("user") => Role::User,
+            Some("assistant") => Role::Assistant,
+            Some("system") => Role::System,
+            _ => return Err(read::unknown_role(raw, "user, assistant or system")),
+        };
+        if role != Role::System && raw.get("content").is_null() {
+            return Err(read::expected("a string or a list", Json::Null).in_key("content"));
+        }
+        let parts = read::parts_at(raw, "content", block)?;
+        Ok(Message { cache_seconds: read::longest_marker(raw), ..read::message(raw, role, parts) })
+    }
+
+    fn part_price(&self, _: &Message, part: &Part, meter: Meter) -> Price {
+        pricing::content(&part.content, meter)
+    }
+
+    fn message_frame(&self, _: &Message, meter: Meter) -> i32 {
+        meter.framing.message
+    }
+
+    fn joint(&self, _: Option<Role>, _: Option<Role>, _: &Framing) -> i32 {
+        0
+    }
+
+    fn preamble(&self, request: Json, meter: Meter) -> Result<Preamble, Malformed> {
+        let system = pricing::contents(&read::contents_at(request, "system", block)?, meter);
+        let tools = read::list_at(request, "tools")?;
+        let marked = tools.iter().chain(request.get("system").items()).chain([&request]);
+        Ok(Preamble {
+            system_tokens: system.tokens,
+            tool_tokens: pricing::tools(tools, meter),
+            other_tokens: meter.framing.request,
+            max_output: request.get("max_tokens").count(),
+            cache_seconds: marked.filter_map(|&holder| read::marker_seconds(holder)).max(),
+            history_on_server: !request.get("thread").is_null(),
+            keeps_old_reasoning: true,
+            ..Preamble::default()
+        })
+    }
+
+    fn usage(&self, reply: Json) -> Option<Usage> {
+        let total = [reply.get("usage"), reply.get("message").get("usage"), reply]
+            .into_iter()
+            .find(|&usage| !read::first_of(usage, &["input_tokens", "output_tokens"]).is_null())?;
+        let passes = total.get("iterations").items();
+        let mut samplings = passes.iter().filter(|pass| pass.get("type").text() == Some("message"));
+        // Only the first pass saw the prompt as it was sent.
+        let first = samplings.next().copied();
+        let usage = first.unwrap_or(total);
+        let cache_read = usage.get("cache_read_input_tokens").count();
+        let cache_write = usage.get("cache_creation_input_tokens").count();
+        let wrote = |key| usage.get("cache_creation").get(key).count().is_some_and(|n| n > 0);
+        let used_server_tools =
+            total.get("server_tool_use").entries().iter().any(|(_, n)| n.count() > Some(0))
+                || reply.get("content").items().iter().any(|&b| call(b).is_some_and(|c| c.fixed));
+        let compacted =
+            passes.first().is_some_and(|pass| pass.get("type").text() == Some("compaction"));
+        Some(Usage {
+            prompt: (usage.get("input_tokens").count())
+                .and_then(|fresh| read::sum(&[Some(fresh), cache_read, cache_write])),
+            cache_read,
+            cache_write,
+            output: total.get("output_tokens").count(),
+            reasoning: total.get("output_tokens_details").get("thinking_tokens").count(),
+            cache_seconds: [
+                ("ephemeral_1h_input_tokens", 3600),
+                ("ephemeral_5m_input_tokens", 300),
+            ]
+            .into_iter()
+            .find_map(|(key, seconds)| wrote(key).then_some(seconds)),
+            summed: compacted || (first.is_none() && used_server_tools),
+        })
+    }
+
+    fn payload(&self, _: &Message, part: &Part) -> Vec<Step> {
+        let (content, index) = (Step::Key("content"), Step::Index(part.index));
+        match part.content {
+            _ if part.index == WHOLE => vec![content],
+            Content::Result(_) => vec![content, index, content],
+            Content::Call(_) => vec![content, index, Step::Key("input")],
+            _ => vec![content, index],
+        }
+    }
+
+    fn rewrite(&self, message: &Message, part: &Part, rewrite: Rewrite) -> Vec<Patch> {
+        let path = self.payload(message, part);
+        let old = read::at(message.raw, &path);
+        match rewrite {
+            Rewrite::Result(text) => read::set(path, read::text_content("text", text, old)),
+            Rewrite::Arguments(arguments) => read::set(path, arguments),
+            Rewrite::Media(text) => read::set(path, read::text_block("text", text, &[old])),
+            Rewrite::Remove => read::remove(message, part, path),
+        }
+    }
+
+    fn user_message(&self, text: &str) -> Value {
+        json!({"role": "user", "content": text})
+    }
+
+    fn tool_definition(&self, name: &str, description: &str, schema: Value) -> Value {
+        json!({"name": name, "description": description, "input_schema": schema})
+    }
+
+    fn tool_call<'a>(&self, raw: Json<'a>) -> Option<Call<'a>> {
+        call(raw)
+    }
+
+    fn tool_result(&self, raw: Json, text: &str, is_error: bool) -> Value {
+        let mut result =
+            json!({"type": "tool_result", "tool_use_id": raw.get("id"), "content": text});
+        if is_error {
+            result["is_error"] = true.into();
+        }
+        result
+    }
+}
+
+fn call(raw: Json) -> Option<Call> {
+    let Ok(Content::Call(call)) = block(raw) else { return None };
+    Some(call)
+}
+
+fn block(raw: Json) -> Result<Content, Malformed> {
+    let kind = read::text_at(read::map(raw, "a content block")?, "type")?;
+    Ok(match kind {
+        "text" => Content::Text(read::text_at(raw, "text")?),
+        "tool_use" | "server_tool_use" | "mcp_tool_use" => Content::Call(Call {
+            id: read::text_at(raw, "id")?,
+            name: read::text_at(raw, "name")?,
+            arguments: raw.get("input"),
+            fixed: kind != "tool_use",
+        }),
+        "tool_result" => {
+            let content = read::contents_at(raw, "content", block)?;
+            let loads_tools = |content: &Content| matches!(content, Content::Other(block) if block.get("type").text() == Some("tool_reference"));
+            let fixed = content.iter().any(loads_tools);
+            result(raw, content, fixed)?
+        }
+        "thinking" => Content::Reasoning {
+            text: read::text_at(raw, "thinking")?.into(),
+            opaque: raw.get("signature"),
+        },
+        "redacted_thinking" => Content::Reasoning { text: "".into(), opaque: raw.get("data") },
+        "image" => attachment(MediaKind::Image, raw)?,
+        "document" => attachment(MediaKind::Document, raw)?,
+        "compaction" => compaction(raw),
+        _ if kind.ends_with("_tool_result") && raw.get("tool_use_id").text().is_some() => {
+            result(raw, vec![Content::Other(raw.get("content"))], true)?
+        }
+        _ => return read::unknown_block(raw, kind, NAME),
+    })
+}
+
+fn result<'a>(
+    raw: Json<'a>,
+    content: Vec<Content<'a>>,
+    fixed: bool,
+) -> Result<Content<'a>, Malformed> {
+    Ok(Content::Result(ToolResult {
+        id: read::text_at(raw, "tool_use_id")?,
+        content,
+        is_error: raw.get("is_error").is_true(),
+        running: raw.get("status").text() == Some("running"),
+        fixed,
+    }))
+}
+
+fn attachment(kind: MediaKind, raw: Json) -> Result<Content, Malformed> {
+    let source = read::map(raw.get("source"), "a mapping").map_err(|e| e.in_key("source"))?;
+    Ok(read::media(kind, read::first_of(source, &["data", "url", "file_id", "content"]), raw))
+}
+
+/// A signed block comes from compaction on demand, an unsigned one from a threshold.
+fn compaction(raw: Json) -> Content {
+    let text = raw.get("content").text();
+    let signed = !raw.get("signature").is_null();
+    Content::Compaction(Compaction {
+        text,
+        opaque: read::first_of(raw, &["encrypted_content", "signature"]),
+        hides_earlier: !signed && text.is_some(),
+        beta: Some(if signed { "compact-2026-09-04" } else { "compact-2026-01-12" }),
+    })
+}

@@ -1,0 +1,260 @@
+//! Gemini: the REST body and the SDK's `{model, contents, config}`, in either key spelling.
+
+use serde_json::{Value, json};
+
+use super::read::{self, WHOLE};
+use super::{Format, Meter, Preamble, Price, Rewrite, Usage};
+use crate::error::Malformed;
+use crate::framing::Framing;
+use crate::json::{Json, Patch, Step};
+use crate::message::{Call, Content, MediaKind, Message, Part, Role, ToolResult};
+use crate::pricing;
+
+const NAME: &str = "gemini";
+
+/// A key in both of its spellings.
+type Key = [&'static str; 2];
+const CALL: Key = ["functionCall", "function_call"];
+const RESPONSE: Key = ["functionResponse", "function_response"];
+const SIGNATURE: Key = ["thoughtSignature", "thought_signature"];
+
+pub struct Gemini;
+
+impl Format for Gemini {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    fn history_key(&self) -> &'static str {
+        "contents"
+    }
+
+    fn preamble_keys(&self) -> &'static [&'static str] {
+        &[
+            "config",
+            "systemInstruction",
+            "system_instruction",
+            "tools",
+            "generationConfig",
+            "generation_config",
+            "cachedContent",
+            "cached_content",
+        ]
+    }
+
+    fn parse<'a>(&self, raw: Json<'a>) -> Result<Message<'a>, Malformed> {
+        if !raw.get("content").is_null() && raw.get("parts").is_null() {
+            let meant = "openai-chat\" or \"anthropic";
+            return Err(read::foreign("this key", meant).in_key("content"));
+        }
+        read::refuse_foreign_keys(raw, NAME)?;
+        let parts = parts(raw)?;
+        let calls = || parts.iter().any(|part| matches!(part.content, Content::Call(_)));
+        let role = match raw.get("role") {
+            Json::Text("model" | "MODEL" | "assistant") => Role::Assistant,
+            Json::Null | Json::Text("") if calls() => Role::Assistant,
+            Json::Null | Json::Text("" | "user" | "USER" | "function" | "tool") => Role::User,
+            _ => return Err(read::unknown_role(raw, "user or model")),
+        };
+        Ok(read::message(raw, role, parts))
+    }
+
+    fn part_price(&self, _: &Message, part: &Part, meter: Meter) -> Price {
+        pricing::content(&part.content, meter)
+    }
+
+    fn message_frame(&self, _: &Message, meter: Meter) -> i32 {
+        meter.framing.message
+    }
+
+    fn joint(&self, _: Option<Role>, _: Option<Role>, _: &Framing) -> i32 {
+        0
+    }
+
+    fn preamble(&self, request: Json, meter: Meter) -> Result<Preamble, Malformed> {
+        let generation = read::first_of(request, &["generationConfig", "generation_config"]);
+        let setting = |key: Key| {
+            let places = [request, request.get("config"), generation];
+            let mut values = places.into_iter().map(|place| read::first_of(place, &key));
+            values.find(|value| !value.is_null()).unwrap_or(Json::Null)
+        };
+        let system = match setting(["systemInstruction", "system_instruction"]) {
+            Json::Null => Vec::new(),
+            system => parts(system).map_err(|e| e.in_key("system_instruction"))?,
+        };
+        let price = |part: &Part| pricing::content(&part.content, meter).tokens;
+        Ok(Preamble {
+            system_tokens: system.iter().map(price).sum(),
+            tool_tokens: pricing::tools(setting(["tools"; 2]).items(), meter),
+            estimated: !setting(["cachedContent", "cached_content"]).is_null(),
+            max_output: setting(["maxOutputTokens", "max_output_tokens"]).count(),
+            caches_by_default: true,
+            ..Preamble::default()
+        })
+    }
+
+    fn usage(&self, reply: Json) -> Option<Usage> {
+        let nested = read::first_of(reply, &["usageMetadata", "usage_metadata"]);
+        let usage = if nested.is_null() { reply } else { nested };
+        let figure = |key: Key| read::first_of(usage, &key).count();
+        let reasoning = figure(["thoughtsTokenCount", "thoughts_token_count"]);
+        let answer = figure(["candidatesTokenCount", "candidates_token_count"]);
+        let usage = Usage {
+            prompt: figure(["promptTokenCount", "prompt_token_count"]),
+            cache_read: figure(["cachedContentTokenCount", "cached_content_token_count"]),
+            output: read::sum(&[answer, reasoning]),
+            reasoning,
+            ..Usage::default()
+        };
+        (usage != Usage::default()).then_some(usage)
+    }
+
+    fn payload(&self, message: &Message, part: &Part) -> Vec<Step> {
+        let mut path = Vec::with_capacity(4);
+        if !message.raw.get("parts").is_null() {
+            path.push(Step::Key("parts"));
+        }
+        if part.index != WHOLE {
+            path.push(Step::Index(part.index));
+        }
+        let (key, inner) = match part.content {
+            Content::Call(_) => (CALL, "args"),
+            Content::Result(_) => (RESPONSE, "response"),
+            _ => return path,
+        };
+        let spelled = key[usize::from(read::at(message.raw, &path).get(key[0]).is_null())];
+        path.extend([Step::Key(spelled), Step::Key(inner)]);
+        path
+    }
+
+    fn rewrite(&self, message: &Message, part: &Part, rewrite: Rewrite) -> Vec<Patch> {
+        let path = self.payload(message, part);
+        match rewrite {
+            Rewrite::Result(text) => {
+                let holder = &path[..path.len().saturating_sub(1)];
+                let attachments = (!read::at(message.raw, holder).get("parts").is_null())
+                    .then(|| Patch { path: [holder, &[Step::Key("parts")]].concat(), value: None });
+                let is_error = matches!(&part.content, Content::Result(result) if result.is_error);
+                let mut patches = read::set(path, response(text, is_error));
+                patches.extend(attachments);
+                patches
+            }
+            Rewrite::Arguments(arguments) => read::set(path, arguments),
+            Rewrite::Media(text) => read::set(path, json!({"text": text})),
+            Rewrite::Remove => read::remove(message, part, path),
+        }
+    }
+
+    fn user_message(&self, text: &str) -> Value {
+        json!({"role": "user", "parts": [{"text": text}]})
+    }
+
+    fn tool_definition(&self, name: &str, description: &str, schema: Value) -> Value {
+        json!({"functionDeclarations": [
+            {"name": name, "description": description, "parametersJsonSchema": schema},
+        ]})
+    }
+
+    fn tool_call<'a>(&self, raw: Json<'a>) -> Option<Call<'a>> {
+        call(call_body(raw)).ok()
+    }
+
+    fn tool_result(&self, raw: Json, text: &str, is_error: bool) -> Value {
+        let call = call_body(raw);
+        let mut body = json!({"name": call.get("name"), "response": response(text, is_error)});
+        if let Some(id) = call.get("id").text() {
+            body["id"] = id.into();
+        }
+        json!({"functionResponse": body})
+    }
+}
+
+fn response(text: &str, is_error: bool) -> Value {
+    json!({if is_error { "error" } else { "output" }: text})
+}
+
+/// The call in a part, or `raw` itself, as the SDK's `function_calls` gives it.
+fn call_body(raw: Json) -> Json {
+    Some(read::first_of(raw, &CALL)).filter(|body| !body.is_null()).unwrap_or(raw)
+}
+
+/// The parts of a `Content`, of a list of parts, or of one bare part.
+fn parts(raw: Json) -> Result<Vec<Part>, Malformed> {
+    let is_content = !read::first_of(raw, &["parts", "role"]).is_null();
+    let holder = if is_content { raw.get("parts") } else { raw };
+    let mut parts = Vec::with_capacity(holder.items().len().max(1));
+    let mut add = |index, raw| {
+        let content = part(raw)?;
+        let signature = read::first_of(raw, &SIGNATURE);
+        if !signature.is_null() && !matches!(content, Content::Reasoning { .. }) {
+            parts.push(Part { index, content: Content::Signature(signature) });
+        }
+        parts.push(Part { index, content });
+        Ok::<_, Malformed>(())
+    };
+    match holder {
+        Json::Null if is_content => Ok(()),
+        Json::List(items) => (items.iter().enumerate())
+            .try_for_each(|(index, &item)| add(index, item).map_err(|e| e.in_item(index))),
+        single => add(WHOLE, single),
+    }
+    .map_err(|e| if is_content { e.in_key("parts") } else { e })?;
+    Ok(parts)
+}
+
+fn part(raw: Json) -> Result<Content, Malformed> {
+    match raw {
+        Json::Text(text) => return Ok(Content::Text(text)),
+        // The SDK takes a PIL image as a part.
+        Json::Opaque => return Ok(read::media(MediaKind::Image, raw, raw)),
+        _ => read::map(raw, "a part or a string")?,
+    };
+    for &(key, body) in raw.entries().iter().filter(|(_, body)| !body.is_null()) {
+        return match key {
+            "text" if raw.get("thought").is_true() => Ok(Content::Reasoning {
+                text: read::text_at(raw, key)?.into(),
+                opaque: read::first_of(raw, &SIGNATURE),
+            }),
+            "text" => read::text_at(raw, key).map(Content::Text),
+            "functionCall" | "function_call" => {
+                call(body).map(Content::Call).map_err(|e| e.in_key(key))
+            }
+            "functionResponse" | "function_response" => result(body).map_err(|e| e.in_key(key)),
+            "inlineData" | "inline_data" | "fileData" | "file_data" => Ok(attachment(body, raw)),
+            // The SDK takes an uploaded `File` as a part.
+            "uri" => Ok(attachment(raw, raw)),
+            _ => continue,
+        };
+    }
+    Ok(Content::Other(raw))
+}
+
+/// Calls pair with responses by name and order, since either side may lack the id.
+fn call(body: Json) -> Result<Call, Malformed> {
+    let name = read::text_at(body, "name")?;
+    Ok(Call { id: name, name, arguments: body.get("args"), fixed: false })
+}
+
+fn result(body: Json) -> Result<Content, Malformed> {
+    let response = body.get("response");
+    let mut content = vec![Content::Data(response)];
+    content.extend(read::contents_at(body, "parts", part)?);
+    Ok(Content::Result(ToolResult {
+        id: read::text_at(body, "name")?,
+        content,
+        is_error: !response.get("error").is_null(),
+        running: read::first_of(body, &["willContinue", "will_continue"]).is_true(),
+        fixed: false,
+    }))
+}
+
+fn attachment<'a>(body: Json<'a>, part: Json<'a>) -> Content<'a> {
+    let mime = read::first_of(body, &["mimeType", "mime_type"]).text().unwrap_or_default();
+    let kind = match mime.split('/').next() {
+        Some("image") => MediaKind::Image,
+        Some("audio") => MediaKind::Audio,
+        Some("video") => MediaKind::Video,
+        _ => MediaKind::Document,
+    };
+    read::media(kind, read::first_of(body, &["data", "fileUri", "file_uri", "uri"]), part)
+}

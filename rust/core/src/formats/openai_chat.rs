@@ -1,0 +1,217 @@
+//! OpenAI Chat Completions.
+
+use serde_json::{Value, json};
+
+use super::read::{self, WHOLE};
+use super::{Format, Meter, Preamble, Price, Rewrite, Usage, openai};
+use crate::error::Malformed;
+use crate::framing::Framing;
+use crate::json::{Json, Patch, Step};
+use crate::message::{Call, Content, MediaKind, Message, Part, Role, ToolResult};
+use crate::pricing;
+
+const NAME: &str = "openai-chat";
+
+/// Where compatible servers and gateways put reasoning. The part for key `n` has index `WHOLE - 1 - n`.
+const REASONING_KEYS: [&str; 4] =
+    ["thinking_blocks", "reasoning_details", "reasoning_content", "reasoning"];
+
+pub struct OpenAiChat;
+
+impl Format for OpenAiChat {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    fn history_key(&self) -> &'static str {
+        "messages"
+    }
+
+    fn preamble_keys(&self) -> &'static [&'static str] {
+        &[
+            "tools",
+            "functions",
+            "tool_choice",
+            "function_call",
+            "parallel_tool_calls",
+            "response_format",
+            "reasoning_effort",
+            "max_tokens",
+            "max_completion_tokens",
+            "prompt_cache_options",
+            "cache_control",
+            "system",
+        ]
+    }
+
+    fn parse<'a>(&self, raw: Json<'a>) -> Result<Message<'a>, Malformed> {
+        read::refuse_foreign_keys(read::map(raw, "a message")?, NAME)?;
+        let (role, parts) = match (openai::role(raw), raw.get("role").text()) {
+            (Some(Role::Assistant), _) => (Role::Assistant, assistant_parts(raw)?),
+            (Some(_), _) if raw.get("content").is_null() => {
+                return Err(read::expected("a string or a list", Json::Null).in_key("content"));
+            }
+            (Some(role), _) => (role, read::parts_at(raw, "content", block)?),
+            (_, Some("tool")) => (Role::Tool, result(raw, "tool_call_id")?),
+            (_, Some("function")) => (Role::Tool, result(raw, "name")?),
+            _ => return Err(read::unknown_role(raw, "system, developer, user, assistant or tool")),
+        };
+        let (standing, cache_seconds) = (role == Role::System, read::longest_marker(raw));
+        Ok(Message { raw, role, parts, standing, cache_seconds })
+    }
+
+    fn part_price(&self, _: &Message, part: &Part, meter: Meter) -> Price {
+        pricing::content(&part.content, meter)
+    }
+
+    fn message_frame(&self, _: &Message, meter: Meter) -> i32 {
+        meter.framing.message
+    }
+
+    fn joint(&self, _: Option<Role>, _: Option<Role>, _: &Framing) -> i32 {
+        0
+    }
+
+    fn preamble(&self, request: Json, meter: Meter) -> Result<Preamble, Malformed> {
+        if !request.get("system").is_null() {
+            return Err(read::foreign("this key", "anthropic").in_key("system"));
+        }
+        let tools = [read::list_at(request, "tools")?, read::list_at(request, "functions")?];
+        Ok(Preamble {
+            tool_tokens: pricing::tools(&tools.concat(), meter),
+            other_tokens: meter.framing.request,
+            max_output: read::first_of(request, &["max_completion_tokens", "max_tokens"]).count(),
+            caches_by_default: true,
+            cache_seconds: openai::cache_seconds(request).or(read::marker_seconds(request)),
+            ..Preamble::default()
+        })
+    }
+
+    fn usage(&self, reply: Json) -> Option<Usage> {
+        let keys = [
+            "prompt_tokens",
+            "prompt_tokens_details",
+            "completion_tokens",
+            "completion_tokens_details",
+        ];
+        [reply.get("usage"), reply.get("chunk").get("usage"), reply]
+            .into_iter()
+            .find_map(|usage| openai::usage(usage, keys))
+    }
+
+    fn payload(&self, message: &Message, part: &Part) -> Vec<Step> {
+        use Step::{Index, Key};
+        match part.content {
+            Content::Call(_) if part.index == WHOLE => vec![Key("function_call"), Key("arguments")],
+            Content::Call(_) => {
+                let mut path = vec![Key("tool_calls"), Index(part.index)];
+                let (body, arguments) = call_keys(read::at(message.raw, &path));
+                path.extend([Key(body), Key(arguments)]);
+                path
+            }
+            _ if part.index == WHOLE => vec![Key("content")],
+            _ => match REASONING_KEYS.get(WHOLE - 1 - part.index) {
+                Some(key) => vec![Key(key)],
+                None => vec![Key("content"), Index(part.index)],
+            },
+        }
+    }
+
+    fn rewrite(&self, message: &Message, part: &Part, rewrite: Rewrite) -> Vec<Patch> {
+        let path = self.payload(message, part);
+        let old = read::at(message.raw, &path);
+        match rewrite {
+            Rewrite::Result(text) => read::set(path, read::text_content("text", text, old)),
+            Rewrite::Arguments(arguments) => read::set(path, arguments),
+            Rewrite::Media(text) => read::set(path, read::text_block("text", text, &[old])),
+            Rewrite::Remove => read::remove(message, part, path),
+        }
+    }
+
+    fn user_message(&self, text: &str) -> Value {
+        json!({"role": "user", "content": text})
+    }
+
+    fn tool_definition(&self, name: &str, description: &str, schema: Value) -> Value {
+        json!({
+            "type": "function",
+            "function": {"name": name, "description": description, "parameters": schema},
+        })
+    }
+
+    fn tool_call<'a>(&self, raw: Json<'a>) -> Option<Call<'a>> {
+        call(raw).ok()
+    }
+
+    fn tool_result(&self, raw: Json, text: &str, _: bool) -> Value {
+        json!({"role": "tool", "tool_call_id": raw.get("id"), "content": text})
+    }
+}
+
+fn assistant_parts(raw: Json) -> Result<Vec<Part>, Malformed> {
+    let mut parts = read::parts_at(raw, "content", block)?;
+    // Gateways repeat the same reasoning under several keys, so only one of them shows its text.
+    let mut shown = read::first_of(raw, &["reasoning_content", "reasoning"]).text();
+    for (n, key) in REASONING_KEYS.iter().enumerate() {
+        let opaque = match raw.get(key) {
+            Json::Null | Json::List([]) | Json::Text("") => continue,
+            Json::Text(_) => Json::Null,
+            blocks => blocks,
+        };
+        let content = Content::Reasoning { text: shown.take().unwrap_or_default().into(), opaque };
+        parts.insert(0, Part { index: WHOLE - 1 - n, content });
+    }
+    parts.extend(raw.get("refusal").text().map(|text| read::whole(Content::Text(text))));
+    for (index, &entry) in read::list_at(raw, "tool_calls")?.iter().enumerate() {
+        let call = call(entry).map_err(|e| e.in_item(index).in_key("tool_calls"))?;
+        parts.push(Part { index, content: Content::Call(call) });
+    }
+    let legacy = raw.get("function_call");
+    if !legacy.is_null() {
+        let name = read::text_at(legacy, "name").map_err(|e| e.in_key("function_call"))?;
+        let call = Call { id: name, name, arguments: legacy.get("arguments"), fixed: false };
+        parts.push(read::whole(Content::Call(call)));
+    }
+    Ok(parts)
+}
+
+/// The keys of a call's body and of the arguments inside it.
+fn call_keys(entry: Json) -> (&'static str, &'static str) {
+    if entry.get("custom").is_null() { ("function", "arguments") } else { ("custom", "input") }
+}
+
+fn call(entry: Json) -> Result<Call, Malformed> {
+    let (body, arguments) = call_keys(read::map(entry, "a tool call")?);
+    Ok(Call {
+        id: read::text_at(entry, "id")?,
+        name: read::text_at(entry.get(body), "name").map_err(|e| e.in_key(body))?,
+        arguments: entry.get(body).get(arguments),
+        fixed: false,
+    })
+}
+
+fn result<'a>(raw: Json<'a>, id_key: &str) -> Result<Vec<Part<'a>>, Malformed> {
+    Ok(vec![read::whole(Content::Result(ToolResult {
+        id: read::text_at(raw, id_key)?,
+        content: read::contents_at(raw, "content", block)?,
+        is_error: false,
+        running: false,
+        fixed: false,
+    }))])
+}
+
+fn block(raw: Json) -> Result<Content, Malformed> {
+    let kind = read::text_at(read::map(raw, "a content part")?, "type")?;
+    let attachment = |media, keys| {
+        let body = raw.get(kind);
+        let source = if body.text().is_some() { body } else { read::first_of(body, keys) };
+        read::media(media, source, raw)
+    };
+    Ok(match kind {
+        "text" | "refusal" => Content::Text(read::text_at(raw, kind)?),
+        "image_url" => attachment(MediaKind::Image, &["url"]),
+        "input_audio" => attachment(MediaKind::Audio, &["data"]),
+        "file" => attachment(MediaKind::Document, &["file_data", "file_id"]),
+        _ => return read::unknown_block(raw, kind, NAME),
+    })
+}

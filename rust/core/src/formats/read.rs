@@ -1,0 +1,223 @@
+//! What the format readers share.
+
+use serde_json::Value;
+
+use crate::error::Malformed;
+use crate::json::{Json, Patch, Step};
+use crate::message::{Content, Media, MediaKind, Message, Part, Role};
+
+/// The index of a part that is not an item of a list: a plain string, or the message itself.
+pub const WHOLE: usize = usize::MAX;
+
+pub fn message<'a>(raw: Json<'a>, role: Role, parts: Vec<Part<'a>>) -> Message<'a> {
+    Message { raw, role, parts, standing: false, cache_seconds: None }
+}
+
+pub fn whole(content: Content) -> Part {
+    Part { index: WHOLE, content }
+}
+
+pub fn media<'a>(kind: MediaKind, source: Json<'a>, block: Json<'a>) -> Content<'a> {
+    Content::Media(Media { kind, source, block })
+}
+
+pub fn expected(what: &str, found: Json) -> Malformed {
+    let found = match found {
+        Json::Null => "nothing",
+        Json::Bool(_) => "a boolean",
+        Json::Int(_) | Json::Float(_) => "a number",
+        Json::Text(_) => "a string",
+        Json::Bytes(_) => "bytes",
+        Json::List(_) => "a list",
+        Json::Map(_) => "a mapping",
+        Json::Opaque => "an object that cannot be read",
+    };
+    Malformed::new(format!("expected {what}, found {found}"))
+}
+
+/// `what` belongs to the format `meant`.
+pub fn foreign(what: &str, meant: &str) -> Malformed {
+    Malformed::new(format!("{what} belongs to another format; did you mean \"{meant}\"?"))
+}
+
+/// Refuses a message that has a key which only a format other than `own` uses.
+pub fn refuse_foreign_keys(raw: Json, own: &str) -> Result<(), Malformed> {
+    for &(key, value) in raw.entries() {
+        let meant = match key {
+            "parts" => "gemini",
+            "tool_calls" | "tool_call_id" => "openai-chat",
+            "call_id" => "openai-responses",
+            _ => continue,
+        };
+        if meant != own && !matches!(value, Json::Null | Json::List([])) {
+            return Err(foreign("this key", meant).in_key(key));
+        }
+    }
+    Ok(())
+}
+
+/// A block of a type that the format `own` does not know: another format's, or a new one.
+pub fn unknown_block<'a>(block: Json<'a>, kind: &str, own: &str) -> Result<Content<'a>, Malformed> {
+    let meant = match kind {
+        "tool_use" | "tool_result" => "anthropic",
+        "image" if !block.get("source").is_null() => "anthropic",
+        "image_url" => "openai-chat",
+        "input_text" | "output_text" | "input_image" | "input_file" => "openai-responses",
+        _ => own,
+    };
+    if meant == own {
+        Ok(Content::Other(block))
+    } else {
+        Err(foreign(&format!("a block of type \"{kind}\""), meant).in_key("type"))
+    }
+}
+
+/// The error for a message whose role the format lacks. `roles` lists those that it has.
+pub fn unknown_role(raw: Json, roles: &str) -> Malformed {
+    match raw.get("role") {
+        Json::Text("tool" | "function" | "developer") => foreign("this role", "openai-chat"),
+        Json::Text("model") => foreign("this role", "gemini"),
+        Json::Text(_) => Malformed::new(format!("expected {roles}")),
+        Json::Null if raw.get("type").text() == Some("reasoning") => {
+            return foreign("a reasoning item", "openai-responses");
+        }
+        other => expected(roles, other),
+    }
+    .in_key("role")
+}
+
+pub fn map<'a>(value: Json<'a>, what: &str) -> Result<Json<'a>, Malformed> {
+    if matches!(value, Json::Map(_)) { Ok(value) } else { Err(expected(what, value)) }
+}
+
+pub fn text_at<'a>(map: Json<'a>, key: &str) -> Result<&'a str, Malformed> {
+    let value = map.get(key);
+    value.text().ok_or_else(|| expected("a string", value).in_key(key))
+}
+
+/// The list under `key`, which may be absent.
+pub fn list_at<'a>(map: Json<'a>, key: &str) -> Result<&'a [Json<'a>], Malformed> {
+    match map.get(key) {
+        Json::List(items) => Ok(items),
+        Json::Null => Ok(&[]),
+        other => Err(expected("a list", other).in_key(key)),
+    }
+}
+
+/// The first of `keys` that has a value.
+pub fn first_of<'a>(map: Json<'a>, keys: &[&str]) -> Json<'a> {
+    keys.iter().map(|key| map.get(key)).find(|value| !value.is_null()).unwrap_or(Json::Null)
+}
+
+/// Reads what is under `key`, a string or a list of blocks, and hands each piece to `keep`.
+fn blocks_at<'a, T>(
+    map: Json<'a>,
+    key: &str,
+    read: impl Fn(Json<'a>) -> Result<Content<'a>, Malformed>,
+    keep: impl Fn(usize, Content<'a>) -> T,
+) -> Result<Vec<T>, Malformed> {
+    match map.get(key) {
+        Json::Null => Ok(Vec::new()),
+        Json::Text(text) => Ok(vec![keep(WHOLE, Content::Text(text))]),
+        Json::List(blocks) => {
+            let mut kept = Vec::with_capacity(blocks.len());
+            for (index, &block) in blocks.iter().enumerate() {
+                kept.push(keep(index, read(block).map_err(|e| e.in_item(index).in_key(key))?));
+            }
+            Ok(kept)
+        }
+        other => Err(expected("a string or a list", other).in_key(key)),
+    }
+}
+
+pub fn parts_at<'a>(
+    map: Json<'a>,
+    key: &str,
+    read: impl Fn(Json<'a>) -> Result<Content<'a>, Malformed>,
+) -> Result<Vec<Part<'a>>, Malformed> {
+    blocks_at(map, key, read, |index, content| Part { index, content })
+}
+
+pub fn contents_at<'a>(
+    map: Json<'a>,
+    key: &str,
+    read: impl Fn(Json<'a>) -> Result<Content<'a>, Malformed>,
+) -> Result<Vec<Content<'a>>, Malformed> {
+    blocks_at(map, key, read, |_, content| content)
+}
+
+/// Seconds in a lifetime such as `5m` or `1h`.
+pub fn seconds(lifetime: Json) -> Option<u32> {
+    let text = lifetime.text()?;
+    [('s', 1), ('m', 60), ('h', 3600)]
+        .into_iter()
+        .find_map(|(unit, scale)| text.strip_suffix(unit)?.parse::<u32>().ok()?.checked_mul(scale))
+}
+
+/// The lifetime of the `cache_control` marker on `holder`.
+pub fn marker_seconds(holder: Json) -> Option<u32> {
+    let marker = holder.get("cache_control");
+    (!marker.is_null()).then(|| seconds(marker.get("ttl")).unwrap_or(300))
+}
+
+/// The longest marker on `holder`, on its content blocks, or on theirs.
+pub fn longest_marker(holder: Json) -> Option<u32> {
+    let inner = holder.get("content").items().iter().filter_map(|&block| longest_marker(block));
+    inner.max().max(marker_seconds(holder))
+}
+
+const MARKERS: [&str; 2] = ["cache_control", "prompt_cache_breakpoint"];
+
+/// A text block of type `kind` that takes over the last cache marker among `replaced`.
+pub fn text_block(kind: &str, text: &str, replaced: &[Json]) -> Value {
+    let mut block = serde_json::json!({"type": kind, "text": text});
+    for key in MARKERS {
+        if let Some(marker) = replaced.iter().map(|old| old.get(key)).rfind(|m| !m.is_null()) {
+            block[key] = without_nulls(marker);
+        }
+    }
+    block
+}
+
+/// `text` in place of `content`: a plain string, unless a cache marker needs a block to sit on.
+pub fn text_content(kind: &str, text: &str, content: Json) -> Value {
+    let blocks = content.items();
+    if blocks.iter().all(|&block| first_of(block, &MARKERS).is_null()) {
+        text.into()
+    } else {
+        Value::Array(vec![text_block(kind, text, blocks)])
+    }
+}
+
+/// A flat map without the unset fields that an SDK object has.
+pub fn without_nulls(map: Json) -> Value {
+    let set = map.entries().iter().filter(|(_, value)| !value.is_null());
+    Value::Object(set.map(|&(key, value)| (key.to_owned(), value.to_value())).collect())
+}
+
+/// The value that `path` leads to.
+pub fn at<'a>(root: Json<'a>, path: &[Step]) -> Json<'a> {
+    path.iter().fold(root, |value, step| match *step {
+        Step::Key(key) => value.get(key),
+        Step::Index(index) => value.items().get(index).copied().unwrap_or(Json::Null),
+    })
+}
+
+pub fn set(path: Vec<Step>, value: Value) -> Vec<Patch> {
+    vec![Patch { path, value: Some(value) }]
+}
+
+/// Removes a reasoning part. Providers refuse an empty message, so it goes with its last part.
+pub fn remove(message: &Message, part: &Part, mut path: Vec<Step>) -> Vec<Patch> {
+    let only_reasoning =
+        message.parts.iter().all(|part| matches!(part.content, Content::Reasoning { .. }));
+    if only_reasoning && message.parts.first().is_some_and(|first| first.index == part.index) {
+        path.clear();
+    }
+    vec![Patch { path, value: None }]
+}
+
+/// The sum of the figures that are present.
+pub fn sum(figures: &[Option<u64>]) -> Option<u64> {
+    figures.iter().flatten().copied().reduce(u64::saturating_add)
+}
