@@ -1,4 +1,46 @@
-//! Token counts for Claude's vocabularies, scaled from `o200k_base`.
+//! Token counts for Claude's vocabularies.
+//!
+//! Anthropic publishes no tokenizer. This is an unofficial reconstruction, by the method and with
+//! the vocabularies of Sander Land's `ctok`. Text is normalised, its words are given markers for
+//! their edges and case, and the count is the fewest pieces that spell the result.
+//!
+//! # The edges of the text
+//!
+//! Whitespace is never trimmed, but a message's frame touches the text at both ends. [`count`]
+//! takes the text to be a whole message, and [`count_at`] lets the caller say.
+//!
+//! - **Start.** The frame ends in a marker that stands for a space. So one leading space is free,
+//!   while two or more are counted in full. A word or punctuation takes the marker as it would
+//!   after a space. Before a digit, ideograph, emoji, tab, line feed or opening apostrophe it is one
+//!   more token. Text that is not empty but normalises to nothing costs that one token.
+//! - **End.** The frame goes on with two line feeds, whose token also takes in the text's last
+//!   ones: up to 28 are free for [`Family::V3`], and 14 for [`Family::V47`]. Trailing spaces and
+//!   tabs are counted.
+//!
+//! Without these rules an edge is neutral: the text is counted as if it had a line to itself, and
+//! its own leading and trailing line feeds are tokens.
+//!
+//! Time and memory are linear in the text. Each thread keeps a cache of 1.25 MB for each family
+//! that it counts.
+
+mod bitmap;
+mod cache;
+mod characters;
+mod format;
+mod marking;
+mod normalize;
+mod pricing;
+mod scan;
+mod tiling;
+
+use std::cell::Cell;
+
+use normalize::normalize;
+use pricing::Pricer;
+use scan::{AFTER_WORD, PADDING, Scanner};
+
+/// The most that a working buffer holds on to between calls.
+const KEPT_BYTES: usize = 256 * 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Family {
@@ -8,8 +50,104 @@ pub enum Family {
     V47,
 }
 
-/// Tokens of bare text, without a message frame.
+/// Which of the [rules for a message's edges](crate#the-edges-of-the-text) apply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Edges {
+    /// The frame's marker comes before the text. From Claude 4.8 on, the frame has none.
+    pub start: bool,
+    /// The frame's two line feeds come after the text.
+    pub end: bool,
+}
+
+impl Edges {
+    /// A whole message, up to Claude 4.7.
+    pub const MESSAGE: Self = Self { start: true, end: true };
+    /// Text in the middle of a prompt, such as a tool result.
+    pub const INNER: Self = Self { start: false, end: false };
+}
+
+/// Tokens of bare text as a whole message, without those of the frame. The empty string has none.
 pub fn count(family: Family, text: &str) -> usize {
-    let percent = if family == Family::V3 { 120 } else { 150 };
-    (tokenweir_bpe::count(tokenweir_bpe::Encoding::O200k, text) * percent).div_ceil(100)
+    count_at(family, text, Edges::MESSAGE)
+}
+
+/// Tokens of bare text with the given edges. The empty string has none.
+pub fn count_at(family: Family, text: &str, edges: Edges) -> usize {
+    thread_local! {
+        static COUNTERS: [Cell<Option<Box<Counter>>>; 2] = const { [Cell::new(None), Cell::new(None)] };
+    }
+    if text.is_empty() {
+        return 0;
+    }
+    let cached = COUNTERS.try_with(|counters| {
+        let slot = &counters[family as usize];
+        let mut counter = slot.take().unwrap_or_else(|| Counter::new(family));
+        let tokens = counter.count(text, edges);
+        slot.set(Some(counter));
+        tokens
+    });
+    // A thread that is shutting down has no cache any more.
+    cached.unwrap_or_else(|_| Counter::new(family).count(text, edges))
+}
+
+struct Counter {
+    family: Family,
+    scanner: Scanner,
+    buffer: String,
+}
+
+impl Counter {
+    #[cold]
+    fn new(family: Family) -> Box<Self> {
+        Box::new(Self { family, scanner: Scanner::new(Pricer::new(family)), buffer: String::new() })
+    }
+
+    /// Writes the edges out as text, so that the scanner needs no rules for them.
+    fn count(&mut self, text: &str, edges: Edges) -> usize {
+        let buffer = &mut self.buffer;
+        buffer.reserve(text.len() + 2 * PADDING.len());
+        buffer.push_str(AFTER_WORD);
+        let absorbed = text.strip_prefix(' ').filter(|_| edges.start);
+        normalize(self.family, absorbed.unwrap_or(text), buffer);
+        if !edges.start || buffer[AFTER_WORD.len()..].starts_with(' ') {
+            let neutral = if absorbed.is_some() { "\0 " } else { "\0\0" };
+            buffer.replace_range(..AFTER_WORD.len(), neutral);
+        }
+        let shares_frame_token = edges.end && buffer.ends_with('\n');
+        if shares_frame_token {
+            buffer.push_str("\n\n");
+        }
+        buffer.push_str(PADDING);
+        let tokens = self.scanner.count(buffer) - usize::from(shares_frame_token);
+        buffer.clear();
+        buffer.shrink_to(KEPT_BYTES);
+        tokens
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Edges, Family, count_at};
+
+    #[test]
+    fn each_edge_rule_applies_alone() {
+        let count = |text, start, end| count_at(Family::V47, text, Edges { start, end });
+        for (text, message, no_start, no_end) in
+            [("the", 1, 1, 1), (" the", 1, 2, 1), ("123", 2, 1, 2), ("the\n", 1, 1, 2)]
+        {
+            assert_eq!(count(text, true, true), message, "{text:?}");
+            assert_eq!(count(text, false, true), no_start, "{text:?}");
+            assert_eq!(count(text, true, false), no_end, "{text:?}");
+        }
+    }
+
+    #[test]
+    fn inner_text_costs_what_it_adds_between_two_lines() {
+        for family in [Family::V3, Family::V47] {
+            for text in ["'s", " a ", "(x)", "42", "中文。", "\tIt's  DONE. ", "e\u{301}\r"] {
+                let lines = count_at(family, &format!("the\n{text}\nthe"), Edges::MESSAGE);
+                assert_eq!(count_at(family, text, Edges::INNER), lines - 4, "{text:?}");
+            }
+        }
+    }
 }
