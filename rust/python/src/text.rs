@@ -4,7 +4,8 @@
 use std::borrow::Cow;
 
 use pyo3::prelude::*;
-use pyo3::types::{PyString, PyStringData};
+use pyo3::types::PyString;
+use pyo3::types::string::PyStringData;
 
 /// The string's own storage: one, two or four bytes a code point.
 pub fn storage<'a>(text: &'a Bound<'_, PyString>) -> PyResult<PyStringData<'a>> {
@@ -15,21 +16,64 @@ pub fn storage<'a>(text: &'a Bound<'_, PyString>) -> PyResult<PyStringData<'a>> 
 /// Borrows ASCII and transcodes the rest, so `CPython` never keeps a UTF-8 copy.
 /// As in tiktoken, a surrogate pair joins and a lone surrogate becomes U+FFFD.
 pub fn utf8<'a>(text: &'a Bound<'_, PyString>) -> PyResult<Cow<'a, str>> {
-    Ok(match storage(text)? {
-        PyStringData::Ucs1(bytes) if bytes.is_ascii() => text.to_str()?.into(),
-        PyStringData::Ucs1(bytes) => {
-            bytes.iter().map(|&b| char::from(b)).collect::<String>().into()
+    storage(text).map(decode)
+}
+
+/// The part of `utf8` that needs no interpreter.
+pub fn decode(storage: PyStringData<'_>) -> Cow<'_, str> {
+    match storage {
+        PyStringData::Ucs1(bytes) if bytes.is_ascii() => {
+            // SAFETY: ASCII is UTF-8.
+            Cow::Borrowed(unsafe { str::from_utf8_unchecked(bytes) })
         }
-        PyStringData::Ucs2(units) => String::from_utf16_lossy(units).into(),
-        PyStringData::Ucs4(points) => {
-            let mut units = Vec::with_capacity(points.len());
-            for &point in points {
-                match char::from_u32(point) {
-                    Some(c) => units.extend_from_slice(c.encode_utf16(&mut [0; 2])),
-                    None => units.push(point as u16),
-                }
+        PyStringData::Ucs1(points) => transcode(points).into(),
+        PyStringData::Ucs2(points) => transcode(points).into(),
+        PyStringData::Ucs4(points) => transcode(points).into(),
+    }
+}
+
+/// Most wide strings are nearly all ASCII, so runs of it are narrowed a block at a time.
+fn transcode<Point: Copy + Into<u32>>(mut points: &[Point]) -> String {
+    const BLOCK: usize = 16;
+    let mut bytes = Vec::with_capacity(points.len() + points.len() / 4 + BLOCK);
+    while !points.is_empty() {
+        while let Some(block) = points.first_chunk::<BLOCK>() {
+            let narrow = block.map(|point| point.into().min(0x80) as u8);
+            bytes.extend_from_slice(&narrow);
+            let wide = u128::from_le_bytes(narrow) & u128::from_le_bytes([0x80; BLOCK]);
+            if wide != 0 {
+                let ascii = wide.trailing_zeros() as usize / 8;
+                bytes.truncate(bytes.len() - BLOCK + ascii);
+                points = &points[ascii..];
+                break;
             }
-            String::from_utf16_lossy(&units).into()
+            points = &points[BLOCK..];
         }
+        while let Some((character, rest)) = next_character(points) {
+            let mut encoded = [0; 4];
+            let end = bytes.len() + character.encode_utf8(&mut encoded).len();
+            // A copy of fixed size is one store.
+            bytes.extend_from_slice(&encoded);
+            bytes.truncate(end);
+            points = rest;
+            if points.len() >= BLOCK && points[0].into() | points[1].into() < 0x80 {
+                break;
+            }
+        }
+    }
+    // SAFETY: all that is kept is ASCII bytes and whole encoded characters.
+    unsafe { String::from_utf8_unchecked(bytes) }
+}
+
+#[inline]
+fn next_character<Point: Copy + Into<u32>>(points: &[Point]) -> Option<(char, &[Point])> {
+    let (&first, rest) = points.split_first()?;
+    if let Some(character) = char::from_u32(first.into()) {
+        return Some((character, rest));
+    }
+    let second = rest.first().and_then(|&second| u16::try_from(second.into()).ok());
+    Some(match char::decode_utf16([first.into() as u16, second.unwrap_or(0)]).next() {
+        Some(Ok(joined)) => (joined, &rest[1..]),
+        _ => (char::REPLACEMENT_CHARACTER, rest),
     })
 }
