@@ -67,8 +67,20 @@ pub struct Media<'a> {
     pub kind: MediaKind,
     /// Base64, a data URL, raw bytes, a URL or a file id.
     pub source: Json<'a>,
-    /// The whole block, for options such as `detail`.
     pub block: Json<'a>,
+    pub mime: Option<&'a str>,
+    /// The resolution that was asked for, such as `low`.
+    pub detail: Option<&'a str>,
+    /// `source` is the document's own text or blocks.
+    pub plain: bool,
+    /// The model is asked to cite this document.
+    pub cited: bool,
+}
+
+impl<'a> Media<'a> {
+    pub fn new(kind: MediaKind, source: Json<'a>, block: Json<'a>) -> Self {
+        Self { kind, source, block, mime: None, detail: None, plain: false, cited: false }
+    }
 }
 
 #[derive(Debug)]

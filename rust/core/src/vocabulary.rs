@@ -7,14 +7,17 @@ use tokenweir_claude::Family;
 pub enum Vocabulary {
     OpenAi(Encoding),
     Claude(Family),
+    /// An estimate: Gemini's own vocabulary does not ship.
+    Gemini,
 }
 
 impl Vocabulary {
-    pub const NAMED: [(&'static str, Self); 4] = [
+    pub const NAMED: [(&'static str, Self); 5] = [
         ("o200k_base", Self::OpenAi(Encoding::O200k)),
         ("cl100k_base", Self::OpenAi(Encoding::Cl100k)),
         ("claude-v3", Self::Claude(Family::V3)),
         ("claude-v4.7", Self::Claude(Family::V47)),
+        ("gemini-estimate", Self::Gemini),
     ];
 
     pub fn named(name: &str) -> Option<Self> {
@@ -25,6 +28,24 @@ impl Vocabulary {
         match self {
             Self::OpenAi(encoding) => tokenweir_bpe::count(encoding, text),
             Self::Claude(family) => tokenweir_claude::count(family, text),
+            Self::Gemini => tokenweir_bpe::count(Encoding::O200k, text) + gemini_splits(text),
         }
     }
+}
+
+/// The tokens that Gemini spends beyond `o200k_base`, because it keeps apart what that joins:
+/// digits, a mark and the line end after it, and most of the time a mark and the word after it.
+fn gemini_splits(text: &str) -> usize {
+    let (mut splits, mut joined_words, mut digits) = (0, 0, 0);
+    let [mut earlier, mut last] = [b' '; 2];
+    for byte in text.bytes() {
+        digits = if byte.is_ascii_digit() { digits % 3 + 1 } else { 0 };
+        let after_mark = last.is_ascii_punctuation();
+        splits += usize::from(digits > 1 || (byte == b'\n' && (after_mark || last == b' ')));
+        joined_words += usize::from(
+            after_mark && byte.is_ascii_alphabetic() && earlier.is_ascii_alphanumeric(),
+        );
+        [earlier, last] = [last, byte];
+    }
+    splits + joined_words * 3 / 4
 }

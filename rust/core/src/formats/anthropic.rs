@@ -3,12 +3,13 @@
 use serde_json::{Value, json};
 
 use super::read::{self, WHOLE};
-use super::{Format, Meter, Preamble, Price, Rewrite, Usage};
+use super::{Format, Meter, Preamble, Rewrite, Usage};
 use crate::error::Malformed;
-use crate::framing::Framing;
 use crate::json::{Json, Patch, Step};
-use crate::message::{Call, Compaction, Content, MediaKind, Message, Part, Role, ToolResult};
-use crate::pricing;
+use crate::message::{
+    Call, Compaction, Content, Media, MediaKind, Message, Part, Role, ToolResult,
+};
+use crate::pricing::{Choice, Definition, Setup, Tool};
 
 const NAME: &str = "anthropic";
 
@@ -54,31 +55,31 @@ impl Format for Anthropic {
         Ok(Message { cache_seconds: read::longest_marker(raw), ..read::message(raw, role, parts) })
     }
 
-    fn part_price(&self, _: &Message, part: &Part, meter: Meter) -> Price {
-        pricing::content(&part.content, meter)
-    }
-
-    fn message_frame(&self, _: &Message, meter: Meter) -> i32 {
-        meter.framing.message
-    }
-
-    fn joint(&self, _: Option<Role>, _: Option<Role>, _: &Framing) -> i32 {
-        0
-    }
-
     fn preamble(&self, request: Json, meter: Meter) -> Result<Preamble, Malformed> {
-        let system = pricing::contents(&read::contents_at(request, "system", block)?, meter);
-        let tools = read::list_at(request, "tools")?;
+        let (tools, choice) = (read::list_at(request, "tools")?, request.get("tool_choice"));
+        let output = request.get("output_config");
+        let format = read::first_set([output.get("format"), request.get("output_format")]);
+        let setup = Setup {
+            system: read::contents_at(request, "system", block)?,
+            tools: read::each(tools, tool).map_err(|e| e.in_key("tools"))?,
+            choice: match choice.get("type").text() {
+                Some("any") => Choice::Any,
+                Some("tool") => Choice::Named(choice.get("name").text().unwrap_or_default()),
+                _ => Choice::Free,
+            },
+            output: Definition::of(format, format.get("schema")).with_schema(),
+            thinking: request.get("thinking").get("type").text() == Some("enabled"),
+            task_budget: !output.get("task_budget").is_null(),
+        };
+        let priced = setup.price(meter);
         let marked = tools.iter().chain(request.get("system").items()).chain([&request]);
         Ok(Preamble {
-            system_tokens: system.tokens,
-            tool_tokens: pricing::tools(tools, meter),
-            other_tokens: meter.framing.request,
+            estimated: priced.estimated || !request.get("mcp_servers").items().is_empty(),
             max_output: request.get("max_tokens").count(),
             cache_seconds: marked.filter_map(|&holder| read::marker_seconds(holder)).max(),
             history_on_server: !request.get("thread").is_null(),
-            keeps_old_reasoning: true,
-            ..Preamble::default()
+            keeps_old_reasoning: keeps_thinking(request).unwrap_or(priced.keeps_old_reasoning),
+            ..priced
         })
     }
 
@@ -211,7 +212,11 @@ fn result<'a>(
 
 fn attachment(kind: MediaKind, raw: Json) -> Result<Content, Malformed> {
     let source = read::map(raw.get("source"), "a mapping").map_err(|e| e.in_key("source"))?;
-    Ok(read::media(kind, read::first_of(source, &["data", "url", "file_id", "content"]), raw))
+    let data = read::first_of(source, &["data", "url", "file_id", "content"]);
+    let plain = matches!(source.get("type").text(), Some("text" | "content"));
+    let cited = raw.get("citations").get("enabled").is_true();
+    let mime = source.get("media_type").text();
+    Ok(Content::Media(Media { mime, plain, cited, ..Media::new(kind, data, raw) }))
 }
 
 /// A signed block comes from compaction on demand, an unsigned one from a threshold.
@@ -224,4 +229,25 @@ fn compaction(raw: Json) -> Content {
         hides_earlier: !signed && text.is_some(),
         beta: Some(if signed { "compact-2026-09-04" } else { "compact-2026-01-12" }),
     })
+}
+
+fn tool(raw: Json) -> Result<Tool, Malformed> {
+    if !read::map(raw, "a tool")?.get("function").is_null() {
+        return Err(read::foreign("this key", "openai-chat").in_key("function"));
+    }
+    Ok(match raw.get("type").text() {
+        _ if raw.get("defer_loading").is_true() => Tool::Deferred,
+        None | Some("custom") => Tool::Function(Definition::of(raw, raw.get("input_schema"))),
+        Some(kind) => Tool::BuiltIn(kind),
+    })
+}
+
+/// Whether the request's own context editing keeps earlier turns' thinking, if it says.
+fn keeps_thinking(request: Json) -> Option<bool> {
+    let clears = |edit: &&Json| {
+        edit.get("type").text().is_some_and(|kind| kind.starts_with("clear_thinking"))
+    };
+    let keep =
+        request.get("context_management").get("edits").items().iter().find(clears)?.get("keep");
+    (!keep.is_null()).then(|| keep.get("value").count() != Some(1))
 }

@@ -3,12 +3,11 @@
 use serde_json::{Value, json};
 
 use super::read::{self, WHOLE};
-use super::{Format, Meter, Preamble, Price, Rewrite, Usage};
+use super::{Format, Meter, Preamble, Rewrite, Usage};
 use crate::error::Malformed;
-use crate::framing::Framing;
 use crate::json::{Json, Patch, Step};
-use crate::message::{Call, Content, MediaKind, Message, Part, Role, ToolResult};
-use crate::pricing;
+use crate::message::{Call, Content, Media, MediaKind, Message, Part, Role, ToolResult};
+use crate::pricing::{Definition, Setup, Tool};
 
 const NAME: &str = "gemini";
 
@@ -59,37 +58,30 @@ impl Format for Gemini {
         Ok(read::message(raw, role, parts))
     }
 
-    fn part_price(&self, _: &Message, part: &Part, meter: Meter) -> Price {
-        pricing::content(&part.content, meter)
-    }
-
-    fn message_frame(&self, _: &Message, meter: Meter) -> i32 {
-        meter.framing.message
-    }
-
-    fn joint(&self, _: Option<Role>, _: Option<Role>, _: &Framing) -> i32 {
-        0
-    }
-
     fn preamble(&self, request: Json, meter: Meter) -> Result<Preamble, Malformed> {
         let generation = read::first_of(request, &["generationConfig", "generation_config"]);
-        let setting = |key: Key| {
-            let places = [request, request.get("config"), generation];
-            let mut values = places.into_iter().map(|place| read::first_of(place, &key));
-            values.find(|value| !value.is_null()).unwrap_or(Json::Null)
-        };
+        let places = [request, request.get("config"), generation];
+        let setting = |key: Key| read::first_set(places.map(|place| read::first_of(place, &key)));
         let system = match setting(["systemInstruction", "system_instruction"]) {
             Json::Null => Vec::new(),
             system => parts(system).map_err(|e| e.in_key("system_instruction"))?,
         };
-        let price = |part: &Part| pricing::content(&part.content, meter).tokens;
+        let schema = setting(["responseSchema", "response_schema"]);
+        let setup = Setup {
+            system: system.into_iter().map(|part| part.content).collect(),
+            tools: one_or_many(&setting(["tools"; 2]))
+                .iter()
+                .flat_map(|&tool| tools(tool))
+                .collect(),
+            output: Definition::of(Json::Null, schema).with_schema(),
+            ..Setup::default()
+        };
+        let priced = setup.price(meter);
         Ok(Preamble {
-            system_tokens: system.iter().map(price).sum(),
-            tool_tokens: pricing::tools(setting(["tools"; 2]).items(), meter),
-            estimated: !setting(["cachedContent", "cached_content"]).is_null(),
+            estimated: priced.estimated || !setting(["cachedContent", "cached_content"]).is_null(),
             max_output: setting(["maxOutputTokens", "max_output_tokens"]).count(),
             caches_by_default: true,
-            ..Preamble::default()
+            ..priced
         })
     }
 
@@ -206,7 +198,7 @@ fn part(raw: Json) -> Result<Content, Malformed> {
     match raw {
         Json::Text(text) => return Ok(Content::Text(text)),
         // The SDK takes a PIL image as a part.
-        Json::Opaque => return Ok(read::media(MediaKind::Image, raw, raw)),
+        Json::Opaque => return Ok(Content::Media(Media::new(MediaKind::Image, raw, raw))),
         _ => read::map(raw, "a part or a string")?,
     };
     for &(key, body) in raw.entries().iter().filter(|(_, body)| !body.is_null()) {
@@ -249,12 +241,31 @@ fn result(body: Json) -> Result<Content, Malformed> {
 }
 
 fn attachment<'a>(body: Json<'a>, part: Json<'a>) -> Content<'a> {
-    let mime = read::first_of(body, &["mimeType", "mime_type"]).text().unwrap_or_default();
-    let kind = match mime.split('/').next() {
+    let mime = read::first_of(body, &["mimeType", "mime_type"]).text();
+    let kind = match mime.and_then(|mime| mime.split('/').next()) {
         Some("image") => MediaKind::Image,
         Some("audio") => MediaKind::Audio,
         Some("video") => MediaKind::Video,
         _ => MediaKind::Document,
     };
-    read::media(kind, read::first_of(body, &["data", "fileUri", "file_uri", "uri"]), part)
+    let source = read::first_of(body, &["data", "fileUri", "file_uri", "uri"]);
+    Content::Media(Media { mime, ..Media::new(kind, source, part) })
+}
+
+/// The REST API takes one value in place of a list of them.
+fn one_or_many<'a, 'b>(value: &'b Json<'a>) -> &'b [Json<'a>] {
+    match value {
+        Json::Null => &[],
+        Json::List(items) => items,
+        one => std::slice::from_ref(one),
+    }
+}
+
+fn tools(raw: Json) -> Vec<Tool> {
+    const SCHEMA: [&str; 3] = ["parameters", "parametersJsonSchema", "parameters_json_schema"];
+    let function = |&raw| Tool::Function(Definition::of(raw, read::first_of(raw, &SCHEMA)));
+    match read::first_of(raw, &["functionDeclarations", "function_declarations"]) {
+        Json::Null => vec![Tool::BuiltIn("")],
+        declarations => one_or_many(&declarations).iter().map(function).collect(),
+    }
 }

@@ -13,6 +13,7 @@ use crate::error::Malformed;
 use crate::framing::Framing;
 use crate::json::{Json, Patch, Step};
 use crate::message::{Call, Message, Part, Role};
+use crate::pricing;
 
 pub const FORMATS: &[&dyn Format] = &[
     &anthropic::Anthropic,
@@ -102,13 +103,19 @@ pub trait Format: Sync {
     /// Reads one item of the history. Text stands for a history given as a bare string.
     fn parse<'a>(&self, raw: Json<'a>) -> Result<Message<'a>, Malformed>;
 
-    fn part_price(&self, message: &Message, part: &Part, meter: Meter) -> Price;
+    fn part_price(&self, _message: &Message, part: &Part, meter: Meter) -> Price {
+        pricing::content(&part.content, meter)
+    }
 
     /// What the message costs beyond its parts.
-    fn message_frame(&self, message: &Message, meter: Meter) -> i32;
+    fn message_frame(&self, message: &Message, meter: Meter) -> i32 {
+        pricing::message_frame(message, meter.framing)
+    }
 
     /// A correction between neighbours, as when two user messages merge. `None` is either end.
-    fn joint(&self, before: Option<Role>, after: Option<Role>, framing: &Framing) -> i32;
+    fn joint(&self, before: Option<Role>, after: Option<Role>, framing: &Framing) -> i32 {
+        pricing::joint(before, after, framing)
+    }
 
     /// `request` is a map of the `preamble_keys` that are present.
     fn preamble(&self, request: Json, meter: Meter) -> Result<Preamble, Malformed>;

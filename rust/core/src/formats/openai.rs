@@ -1,8 +1,10 @@
 //! What the two OpenAI formats share.
 
 use super::{Usage, read};
+use crate::error::Malformed;
 use crate::json::Json;
 use crate::message::Role;
+use crate::pricing::{Choice, Definition, Tool};
 
 pub fn role(raw: Json) -> Option<Role> {
     match raw.get("role").text()? {
@@ -29,4 +31,44 @@ pub fn usage(usage: Json, keys: [&str; 4]) -> Option<Usage> {
         reasoning: output_details.get("reasoning_tokens").count(),
         ..Usage::default()
     })
+}
+
+/// The tools under `key`, with the members of each namespace in its place.
+pub fn tools<'a>(request: Json<'a>, key: &str) -> Result<Vec<Tool<'a>>, Malformed> {
+    let listed = read::each(read::list_at(request, key)?, |raw| {
+        if !read::map(raw, "a tool")?.get("input_schema").is_null() {
+            return Err(read::foreign("this key", "anthropic").in_key("input_schema"));
+        }
+        Ok(std::iter::once(tool(raw)).chain(raw.get("tools").items().iter().copied().map(tool)))
+    });
+    Ok(listed.map_err(|e| e.in_key(key))?.into_iter().flatten().collect())
+}
+
+/// Chat nests a definition under its type; Responses does not.
+fn body(raw: Json) -> Json {
+    read::first_set([raw.get("function"), raw.get("custom"), raw])
+}
+
+fn tool(raw: Json) -> Tool {
+    let body = body(raw);
+    match raw.get("type").text() {
+        _ if body.get("defer_loading").is_true() => Tool::Deferred,
+        None | Some("function" | "namespace") => {
+            Tool::Function(Definition::of(body, body.get("parameters")))
+        }
+        Some("custom") => {
+            let format = body.get("format");
+            let grammar = read::first_set([format.get("grammar"), format]).get("definition");
+            Tool::Function(Definition::of(body, grammar))
+        }
+        Some(kind) => Tool::BuiltIn(kind),
+    }
+}
+
+pub fn choice(raw: Json) -> Choice {
+    match (raw.text(), body(raw).get("name").text()) {
+        (Some("required"), _) => Choice::Any,
+        (_, Some(name)) => Choice::Named(name),
+        _ => Choice::Free,
+    }
 }

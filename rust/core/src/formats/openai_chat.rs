@@ -3,12 +3,11 @@
 use serde_json::{Value, json};
 
 use super::read::{self, WHOLE};
-use super::{Format, Meter, Preamble, Price, Rewrite, Usage, openai};
+use super::{Format, Meter, Preamble, Rewrite, Usage, openai};
 use crate::error::Malformed;
-use crate::framing::Framing;
 use crate::json::{Json, Patch, Step};
-use crate::message::{Call, Content, MediaKind, Message, Part, Role, ToolResult};
-use crate::pricing;
+use crate::message::{Call, Content, Media, MediaKind, Message, Part, Role, ToolResult};
+use crate::pricing::{self, Definition, Setup};
 
 const NAME: &str = "openai-chat";
 
@@ -33,9 +32,7 @@ impl Format for OpenAiChat {
             "functions",
             "tool_choice",
             "function_call",
-            "parallel_tool_calls",
             "response_format",
-            "reasoning_effort",
             "max_tokens",
             "max_completion_tokens",
             "prompt_cache_options",
@@ -60,30 +57,30 @@ impl Format for OpenAiChat {
         Ok(Message { raw, role, parts, standing, cache_seconds })
     }
 
-    fn part_price(&self, _: &Message, part: &Part, meter: Meter) -> Price {
-        pricing::content(&part.content, meter)
-    }
-
-    fn message_frame(&self, _: &Message, meter: Meter) -> i32 {
-        meter.framing.message
-    }
-
-    fn joint(&self, _: Option<Role>, _: Option<Role>, _: &Framing) -> i32 {
-        0
+    fn message_frame(&self, message: &Message, meter: Meter) -> i32 {
+        let name = message.raw.get("name").text().filter(|_| message.role != Role::Tool);
+        let named = name.map_or(0, |name| (meter.count)(name) as i32 + meter.framing.named_message);
+        pricing::message_frame(message, meter.framing).saturating_add(named)
     }
 
     fn preamble(&self, request: Json, meter: Meter) -> Result<Preamble, Malformed> {
         if !request.get("system").is_null() {
             return Err(read::foreign("this key", "anthropic").in_key("system"));
         }
-        let tools = [read::list_at(request, "tools")?, read::list_at(request, "functions")?];
+        let mut tools = openai::tools(request, "tools")?;
+        tools.extend(openai::tools(request, "functions")?);
+        let format = request.get("response_format").get("json_schema");
+        let setup = Setup {
+            tools,
+            choice: openai::choice(read::first_of(request, &["tool_choice", "function_call"])),
+            output: Definition::of(format, format.get("schema")).with_schema(),
+            ..Setup::default()
+        };
         Ok(Preamble {
-            tool_tokens: pricing::tools(&tools.concat(), meter),
-            other_tokens: meter.framing.request,
             max_output: read::first_of(request, &["max_completion_tokens", "max_tokens"]).count(),
             caches_by_default: true,
             cache_seconds: openai::cache_seconds(request).or(read::marker_seconds(request)),
-            ..Preamble::default()
+            ..setup.price(meter)
         })
     }
 
@@ -205,7 +202,10 @@ fn block(raw: Json) -> Result<Content, Malformed> {
     let attachment = |media, keys| {
         let body = raw.get(kind);
         let source = if body.text().is_some() { body } else { read::first_of(body, keys) };
-        read::media(media, source, raw)
+        Content::Media(Media {
+            detail: body.get("detail").text(),
+            ..Media::new(media, source, raw)
+        })
     };
     Ok(match kind {
         "text" | "refusal" => Content::Text(read::text_at(raw, kind)?),

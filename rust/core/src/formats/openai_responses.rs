@@ -5,12 +5,13 @@ use std::borrow::Cow;
 use serde_json::{Value, json};
 
 use super::read::{self, WHOLE};
-use super::{Format, Meter, Preamble, Price, Rewrite, Usage, openai};
+use super::{Format, Meter, Preamble, Rewrite, Usage, openai};
 use crate::error::Malformed;
-use crate::framing::Framing;
 use crate::json::{Json, Patch, Step};
-use crate::message::{Call, Compaction, Content, MediaKind, Message, Part, Role, ToolResult};
-use crate::pricing;
+use crate::message::{
+    Call, Compaction, Content, Media, MediaKind, Message, Part, Role, ToolResult,
+};
+use crate::pricing::{self, Definition, Setup};
 
 const NAME: &str = "openai-responses";
 
@@ -30,7 +31,6 @@ impl Format for OpenAiResponses {
             "instructions",
             "tools",
             "tool_choice",
-            "parallel_tool_calls",
             "text",
             "reasoning",
             "max_output_tokens",
@@ -56,31 +56,35 @@ impl Format for OpenAiResponses {
         Ok(Message { standing, ..read::message(raw, role, parts) })
     }
 
-    fn part_price(&self, _: &Message, part: &Part, meter: Meter) -> Price {
-        pricing::content(&part.content, meter)
-    }
-
-    fn message_frame(&self, _: &Message, meter: Meter) -> i32 {
-        meter.framing.message
-    }
-
-    fn joint(&self, _: Option<Role>, _: Option<Role>, _: &Framing) -> i32 {
-        0
+    fn message_frame(&self, message: &Message, meter: Meter) -> i32 {
+        // The frames of calls, outputs and reasoning are in the prices of their parts.
+        let is_message = message.raw.text().is_some() || !message.raw.get("role").is_null();
+        if is_message { pricing::message_frame(message, meter.framing) } else { 0 }
     }
 
     fn preamble(&self, request: Json, meter: Meter) -> Result<Preamble, Malformed> {
+        let format = request.get("text").get("format");
+        let setup = Setup {
+            system: read::contents_at(request, "instructions", block)?,
+            tools: openai::tools(request, "tools")?,
+            choice: openai::choice(request.get("tool_choice")),
+            output: Definition::of(format, format.get("schema")).with_schema(),
+            ..Setup::default()
+        };
+        let priced = setup.price(meter);
         Ok(Preamble {
-            system_tokens: request.get("instructions").text().map_or(0, meter.count),
-            tool_tokens: pricing::tools(read::list_at(request, "tools")?, meter),
-            other_tokens: meter.framing.request,
+            estimated: priced.estimated || !request.get("prompt").is_null(),
             max_output: request.get("max_output_tokens").count(),
             caches_by_default: true,
             cache_seconds: openai::cache_seconds(request),
             history_on_server: !read::first_of(request, &["previous_response_id", "conversation"])
                 .is_null(),
-            keeps_old_reasoning: request.get("reasoning").get("context").text()
-                == Some("all_turns"),
-            ..Preamble::default()
+            keeps_old_reasoning: match request.get("reasoning").get("context").text() {
+                Some("all_turns") => true,
+                Some("current_turn") => false,
+                _ => priced.keeps_old_reasoning,
+            },
+            ..priced
         })
     }
 
@@ -267,7 +271,8 @@ fn reasoning(raw: Json) -> Content {
 }
 
 fn image(raw: Json) -> Content {
-    read::media(MediaKind::Image, read::first_of(raw, &["image_url", "file_id"]), raw)
+    let image = Media::new(MediaKind::Image, read::first_of(raw, &["image_url", "file_id"]), raw);
+    Content::Media(Media { detail: raw.get("detail").text(), ..image })
 }
 
 fn block(raw: Json) -> Result<Content, Malformed> {
@@ -278,9 +283,11 @@ fn block(raw: Json) -> Result<Content, Malformed> {
         "input_image" => image(raw),
         "input_file" => {
             let source = read::first_of(raw, &["file_data", "file_url", "file_id"]);
-            read::media(MediaKind::Document, source, raw)
+            Content::Media(Media::new(MediaKind::Document, source, raw))
         }
-        "input_audio" => read::media(MediaKind::Audio, raw.get(kind).get("data"), raw),
+        "input_audio" => {
+            Content::Media(Media::new(MediaKind::Audio, raw.get(kind).get("data"), raw))
+        }
         _ => return read::unknown_block(raw, kind, NAME),
     })
 }

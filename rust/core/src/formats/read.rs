@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::error::Malformed;
 use crate::json::{Json, Patch, Step};
-use crate::message::{Content, Media, MediaKind, Message, Part, Role};
+use crate::message::{Content, Message, Part, Role};
 
 /// The index of a part that is not an item of a list: a plain string, or the message itself.
 pub const WHOLE: usize = usize::MAX;
@@ -15,10 +15,6 @@ pub fn message<'a>(raw: Json<'a>, role: Role, parts: Vec<Part<'a>>) -> Message<'
 
 pub fn whole(content: Content) -> Part {
     Part { index: WHOLE, content }
-}
-
-pub fn media<'a>(kind: MediaKind, source: Json<'a>, block: Json<'a>) -> Content<'a> {
-    Content::Media(Media { kind, source, block })
 }
 
 pub fn expected(what: &str, found: Json) -> Malformed {
@@ -106,7 +102,23 @@ pub fn list_at<'a>(map: Json<'a>, key: &str) -> Result<&'a [Json<'a>], Malformed
 
 /// The first of `keys` that has a value.
 pub fn first_of<'a>(map: Json<'a>, keys: &[&str]) -> Json<'a> {
-    keys.iter().map(|key| map.get(key)).find(|value| !value.is_null()).unwrap_or(Json::Null)
+    first_set(keys.iter().map(|key| map.get(key)))
+}
+
+pub fn first_set<'a>(values: impl IntoIterator<Item = Json<'a>>) -> Json<'a> {
+    values.into_iter().find(|value| !value.is_null()).unwrap_or(Json::Null)
+}
+
+/// Reads every item, and names the one that fails.
+pub fn each<'a, T>(
+    items: &[Json<'a>],
+    read: impl Fn(Json<'a>) -> Result<T, Malformed>,
+) -> Result<Vec<T>, Malformed> {
+    items
+        .iter()
+        .enumerate()
+        .map(|(index, &item)| read(item).map_err(|e| e.in_item(index)))
+        .collect()
 }
 
 /// Reads what is under `key`, a string or a list of blocks, and hands each piece to `keep`.

@@ -1,35 +1,173 @@
-//! What content costs in a prompt.
+//! What content costs in a prompt. The model decides that, whichever format carries the request.
+
+mod attachment;
+mod image;
+mod media;
+mod pdf;
+mod render;
+mod schema;
+mod setup;
+mod typescript;
+
+use std::iter::Sum;
+
+pub use setup::{Choice, Definition, Setup, Tool};
 
 use crate::formats::{Meter, Price};
+use crate::framing::{Dialect, Framing};
 use crate::json::Json;
-use crate::message::Content;
+use crate::message::{Call, Content, Message, Role};
+
+/// The guess for a summary that only the provider can read.
+const SEALED_SUMMARY: usize = 2000;
+/// The guess for an attachment inside a block that we do not know.
+const UNKNOWN_ATTACHMENT: usize = 1600;
+/// Encrypted search results hold about a token for this many characters.
+const SEALED_CHARS_PER_TOKEN: usize = 6;
+
+impl Price {
+    fn exact(tokens: usize) -> Self {
+        Self { tokens, estimated: false }
+    }
+
+    fn guess(tokens: usize) -> Self {
+        Self { tokens, estimated: true }
+    }
+
+    fn framed(self, frame: i32) -> Self {
+        Self { tokens: self.tokens.saturating_add_signed(frame as isize), ..self }
+    }
+}
+
+impl Sum for Price {
+    fn sum<I: Iterator<Item = Self>>(prices: I) -> Self {
+        prices.fold(Self::default(), |sum, price| Self {
+            tokens: sum.tokens + price.tokens,
+            estimated: sum.estimated || price.estimated,
+        })
+    }
+}
+
+/// `constant` if `applies`, else nothing.
+fn when(applies: bool, constant: i32) -> i32 {
+    if applies { constant } else { 0 }
+}
 
 pub fn content(content: &Content, meter: Meter) -> Price {
-    let count = meter.count;
-    let (tokens, estimated) = match content {
-        Content::Text(text) => (count(text), false),
-        Content::Data(data) => (count(&data.render()), false),
-        Content::Media(_) => (1600, true),
-        Content::Reasoning { text, .. } => (count(text).max(50), true),
-        Content::Signature(_) => (50, true),
-        Content::Call(call) => (10 + count(call.name) + count(&call.readable()), false),
-        Content::Result(result) => {
-            let price = contents(&result.content, meter);
-            (price.tokens + 10, price.estimated)
+    let Meter { count, framing } = meter;
+    match content {
+        Content::Text(text) => Price::exact(count(text)),
+        Content::Data(data) => Price::exact(structured(*data, meter)),
+        Content::Media(attachment) => media::price(attachment, meter),
+        Content::Reasoning { text, .. } if !text.is_empty() => {
+            Price::guess(count(text)).framed(framing.reasoning)
         }
-        Content::Compaction(summary) => (summary.text.map_or(2000, count), summary.text.is_none()),
-        Content::Other(block) => (count(&block.render()), true),
+        Content::Reasoning { .. } | Content::Signature(_) => {
+            Price::guess(0).framed(framing.hidden_reasoning)
+        }
+        Content::Call(call) => Price::exact(call_tokens(call, meter)).framed(framing.call),
+        Content::Result(result) => contents(&result.content, meter)
+            .framed(framing.result + when(result.is_error, framing.error)),
+        Content::Compaction(summary) => match summary.text {
+            Some(text) => Price::guess(count(text)),
+            None if summary.opaque.is_null() => Price::default(),
+            None => Price::guess(SEALED_SUMMARY),
+        },
+        Content::Other(block) if block.get("type").text() == Some("tool_reference") => {
+            Price::guess(0).framed(framing.tool_reference)
+        }
+        Content::Other(block) => Price::guess(unknown(*block, meter)),
+    }
+}
+
+fn contents(contents: &[Content], meter: Meter) -> Price {
+    contents.iter().map(|item| content(item, meter)).sum()
+}
+
+pub fn message_frame(message: &Message, framing: &Framing) -> i32 {
+    let (mut calls, mut results) = (0, 0_i32);
+    for part in &message.parts {
+        calls += i32::from(matches!(part.content, Content::Call(_)));
+        results += i32::from(matches!(part.content, Content::Result(_)));
+    }
+    let by_role = match message.role {
+        Role::Assistant => framing.assistant + when(calls > 1, framing.batch),
+        Role::System => framing.system_message,
+        Role::User | Role::Tool => (results - 1).max(0).saturating_mul(framing.parallel),
     };
-    Price { tokens, estimated }
+    framing.message.saturating_add(by_role)
 }
 
-pub fn contents(contents: &[Content], meter: Meter) -> Price {
-    contents.iter().map(|item| content(item, meter)).fold(Price::default(), |sum, price| Price {
-        tokens: sum.tokens + price.tokens,
-        estimated: sum.estimated || price.estimated,
-    })
+pub fn joint(before: Option<Role>, after: Option<Role>, framing: &Framing) -> i32 {
+    match (before, after) {
+        (Some(Role::Assistant), None) => framing.prefill,
+        (Some(Role::Tool), Some(Role::Tool)) => framing.merge + framing.parallel,
+        (Some(before), Some(after)) if before == after => framing.merge,
+        _ => 0,
+    }
 }
 
-pub fn tools(tools: &[Json], meter: Meter) -> usize {
-    tools.iter().map(|tool| (meter.count)(&tool.render())).sum()
+fn call_tokens(call: &Call, meter: Meter) -> usize {
+    let Meter { count, framing } = meter;
+    // Every dialect but one names the tool again above its result.
+    let names = count(call.name) * if framing.dialect == Dialect::Tags { 1 } else { 2 };
+    let arguments = match (framing.dialect, call.arguments) {
+        (Dialect::Tags, Json::Map(arguments)) => {
+            let tagged = |&(key, value)| {
+                Price::exact(count(key) + structured(value, meter)).framed(framing.key).tokens
+            };
+            arguments.iter().map(tagged).sum()
+        }
+        (_, Json::Null) => 0,
+        (_, arguments) => structured(arguments, meter),
+    };
+    names + arguments
+}
+
+/// Data as the model's dialect writes it.
+fn structured(data: Json, meter: Meter) -> usize {
+    match (meter.framing.dialect, data) {
+        (Dialect::Fields | Dialect::Words, _) => fields(data, meter),
+        (_, Json::Text(text)) => (meter.count)(text),
+        (Dialect::Tags, _) => (meter.count)(&render::spaced(&data)),
+        (Dialect::Typescript, _) => (meter.count)(&data.render()),
+    }
+}
+
+fn fields(data: Json, meter: Meter) -> usize {
+    match data {
+        Json::Text(text) => string(text, meter),
+        Json::List(items) => items.iter().map(|&item| fields(item, meter)).sum(),
+        Json::Map(entries) => {
+            entries.iter().map(|&(name, value)| key(name, meter) + fields(value, meter)).sum()
+        }
+        scalar => (meter.count)(&scalar.render()),
+    }
+}
+
+fn key(name: &str, meter: Meter) -> usize {
+    Price::exact((meter.count)(name)).framed(meter.framing.key).tokens
+}
+
+fn string(text: &str, meter: Meter) -> usize {
+    Price::exact((meter.count)(text)).framed(meter.framing.string).tokens
+}
+
+/// The keys and values of a block that we do not know. Ciphertext and attachments are not text.
+fn unknown(data: Json, meter: Meter) -> usize {
+    let entry = |&(key, value): &(&str, Json)| match value {
+        Json::Null => 0,
+        _ if key.to_ascii_lowercase().ends_with("signature") || key == "cache_control" => 0,
+        Json::Text(text) if key.starts_with("encrypted") => text.len() / SEALED_CHARS_PER_TOKEN,
+        Json::Text(text) if attachment::is_encoded(key, text) => UNKNOWN_ATTACHMENT,
+        _ => (meter.count)(key) + 1 + unknown(value, meter),
+    };
+    match data {
+        Json::Null => 0,
+        Json::Text(text) => (meter.count)(text),
+        Json::Bytes(_) | Json::Opaque => UNKNOWN_ATTACHMENT,
+        Json::List(items) => items.iter().map(|&item| unknown(item, meter)).sum(),
+        Json::Map(entries) => entries.iter().map(entry).sum::<usize>().max(1),
+        Json::Bool(_) | Json::Int(_) | Json::Float(_) => 2,
+    }
 }

@@ -1,0 +1,179 @@
+//! The price of what a request holds besides its messages.
+
+use serde::Serialize;
+
+use super::schema::{DEFINITIONS, References};
+use super::{contents, fields, key, render, string, typescript, when};
+use crate::formats::{Meter, Preamble, Price};
+use crate::framing::{Dialect, Framing};
+use crate::json::Json;
+use crate::message::Content;
+
+/// A function, or the shape of the output.
+#[derive(Clone, Copy, Serialize)]
+pub struct Definition<'a> {
+    #[serde(skip_serializing_if = "str::is_empty")]
+    pub description: &'a str,
+    pub name: &'a str,
+    #[serde(rename = "parameters")]
+    pub schema: Json<'a>,
+}
+
+pub enum Tool<'a> {
+    Function(Definition<'a>),
+    /// One of the provider's own, by its type. Its definition is not in the request.
+    BuiltIn(&'a str),
+    /// Not in the prompt until the model asks for it.
+    Deferred,
+}
+
+#[derive(Clone, Copy, Default)]
+pub enum Choice<'a> {
+    #[default]
+    Free,
+    Any,
+    Named(&'a str),
+}
+
+#[derive(Default)]
+pub struct Setup<'a> {
+    pub system: Vec<Content<'a>>,
+    pub tools: Vec<Tool<'a>>,
+    pub choice: Choice<'a>,
+    pub output: Option<Definition<'a>>,
+    pub thinking: bool,
+    pub task_budget: bool,
+}
+
+impl<'a> Definition<'a> {
+    /// Every format calls these two keys `name` and `description`.
+    pub fn of(holder: Json<'a>, schema: Json<'a>) -> Self {
+        let text = |key| holder.get(key).text().unwrap_or_default();
+        Self { description: text("description"), name: text("name"), schema }
+    }
+
+    pub fn with_schema(self) -> Option<Self> {
+        (!self.schema.is_null()).then_some(self)
+    }
+}
+
+impl Setup<'_> {
+    /// Fills in the token counts, and what else the model's family decides.
+    pub fn price(&self, meter: Meter) -> Preamble {
+        let framing = meter.framing;
+        let has_system = self.system.iter().any(|part| !matches!(part, Content::Text("")));
+        let has_tools = !self.tools.is_empty();
+        let shared = when(has_tools || self.output.is_some(), framing.shared_system);
+        let system =
+            contents(&self.system, meter).framed(when(has_system, framing.system + shared));
+        let tools = if has_tools { self.tools_price(meter) } else { Price::default() };
+        let other = Price::exact(self.output.map_or(0, |output| output_tokens(output, meter)))
+            .framed(
+                framing.request
+                    + when(self.thinking, framing.thinking)
+                    + when(self.task_budget, framing.task_budget)
+                    + when(
+                        self.output.is_some(),
+                        framing.schema + when(has_tools, framing.schema_with_tools),
+                    ),
+            );
+        Preamble {
+            system_tokens: system.tokens,
+            tool_tokens: tools.tokens,
+            other_tokens: other.tokens,
+            leading_system_tokens: when(!has_system, shared),
+            estimated: system.estimated || tools.estimated,
+            keeps_old_reasoning: framing.keeps_old_reasoning,
+            ..Preamble::default()
+        }
+    }
+
+    fn tools_price(&self, meter: Meter) -> Price {
+        let framing = meter.framing;
+        let (mut functions, mut built_in, mut deferred) = (Vec::new(), Vec::new(), false);
+        for tool in &self.tools {
+            match *tool {
+                Tool::Function(function) => functions.push(function),
+                Tool::BuiltIn(kind) => built_in.push(built_in_price(kind, framing)),
+                Tool::Deferred => deferred = true,
+            }
+        }
+        let (name, mode) = match self.choice {
+            Choice::Free => ("", 0),
+            Choice::Any => ("", framing.any_tool),
+            Choice::Named(name) => (name, framing.named_tool),
+        };
+        let own = Price::exact(function_tokens(&functions, meter) + (meter.count)(name));
+        let price: Price = built_in.into_iter().chain([own]).sum();
+        price.framed(framing.tools + mode + when(deferred, framing.deferred_tools))
+    }
+}
+
+/// A tool that the table lacks costs the mean of those that it has.
+fn built_in_price(kind: &str, framing: &Framing) -> Price {
+    let known = &framing.built_in;
+    let listed =
+        known.iter().find(|(start, _)| kind.starts_with(*start)).map(|(_, &tokens)| tokens);
+    let mean = || known.values().sum::<i32>() / known.len().max(1) as i32;
+    Price::guess(0).framed(listed.unwrap_or_else(mean))
+}
+
+fn function_tokens(functions: &[Definition], meter: Meter) -> usize {
+    let count = meter.count;
+    let each = |function: &Definition| match meter.framing.dialect {
+        Dialect::Tags => count(&format!("<function>{}</function>\n", render::spaced(function))),
+        _ => {
+            count(function.name)
+                + count(function.description)
+                + schema_tokens(function.schema, meter)
+        }
+    };
+    match meter.framing.dialect {
+        _ if functions.is_empty() => 0,
+        Dialect::Typescript => count(&typescript::namespace(functions)),
+        _ => {
+            functions.iter().map(|f| Price::exact(each(f)).framed(meter.framing.tool).tokens).sum()
+        }
+    }
+}
+
+fn output_tokens(output: Definition, meter: Meter) -> usize {
+    match meter.framing.dialect {
+        Dialect::Typescript => (meter.count)(&typescript::response_format(output)),
+        Dialect::Tags => (meter.count)(&render::indented(&output.schema)),
+        Dialect::Words => schema_tokens(output.schema, meter),
+        // The schema constrains sampling and is not billed.
+        Dialect::Fields => 0,
+    }
+}
+
+fn schema_tokens(schema: Json, meter: Meter) -> usize {
+    schema_fields(schema, &References::of(schema), meter)
+}
+
+/// A schema with its references written out, in the `Fields` or the `Words` dialect.
+fn schema_fields<'a>(schema: Json<'a>, references: &References<'a>, meter: Meter) -> usize {
+    let nested = |schema| schema_fields(schema, references, meter);
+    let keyword = |&(word, value): &(&str, Json<'a>)| {
+        let tokens = match (word, value) {
+            // An SDK object has every keyword, most of them unset.
+            (_, Json::Null) | ("additionalProperties" | "additional_properties" | "$schema", _) => {
+                return 0;
+            }
+            _ if DEFINITIONS.contains(&word) => return 0,
+            ("properties", _) => value
+                .entries()
+                .iter()
+                .map(|&(name, schema)| key(name, meter) + nested(schema))
+                .sum(),
+            ("items", _) => nested(value),
+            ("anyOf" | "any_of" | "oneOf" | "allOf", _) => {
+                value.items().iter().copied().map(nested).sum()
+            }
+            ("type", _) => string("string", meter),
+            _ => fields(value, meter),
+        };
+        tokens + if meter.framing.dialect == Dialect::Fields { key(word, meter) } else { 0 }
+    };
+    references.follow(schema, |schema| schema.entries().iter().map(keyword).sum())
+}
