@@ -31,6 +31,7 @@ HONORARY_LETTERS = regex.compile(
 UNMARKED_PUNCTUATION = regex.compile(r"[\u3001-\u303f]")
 ARABIC_DIGITS = regex.compile(r"[\u0660-\u0669\u06f0-\u06f9]")
 NEWER_CAPITALS = "\u1c89\ua7cb"
+NEWER_SMALL_LETTERS = "\u1c8a"
 CASELESS_CAPITALS = "\u0130\u03f4"
 
 # What the counter takes for granted: no piece spans two runs, a contraction apart.
@@ -87,7 +88,9 @@ def traits(char: str, composing: set[str]) -> list[str]:
         or ARABIC_DIGITS.match(char),
         "upper": word and ((lowers and char.isupper()) or char in NEWER_CAPITALS),
         "title": word and lowers and not char.isupper(),
-        "neutral": word and category == "Nl" and not lowers and not char.islower(),
+        "neutral": word
+        and category[0] not in "LM"
+        and not (lowers or char.islower() or char in NEWER_CAPITALS + NEWER_SMALL_LETTERS),
         "decimal": category == "Nd" and not char.isascii() and not ARABIC_DIGITS.match(char),
         "numeral": category == "No",
         "unstable": char in composing

@@ -5,7 +5,6 @@ use wide::i8x16;
 pub const WINDOW: usize = 64;
 
 /// Bit `i` of each field describes byte `i` of a window of normalised text.
-#[derive(Default)]
 pub struct Classes {
     pub letter: u64,
     pub digit: u64,
@@ -16,6 +15,8 @@ pub struct Classes {
     /// ASCII other than whitespace and padding.
     pub graphic: u64,
     pub non_ascii: u64,
+    /// The bytes of a character after its first.
+    pub continuation: u64,
 }
 
 impl Classes {
@@ -32,6 +33,7 @@ impl Classes {
             apostrophe: bitmap(lanes, |v| v.simd_eq(splat(b'\''))),
             graphic: bitmap(lanes, |v| v.simd_gt(splat(b' '))),
             non_ascii: bitmap(lanes, |v| v),
+            continuation: bitmap(lanes, |v| splat(0xC0).simd_gt(v)),
         }
     }
 }

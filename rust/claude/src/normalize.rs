@@ -1,5 +1,6 @@
 //! The rewriting that comes before counting: NFC, dropped controls, plain spaces and quotes.
 
+use unicode_normalization::char::canonical_combining_class;
 use unicode_normalization::{IsNormalized, UnicodeNormalization, is_nfc_quick};
 
 use crate::Family;
@@ -30,7 +31,10 @@ pub fn normalize(family: Family, text: &str, out: &mut String) {
         };
         let Some(c) = changing else { continue };
         if is(c, UNSTABLE) {
-            let base = text[copied..at].chars().next_back().map_or(0, char::len_utf8);
+            // A mark that is newer than our table is not a base, and must stay where it is.
+            let before = text[copied..at].chars().next_back();
+            let base =
+                before.filter(|&c| canonical_combining_class(c) == 0).map_or(0, char::len_utf8);
             let end = text[at..].find(|c| !is(c, UNSTABLE)).map_or(text.len(), |n| at + n);
             let cluster = &text[at - base..end];
             if is_nfc_quick(cluster.chars()) != IsNormalized::Yes {
@@ -83,6 +87,7 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
+    #[inline]
     fn push(&mut self, c: char) {
         match edit(self.family, c) {
             Some(Edit::Replace(plain)) => self.out.push(plain),

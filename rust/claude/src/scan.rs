@@ -157,18 +157,17 @@ impl Roles {
     }
 
     fn add_non_ascii(&mut self, classes: &Classes, text: &str, at: usize) {
-        let mut unread = classes.non_ascii;
-        while unread != 0 {
-            let mut start = at + unread.trailing_zeros() as usize;
-            while !text.is_char_boundary(start) {
-                start -= 1;
-            }
-            let Some(c) = text[start..].chars().next() else { break };
-            let end = start + c.len_utf8() - at;
-            let bytes = unread & u64::MAX >> WINDOW.saturating_sub(end);
-            self.word |= if is(c, WORD) { bytes } else { 0 };
-            unread ^= bytes;
+        let continuation = classes.continuation;
+        let is_letter = |start: usize| u64::from(text[start..].starts_with(|c| is(c, WORD)));
+        if continuation & 1 != 0 {
+            self.word |= (0..at).rfind(|&start| text.is_char_boundary(start)).map_or(0, is_letter);
         }
+        for bit in positions(classes.non_ascii & !continuation) {
+            self.word |= is_letter(at + bit) << bit;
+        }
+        // A letter has up to three bytes.
+        self.word |= self.word << 1 & continuation;
+        self.word |= self.word << 1 & continuation;
         self.opening |= self.word;
         self.closing |= self.word;
         let symbol = classes.non_ascii & !self.word;

@@ -1,7 +1,6 @@
 //! The fewest pieces of a vocabulary that spell a marked run.
 
 use crate::Family;
-use crate::format::marker::OPEN;
 use crate::format::node::{BASE_SHIFT, ENDS_PIECE, LONGEST_PIECE};
 
 static V3: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/v3"));
@@ -58,24 +57,34 @@ impl Tiler {
     /// Let the longest piece of that character alone hold `n` copies. Among any `n` pieces, some
     /// add up to a multiple of `n` and can give way to longest ones. So past `n²` copies, and what
     /// the pieces at the ends cover, every `n` more cost the same.
-    fn shorten_repeats(&mut self, mut run: &[u8]) -> (Vec<u8>, usize) {
-        let (mut shorter, mut removed) = (Vec::new(), 0);
-        while let Some(lead) = run.first() {
-            let width = if (0xC0..OPEN).contains(lead) { lead.leading_ones() as usize } else { 1 };
-            let repeated = run.iter().zip(&run[width..]).take_while(|(a, b)| a == b).count();
-            let length = width + repeated / width * width;
-            let mut kept = length;
-            if length > 2 * LONGEST_PIECE {
-                let longest = self.trie.longest_piece(&run[..length]).max(width);
-                let period = longest / width * width;
-                let needed = period * period / width + 2 * LONGEST_PIECE;
-                let periods = length.saturating_sub(needed) / period;
-                removed += periods * self.search(&run[..period]);
-                kept -= periods * period;
+    fn shorten_repeats(&mut self, run: &[u8]) -> (Vec<u8>, usize) {
+        let (mut shorter, mut removed) = (Vec::with_capacity(run.len()), 0);
+        let (mut copied, mut at) = (0, 0);
+        while let Some(&byte) = run.get(at) {
+            let width = match byte.leading_ones() as usize {
+                0 => 1,
+                width @ 2..=4 => width,
+                // A continuation byte or a marker.
+                _ => {
+                    at += 1;
+                    continue;
+                }
+            };
+            let rest = &run[at..];
+            let length =
+                width + rest.iter().zip(&rest[width..]).take_while(|(a, b)| a == b).count();
+            let period = (self.trie.longest_piece(&rest[..length]) / width).max(1) * width;
+            let periods =
+                length.saturating_sub(period * period / width + 2 * LONGEST_PIECE) / period;
+            if periods > 0 {
+                removed += periods * self.search(&rest[..period]);
+                shorter.extend_from_slice(&run[copied..at + LONGEST_PIECE]);
+                copied = at + LONGEST_PIECE + periods * period;
             }
-            shorter.extend_from_slice(&run[..kept]);
-            run = &run[length..];
+            // Any repeat worth cutting is longer than this step.
+            at += length.max(LONGEST_PIECE);
         }
+        shorter.extend_from_slice(&run[copied..]);
         (shorter, removed)
     }
 }
