@@ -1,12 +1,20 @@
 //! Computes the tables that `src/tables.rs` embeds.
+#![allow(clippy::inline_always, reason = "in the modules shared with the crate")]
 
+#[path = "../src/key.rs"]
+mod key;
 #[path = "../src/layout.rs"]
 mod layout;
+mod perfect_hash;
+#[path = "../src/pieces.rs"]
+mod pieces;
 mod unicode;
 mod vocabulary;
 
 use std::path::Path;
 use std::{env, fs};
+
+use layout::Encoding;
 
 fn write(name: &str, bytes: impl IntoIterator<Item = u8>) {
     let folder = env::var_os("OUT_DIR").expect("cargo sets OUT_DIR");
@@ -14,9 +22,13 @@ fn write(name: &str, bytes: impl IntoIterator<Item = u8>) {
 }
 
 fn main() {
+    // Cargo also runs the script again whenever one of its source files changes.
     println!("cargo::rerun-if-changed=build");
-    println!("cargo::rerun-if-changed=src/layout.rs");
     unicode::write_tables();
-    vocabulary::write_tables("o200k", &tiktoken_rs::o200k_base().expect("bundled ranks load"));
-    vocabulary::write_tables("cl100k", &tiktoken_rs::cl100k_base().expect("bundled ranks load"));
+    for (name, encoding, ranks) in [
+        ("o200k", Encoding::O200k, tiktoken_rs::o200k_base()),
+        ("cl100k", Encoding::Cl100k, tiktoken_rs::cl100k_base()),
+    ] {
+        vocabulary::write_tables(name, encoding, &ranks.expect("the bundled ranks load"));
+    }
 }

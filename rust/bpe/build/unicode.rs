@@ -1,10 +1,12 @@
 //! The class of every code point, from the Unicode data of tiktoken's own regex engine.
 
+use std::sync::LazyLock;
+
 use regex_syntax::hir::{Class, HirKind};
 
 use crate::layout::{CLASS_PAGE, class};
 
-pub fn write_tables() {
+static CLASSES: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let mut classes = vec![class::SYMBOL; char::MAX as usize + 1];
     for (pattern, class) in [
         (r"[\p{Lu}\p{Lt}]", class::UPPER),
@@ -23,9 +25,16 @@ pub fn write_tables() {
             classes[range.start() as usize..=range.end() as usize].fill(class);
         }
     }
+    classes
+});
 
+pub fn class_of(character: char) -> u8 {
+    CLASSES[character as usize]
+}
+
+pub fn write_tables() {
     let mut pages = Vec::new();
-    let index = classes.chunks(CLASS_PAGE).map(|page| {
+    let index = CLASSES.chunks(CLASS_PAGE).map(|page| {
         let number = pages.iter().position(|&known| known == page).unwrap_or_else(|| {
             pages.push(page);
             pages.len() - 1

@@ -2,109 +2,92 @@
 //! text can cause misses but no searching.
 
 use std::hash::BuildHasher;
-use std::ops::Range;
 
 use foldhash::fast::FixedState;
 
-/// Up to 15 bytes of UTF-8, inverted and padded with zeros. UTF-8 has no 0xFF, so the padding also
-/// gives the length. Longer text gets the zero key, which is never found.
-#[derive(Clone, Copy)]
-pub struct Key([u64; 2]);
+use crate::key::Key;
 
-impl Key {
-    pub const MAX_LEN: usize = 15;
+pub struct Caches {
+    pub short: ShortCache,
+    pub long: LongCache,
+}
 
-    /// The key of the first `len` bytes.
-    #[inline(always)]
-    pub fn new(bytes: &[u8; 16], len: usize) -> Self {
-        const MASKS: [u128; 17] = {
-            let mut masks = [0; 17];
-            let mut len = 0;
-            while len <= Key::MAX_LEN {
-                masks[len] = (1 << (8 * len)) - 1;
-                len += 1;
-            }
-            masks
-        };
-        let key = !u128::from_le_bytes(*bytes) & MASKS[len.min(16)];
-        Self([key as u64, (key >> 64) as u64])
+impl Caches {
+    pub fn new() -> Self {
+        Self { short: ShortCache::new(), long: LongCache::new() }
     }
 
-    /// The key of `text[range]`, if that is short enough.
+    /// Remembers the count of `text[..len]`.
     #[inline(always)]
-    pub fn of(text: &str, range: Range<usize>) -> Option<Self> {
-        let rest = &text.as_bytes()[range.start..];
-        (range.len() <= Self::MAX_LEN).then(|| {
-            let bytes = rest.first_chunk().copied().unwrap_or_else(|| {
-                let mut padded = [0; 16];
-                padded[..rest.len()].copy_from_slice(rest);
-                padded
-            });
-            Self::new(&bytes, range.len())
-        })
-    }
-
-    /// A key for the same bytes that no text has, if the last byte is free for a tag.
-    #[inline(always)]
-    pub fn tagged(self) -> Option<Self> {
-        // Inverted, the tag is 0xFE, which UTF-8 lacks too.
-        let Self([low, high]) = self;
-        (high >> 48 == 0).then_some(Self([low, high | 1 << 48]))
-    }
-
-    #[inline(always)]
-    fn slot(self) -> usize {
-        let Self([low, high]) = self;
-        let hash = (low ^ high.rotate_left(29)).wrapping_mul(0x9E37_79B9_7F4A_7C15);
-        (hash >> (64 - SHORT_SLOTS.ilog2())) as usize
-    }
-
-    /// Whether `entry` is this key's, and the count in its last byte.
-    #[inline(always)]
-    fn read(self, entry: [u64; 2]) -> (bool, usize) {
-        let Self([low, high]) = self;
-        ((entry[0] ^ low) | (entry[1] ^ high) << 8 == 0, (entry[1] >> 56) as usize)
+    pub fn insert(&mut self, text: &[u8], len: usize, count: usize) {
+        if len <= Key::MAX_LEN {
+            self.short.insert(Key::of(text, len), count);
+        } else {
+            self.long.insert(&text[..len], count);
+        }
     }
 }
 
-const SHORT_SLOTS: usize = 1 << 16;
+/// A key's two halves, with the count in the top byte of the second.
+pub type Entry = [u64; 2];
 
 /// Counts by `Key`. A key has a home slot, and a spare one next to it for when it is pushed out.
-pub struct ShortCache(Box<[[u64; 2]; SHORT_SLOTS]>);
+pub struct ShortCache(Box<[Entry; 1 << 16]>);
 
 impl ShortCache {
+    /// One for each 32 bits of a key. The hash is one that vector instructions can compute.
+    pub const MULTIPLIERS: [u32; 4] = [0x9E37_79B1, 0x85EB_CA77, 0xC2B2_AE3D, 0x27D4_EB2F];
+
     pub fn new() -> Self {
-        let mut slots = vec![[0; 2]; SHORT_SLOTS];
+        let mut slots = vec![[0; 2]; 1 << 16];
+        // A page that is read before it is written takes two faults.
+        for page in std::hint::black_box(&mut slots).chunks_mut(256) {
+            page[0] = [0; 2];
+        }
         // An empty slot would match the zero key.
         slots[0] = [0, 1];
         Self(slots.try_into().expect("the length is right"))
     }
 
-    /// Looks in the home slot only, without a branch. The count means nothing on a miss.
     #[inline(always)]
-    pub fn probe(&self, key: Key) -> (bool, usize) {
-        key.read(self.0[key.slot()])
+    pub fn home(key: Key) -> u16 {
+        let words = [key.low, key.low >> 32, key.high, key.high >> 32];
+        let terms = words.into_iter().zip(Self::MULTIPLIERS);
+        let hash = terms.fold(0_u32, |sum, (word, by)| sum.wrapping_add(by.wrapping_mul(word as u32)));
+        (hash >> 16) as u16
+    }
+
+    #[inline(always)]
+    pub fn entry(&self, slot: u16) -> &Entry {
+        &self.0[usize::from(slot)]
+    }
+
+    /// Whether the slot is this key's, and the count that it holds either way.
+    #[inline(always)]
+    pub fn read(&self, slot: u16, key: Key) -> (bool, usize) {
+        let &[low, high] = self.entry(slot);
+        ((low ^ key.low) | (high ^ key.high) << 8 == 0, (high >> 56) as usize)
     }
 
     #[inline(always)]
     pub fn get(&mut self, key: Key) -> Option<usize> {
-        let home = key.slot();
-        if let (true, count) = key.read(self.0[home]) {
+        let home = Self::home(key);
+        if let (true, count) = self.read(home, key) {
             return Some(count);
         }
-        let (found, count) = key.read(self.0[home ^ 1]);
+        let (found, count) = self.read(home ^ 1, key);
         found.then(|| {
-            self.0.swap(home, home ^ 1);
+            self.0.swap(home.into(), (home ^ 1).into());
             count
         })
     }
 
     #[inline(always)]
     pub fn insert(&mut self, key: Key, count: usize) {
-        let home = key.slot();
-        let entry = [key.0[0], key.0[1] | (count as u64) << 56];
+        let home = usize::from(Self::home(key));
+        let entry = [key.low, key.high | (count as u64) << 56];
         let evicted = std::mem::replace(&mut self.0[home], entry);
-        if evicted != [0; 2] {
+        if evicted != [0; 2] && evicted != entry {
             self.0[home ^ 1] = evicted;
         }
     }

@@ -1,173 +1,179 @@
 //! Counts text by chunks from the caches, and works out the chunks that are new.
 
-use std::hint::select_unpredictable;
-use std::ops::Range;
-
-use crate::cache::{Key, LongCache, ShortCache};
-use crate::cuts::{BATCH, Batch};
+use crate::batch::{BATCH, Batch};
+use crate::cache::Caches;
+use crate::key::Key;
+use crate::layout::Encoding;
+use crate::long_piece::{self, WINDOW};
+use crate::merge::Merger;
 use crate::pieces::after_piece;
 use crate::simd::Simd;
-use crate::tables::Merges;
-use crate::{Encoding, long_piece, merge};
+use crate::tables::Vocabulary;
 
 /// The caches and scratch space for one encoding, used by one thread at a time.
 pub struct Counter {
-    encoding: Encoding,
-    merges: &'static Merges,
-    short: ShortCache,
-    long: LongCache,
+    vocabulary: &'static Vocabulary,
+    caches: Caches,
     batch: Batch,
-    misses: [u16; BATCH.next_power_of_two()],
+    /// The batch's chunks that were not in their home slots.
+    misses: [u16; BATCH + 64],
+    narrow: Box<Merger<16>>,
+    wide: Box<Merger<WINDOW>>,
+    /// Tokens of the current text, without those of the pieces that wait in a merger.
+    total: usize,
 }
 
 impl Counter {
     pub fn new(encoding: Encoding) -> Box<Self> {
+        let vocabulary = Vocabulary::of(encoding);
         Box::new(Self {
-            encoding,
-            merges: Merges::of(encoding),
-            short: ShortCache::new(),
-            long: LongCache::new(),
+            vocabulary,
+            caches: Caches::new(),
             batch: Batch::new(),
             misses: [0; _],
+            narrow: Merger::new(vocabulary),
+            wide: Merger::new(vocabulary),
+            total: 0,
         })
     }
 
     pub fn count(&mut self, simd: impl Simd, mut text: &str) -> usize {
-        let mut total = 0;
         while !text.is_empty() {
             let chunks = simd.run(
                 #[inline(always)]
-                || self.batch.cut(simd, self.encoding, text),
+                || self.batch.cut(simd, self.vocabulary, text),
             );
             let mut done = self.batch.start(chunks);
-            let (known, misses) = simd.run(
+            let misses = simd.run(
                 #[inline(always)]
-                || self.probe(chunks),
+                || self.probe(simd, chunks),
             );
-            total += known;
-            for miss in 0..misses {
-                let chunk = usize::from(self.misses[miss]);
-                let range = self.batch.start(chunk)..self.batch.start(chunk + 1);
-                total += self.chunk(simd, text, range);
+            if misses > 0 {
+                simd.run(
+                    #[inline(always)]
+                    || self.resolve(simd, text, misses),
+                );
             }
             // A batch with no cut goes piece by piece.
             while chunks == 0 && done < BATCH.min(text.len()) {
-                let end = text.len() - after_piece(self.encoding, &text[done..]).len();
-                total += self.piece(simd, text, done..end);
+                let end = text.len() - after_piece(self.vocabulary.encoding, &text[done..]).len();
+                self.add_piece(simd, text.as_bytes(), done, end - done);
                 done = end;
+            }
+            if !(self.narrow.is_empty() && self.wide.is_empty()) {
+                self.merge_queued(simd, text.as_bytes());
             }
             text = &text[done..];
         }
-        total
+        std::mem::take(&mut self.total)
     }
 
-    /// Sums the batch's known chunks and lists the others. Returns the sum and the list's length.
-    /// With no branch in the loop, many cache reads are in flight at once.
+    /// Adds the chunks that are in their home slots, lists the others and returns their number.
     #[inline(always)]
-    fn probe(&mut self, chunks: usize) -> (usize, usize) {
-        let (mut total, mut misses) = (0, 0);
-        for (chunk, bounds) in self.batch.bounds(chunks).windows(2).enumerate() {
-            let (start, end) = (usize::from(bounds[0]), usize::from(bounds[1]));
-            let (found, count) =
-                self.short.probe(Key::new(self.batch.bytes_at(start), end - start));
-            total += select_unpredictable(found, count, 0);
-            self.misses[misses % self.misses.len()] = chunk as u16;
-            misses += usize::from(!found);
+    fn probe(&mut self, simd: impl Simd, chunks: usize) -> usize {
+        let mut misses = 0;
+        for first in (0..chunks).step_by(64) {
+            let len = (chunks - first).min(64);
+            let (tokens, missed) = simd.probe(&self.caches.short, self.batch.chunks(first, len));
+            let missed = missed & u64::MAX >> (64 - len);
+            self.total += tokens;
+            let out = self.misses[misses..].first_chunk_mut().expect("padded");
+            simd.positions(missed, first as u16, out);
+            misses += missed.count_ones() as usize;
         }
-        (total, misses)
+        misses
     }
 
-    fn chunk(&mut self, simd: impl Simd, text: &str, chunk: Range<usize>) -> usize {
-        self.cached(text, chunk.clone(), |this| {
-            let (mut start, mut total) = (chunk.start, 0);
-            while start < chunk.end {
-                let end = chunk.end - after_piece(this.encoding, &text[start..chunk.end]).len();
-                if (start..end) == chunk {
-                    return this.new_piece(simd, text, chunk);
+    #[inline(always)]
+    fn resolve(&mut self, simd: impl Simd, text: &str, misses: usize) {
+        for &chunk in &self.misses[..misses] {
+            simd.prefetch(self.vocabulary.word_slot(self.batch.key(chunk.into())));
+        }
+        for miss in 0..misses {
+            let chunk = usize::from(self.misses[miss]);
+            let (start, end) = (self.batch.start(chunk), self.batch.start(chunk + 1));
+            if let Some(count) = self.known(self.batch.key(chunk), &text.as_bytes()[start..end]) {
+                self.total += count;
+            } else if self.batch.is_plain_word(simd, chunk) {
+                self.add_new_piece(simd, text.as_bytes(), start, end - start);
+            } else {
+                self.add_new_chunk(simd, text, start, end);
+            }
+        }
+    }
+
+    /// The count of a chunk or a piece, if it needs no merging. A piece alone is still one piece,
+    /// so the two share the caches.
+    #[inline(always)]
+    fn known(&mut self, key: Key, bytes: &[u8]) -> Option<usize> {
+        if bytes.len() > Key::MAX_LEN {
+            return self.caches.long.get(bytes);
+        }
+        if let Some(count) = self.caches.short.get(key) {
+            return Some(count);
+        }
+        (*self.vocabulary.word_slot(key) == key.to_bytes()).then(|| {
+            self.caches.short.insert(key, 1);
+            1
+        })
+    }
+
+    fn add_new_chunk(&mut self, simd: impl Simd, text: &str, start: usize, end: usize) {
+        let (mut at, mut count) = (start, Some(0));
+        while at < end {
+            let len = end - at - after_piece(self.vocabulary.encoding, &text[at..end]).len();
+            if len == end - start {
+                return self.add_new_piece(simd, text.as_bytes(), start, len);
+            }
+            let piece = self.add_piece(simd, text.as_bytes(), at, len);
+            count = count.zip(piece).map(|(count, piece)| count + piece);
+            at += len;
+        }
+        // If a piece had to be queued, the chunk is remembered the next time.
+        if let Some(count) = count {
+            self.caches.insert(&text.as_bytes()[start..], end - start, count);
+        }
+    }
+
+    /// Returns the piece's count if that was known.
+    fn add_piece(&mut self, simd: impl Simd, text: &[u8], start: usize, len: usize) -> Option<usize> {
+        let known = self.known(Key::of(&text[start..], len), &text[start..][..len]);
+        match known {
+            Some(count) => self.total += count,
+            None => self.add_new_piece(simd, text, start, len),
+        }
+        known
+    }
+
+    #[inline(always)]
+    fn add_new_piece(&mut self, simd: impl Simd, text: &[u8], start: usize, len: usize) {
+        match len {
+            ..=16 => self.narrow.push(text, start, len),
+            17..=WINDOW => self.wide.push(text, start, len),
+            _ => self.add_long_piece(simd, text, start, len),
+        }
+        if self.narrow.is_full() || self.wide.is_full() {
+            self.merge_queued(simd, text);
+        }
+    }
+
+    #[cold]
+    fn add_long_piece(&mut self, simd: impl Simd, text: &[u8], start: usize, len: usize) {
+        self.merge_queued(simd, text);
+        let count = long_piece::count(simd, &mut self.wide, &text[start..][..len]);
+        self.caches.insert(&text[start..], len, count);
+        self.total += count;
+    }
+
+    fn merge_queued(&mut self, simd: impl Simd, text: &[u8]) {
+        simd.run(
+            #[inline(always)]
+            || {
+                for (start, len, count) in self.narrow.drain(simd).chain(self.wide.drain(simd)) {
+                    self.caches.insert(&text[start..], len, count);
+                    self.total += count;
                 }
-                total += this.piece(simd, text, start..end);
-                start = end;
-            }
-            total
-        })
-    }
-
-    /// A piece alone is still one piece, so it shares the caches with chunks.
-    fn piece(&mut self, simd: impl Simd, text: &str, piece: Range<usize>) -> usize {
-        self.cached(text, piece.clone(), |this| this.new_piece(simd, text, piece))
-    }
-
-    #[inline(always)]
-    fn cached(
-        &mut self,
-        text: &str,
-        range: Range<usize>,
-        compute: impl FnOnce(&mut Self) -> usize,
-    ) -> usize {
-        let bytes = &text.as_bytes()[range.clone()];
-        let key = Key::of(text, range);
-        let known = match key {
-            Some(key) => self.short.get(key),
-            None => self.long.get(bytes),
-        };
-        known.unwrap_or_else(|| {
-            let count = compute(self);
-            match key {
-                Some(key) => self.short.insert(key, count),
-                None => self.long.insert(bytes, count),
-            }
-            count
-        })
-    }
-
-    /// Scripts without spaces have long pieces that seldom recur. Their fragments, between
-    /// characters that no token joins, are short and do recur.
-    fn new_piece(&mut self, simd: impl Simd, text: &str, piece: Range<usize>) -> usize {
-        let bytes = &text.as_bytes()[piece.clone()];
-        if bytes.is_ascii() {
-            return self.merge(simd, bytes);
-        }
-        let (mut start, mut total) = (piece.start, 0);
-        let mut at = 0;
-        while let Some(pair) = bytes[at..].first_chunk() {
-            at += if crate::layout::leads_three_bytes(pair[0]) { 3 } else { 1 };
-            if self.merges.never_join(pair) {
-                total += self.fragment(simd, text, start..piece.start + at);
-                start = piece.start + at;
-            }
-        }
-        if start == piece.start {
-            return self.merge(simd, bytes);
-        }
-        total + self.fragment(simd, text, start..piece.end)
-    }
-
-    /// As a chunk the same bytes might split into pieces, so a fragment's key is tagged.
-    #[inline(always)]
-    fn fragment(&mut self, simd: impl Simd, text: &str, fragment: Range<usize>) -> usize {
-        let bytes = &text.as_bytes()[fragment.clone()];
-        let Some(key) = Key::of(text, fragment).and_then(Key::tagged) else {
-            return self.merge(simd, bytes);
-        };
-        self.short.get(key).unwrap_or_else(|| {
-            let count = self.merge(simd, bytes);
-            self.short.insert(key, count);
-            count
-        })
-    }
-
-    #[inline(always)]
-    fn merge(&self, simd: impl Simd, bytes: &[u8]) -> usize {
-        if bytes.len() <= merge::MAX_LEN {
-            simd.run(
-                #[inline(always)]
-                || merge::token_starts(self.merges, bytes).count_ones() as usize,
-            )
-        } else {
-            simd.run(
-                #[inline(always)]
-                || long_piece::count(self.merges, bytes),
-            )
-        }
+            },
+        );
     }
 }

@@ -1,5 +1,13 @@
 //! The layout of the tables, shared by the build script that writes them and the code that reads.
 
+use crate::key::Key;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Encoding {
+    O200k,
+    Cl100k,
+}
+
 /// What the splitting patterns can tell apart, one bit each so that a set of classes is a mask.
 pub mod class {
     /// `\p{Lu}` and `\p{Lt}`.
@@ -28,42 +36,50 @@ pub const ID_BITS: u32 = 18;
 /// Stands for "these two tokens do not merge", and ranks after every token.
 pub const NO_TOKEN: u32 = (1 << ID_BITS) - 1;
 
-pub const PAIR_BUCKETS: usize = 1 << 16;
-
-/// Two adjacent tokens, as the key of a perfect hash table.
-///
-/// A pair's bucket holds a 16-bit filter of its members and, above it, a pilot: a number that the
-/// build script chose so that every member gets a slot of its own. A slot holds the key and, below
-/// it, the id of the merged token.
-#[derive(Clone, Copy)]
-pub struct Pair {
-    pub key: u64,
-    hash: u64,
+/// Two adjacent tokens as one number. The pair table holds it above the id of the merged token.
+#[inline(always)]
+pub fn pair(left: u32, right: u32) -> u64 {
+    u64::from(left) << ID_BITS | u64::from(right)
 }
 
-impl Pair {
-    #[inline]
-    pub fn new(left: u32, right: u32) -> Self {
-        let key = u64::from(left) << ID_BITS | u64::from(right);
-        Self { key, hash: key.wrapping_mul(0xD6E8_FEB8_6659_FD93) }
+pub const BUCKETS: usize = 1 << 16;
+
+/// A member's place in a perfect hash table.
+///
+/// Its bucket holds a 16-bit filter of the bucket's members and, above that, a pilot: a number that
+/// the build script chose so that every member gets a slot of its own.
+#[derive(Clone, Copy)]
+pub struct Hash(u64);
+
+impl Hash {
+    #[inline(always)]
+    pub fn of_pair(pair: u64) -> Self {
+        Self(pair.wrapping_mul(0xD6E8_FEB8_6659_FD93))
     }
 
-    #[inline]
+    #[inline(always)]
+    pub fn of_key(key: Key) -> Self {
+        Self::of_pair(key.low.wrapping_mul(GOLDEN_RATIO).rotate_left(32) ^ key.high)
+    }
+
+    #[inline(always)]
     pub fn bucket(self) -> usize {
-        (self.hash >> 48) as usize
+        (self.0 >> 48) as usize
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn filter_bits(self) -> u32 {
-        1 << (self.hash >> 44 & 15) | 1 << (self.hash >> 40 & 15)
+        1 << (self.0 >> 44 & 15) | 1 << (self.0 >> 40 & 15)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn slot(self, pilot: u32, slots: usize) -> usize {
-        let mixed = (self.hash ^ u64::from(pilot)).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        let mixed = (self.0 ^ u64::from(pilot)).wrapping_mul(GOLDEN_RATIO);
         (((mixed >> 32) * slots as u64) >> 32) as usize
     }
 }
+
+const GOLDEN_RATIO: u64 = 0x9E37_79B9_7F4A_7C15;
 
 /// Bits in the filter of the pairs of three-byte characters that some token joins.
 pub const JOIN_BITS: usize = 1 << 19;
@@ -71,7 +87,7 @@ pub const JOIN_BITS: usize = 1 << 19;
 /// The filter's bit for a token that holds both characters whole.
 #[inline]
 pub fn whole_join_bit(&[a, b, c, d, e, f]: &[u8; 6]) -> usize {
-    let hash = u64::from_le_bytes([a, b, c, d, e, f, 0, 0]).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+    let hash = u64::from_le_bytes([a, b, c, d, e, f, 0, 0]).wrapping_mul(GOLDEN_RATIO);
     (hash >> (64 - JOIN_BITS.ilog2())) as usize
 }
 
@@ -79,9 +95,4 @@ pub fn whole_join_bit(&[a, b, c, d, e, f]: &[u8; 6]) -> usize {
 #[inline]
 pub fn partial_join_bit(last_byte: u8, first_byte: u8) -> usize {
     usize::from(last_byte & 0x3F) << 4 | usize::from(first_byte & 0x0F)
-}
-
-#[inline]
-pub fn leads_three_bytes(byte: u8) -> bool {
-    byte & 0xF0 == 0xE0
 }

@@ -4,9 +4,11 @@
 //! by `pieces`, and each new piece is merged by `merge` or `long_piece` from `tables`.
 #![allow(clippy::inline_always, reason = "see `Simd::run`")]
 
+mod batch;
 mod cache;
 mod counter;
 mod cuts;
+mod key;
 mod layout;
 mod long_piece;
 mod merge;
@@ -14,12 +16,9 @@ mod pieces;
 mod pool;
 mod simd;
 mod tables;
+mod unicode;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Encoding {
-    O200k,
-    Cl100k,
-}
+pub use layout::Encoding;
 
 /// The length of tiktoken's `encode_ordinary(text)`, in time linear in the text.
 pub fn count(encoding: Encoding, text: &str) -> usize {

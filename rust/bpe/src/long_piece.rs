@@ -12,14 +12,16 @@ use std::collections::BinaryHeap;
 use foldhash::HashMap;
 
 use crate::layout::NO_TOKEN;
-use crate::merge;
-use crate::tables::Merges;
+use crate::merge::Merger;
+use crate::simd::Simd;
+use crate::tables::Vocabulary;
+
+pub const WINDOW: usize = 64;
 
 /// Windows to remember. A run of one pattern repeats a few of them.
 const REMEMBERED: usize = 256;
 
-#[inline(always)]
-pub fn count(merges: &Merges, piece: &[u8]) -> usize {
+pub fn count(simd: impl Simd, merger: &mut Merger<WINDOW>, piece: &[u8]) -> usize {
     // The length of each token of `piece[..done]`. No token is longer than 128 bytes.
     let mut lengths: Vec<u8> = Vec::new();
     let mut done = 0;
@@ -29,7 +31,7 @@ pub fn count(merges: &Merges, piece: &[u8]) -> usize {
         let kept = lengths.len().saturating_sub(redo);
         let overlap: usize = lengths[kept..].iter().map(|&length| usize::from(length)).sum();
         let start = done - overlap;
-        let size = if overlap < merge::MAX_LEN * 3 / 4 { merge::MAX_LEN } else { 2 * overlap };
+        let size = if overlap < WINDOW * 3 / 4 { WINDOW } else { 2 * overlap };
         let window = &piece[start..piece.len().min(start + size)];
 
         if windows.len() == REMEMBERED {
@@ -37,10 +39,10 @@ pub fn count(merges: &Merges, piece: &[u8]) -> usize {
         }
         let encoded = windows.entry(window).or_default();
         if encoded.is_empty() {
-            *encoded = if window.len() <= merge::MAX_LEN {
-                lengths_between(merge::token_starts(merges, window), window.len())
+            *encoded = if window.len() <= WINDOW {
+                lengths_between(merger.merge_alone(simd, window), window.len())
             } else {
-                merge_with_heap(merges, window)
+                merge_with_heap(merger.vocabulary, window)
             };
         }
         if kept == 0 || encoded[0] == lengths[kept] {
@@ -65,7 +67,7 @@ fn lengths_between(mut starts: u64, len: usize) -> Vec<u8> {
 }
 
 /// The tokens' lengths, for the wide windows that long tokens need.
-fn merge_with_heap(merges: &Merges, bytes: &[u8]) -> Vec<u8> {
+fn merge_with_heap(vocabulary: &Vocabulary, bytes: &[u8]) -> Vec<u8> {
     #[derive(Clone, Copy)]
     struct Part {
         token: u32,
@@ -77,7 +79,7 @@ fn merge_with_heap(merges: &Merges, bytes: &[u8]) -> Vec<u8> {
     }
     let part = |(at, &byte): (usize, &u8)| Part {
         token: byte.into(),
-        merged: bytes.get(at + 1).map_or(NO_TOKEN, |&next| merges.of_bytes(byte, next)),
+        merged: bytes.get(at + 1).map_or(NO_TOKEN, |&next| vocabulary.merge_bytes(byte, next)),
         length: 1,
         length_before: 1,
     };
@@ -93,12 +95,12 @@ fn merge_with_heap(merges: &Merges, bytes: &[u8]) -> Vec<u8> {
         let length = length + std::mem::take(&mut parts[at + usize::from(length)].length);
         let merged = parts.get_mut(at + usize::from(length)).map_or(NO_TOKEN, |next| {
             next.length_before = length;
-            merges.of_tokens(token, next.token)
+            vocabulary.merge_tokens(token, next.token)
         });
         parts[at] = Part { token, merged, length, length_before };
         heap.push(Reverse((merged, at)));
         if let Some(before) = at.checked_sub(length_before.into()) {
-            parts[before].merged = merges.of_tokens(parts[before].token, token);
+            parts[before].merged = vocabulary.merge_tokens(parts[before].token, token);
             heap.push(Reverse((parts[before].merged, before)));
         }
     }

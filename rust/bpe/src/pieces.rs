@@ -1,8 +1,8 @@
 //! tiktoken's splitting patterns, matched a character at a time. No token crosses a piece's end.
 
-use crate::Encoding;
+use crate::layout::Encoding;
 use crate::layout::class::{BLANK, CASELESS, LOWER, MARK, NEWLINE, NUMBER, SYMBOL, UPPER};
-use crate::tables::class_of;
+use crate::unicode::class_of;
 
 const LETTER: u8 = UPPER | LOWER | CASELESS;
 /// `[^\s\p{L}\p{N}]`.

@@ -4,6 +4,9 @@ mod portable;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
+use crate::cache::ShortCache;
+use crate::batch::Chunks;
+
 pub use portable::Portable;
 #[cfg(target_arch = "x86_64")]
 pub use x86::{Avx2, Avx512};
@@ -23,36 +26,41 @@ pub struct ByteClasses {
     pub non_ascii: u64,
 }
 
-impl ByteClasses {
-    /// `within(first, last)` marks the bytes in that range.
-    #[inline(always)]
-    fn from_ranges(within: impl Fn(u8, u8) -> u64) -> Self {
-        let equal = |byte| within(byte, byte);
-        Self {
-            upper: within(b'A', b'Z'),
-            lower: within(b'a', b'z'),
-            digit: within(b'0', b'9'),
-            whitespace: within(b'\t', b'\r') | equal(b' '),
-            newline: equal(b'\n') | equal(b'\r'),
-            space: equal(b' '),
-            apostrophe: equal(b'\''),
-            slash: equal(b'/'),
-            non_ascii: within(0x80, 0xFF),
-        }
-    }
-}
-
 /// A value of such a type proves that the processor has the instructions.
 pub trait Simd: Copy {
     /// Runs `work` as a function of its own, compiled for this instruction set. Only code that is
     /// inlined into `work` gets the instructions, hence the `#[inline(always)]` in this crate.
     fn run<R>(self, work: impl FnOnce() -> R) -> R;
 
-    fn classify(self, window: &[u8; 64]) -> ByteClasses;
+    /// Marks the bytes from `first` to `last`.
+    fn within(self, window: &[u8; 64], first: u8, last: u8) -> u64;
+
+    #[inline(always)]
+    fn classify(self, window: &[u8; 64]) -> ByteClasses {
+        let space = self.within(window, b' ', b' ');
+        ByteClasses {
+            upper: self.within(window, b'A', b'Z'),
+            lower: self.within(window, b'a', b'z'),
+            digit: self.within(window, b'0', b'9'),
+            whitespace: self.within(window, b'\t', b'\r') | space,
+            newline: self.within(window, b'\n', b'\n') | self.within(window, b'\r', b'\r'),
+            space,
+            apostrophe: self.within(window, b'\'', b'\''),
+            slash: self.within(window, b'/', b'/'),
+            non_ascii: self.within(window, 0x80, 0xFF),
+        }
+    }
 
     /// Writes `base` plus the position of each set bit to the front of `out`, in order.
     #[inline(always)]
     fn positions(self, bits: u64, base: u16, out: &mut [u16; 64]) {
         portable::positions(bits, base, out);
     }
+
+    /// Looks for each chunk in its home slot. Returns the sum of the counts found, and a bit for
+    /// each chunk that is not there. Bits past the last chunk mean nothing.
+    fn probe(self, cache: &ShortCache, chunks: Chunks<'_>) -> (usize, u64);
+
+    /// Starts to fetch memory that is needed soon.
+    fn prefetch<T>(self, place: &T);
 }

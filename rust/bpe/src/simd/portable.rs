@@ -1,6 +1,10 @@
 //! Table lookups in place of vector instructions, for any processor.
 
+use std::hint::select_unpredictable;
+
 use super::{ByteClasses, Simd};
+use crate::cache::ShortCache;
+use crate::batch::Chunks;
 
 #[derive(Clone, Copy)]
 pub struct Portable;
@@ -49,6 +53,14 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
+    fn within(self, window: &[u8; 64], first: u8, last: u8) -> u64 {
+        let flags = window.map(|byte| u8::from((first..=last).contains(&byte)));
+        // The product gathers eight flags in its top byte.
+        let pack = |flags| u64::from_le_bytes(flags).wrapping_mul(0x0102_0408_1020_4080) >> 56;
+        flags.as_chunks().0.iter().rfold(0, |marks, &flags| marks << 8 | pack(flags))
+    }
+
+    #[inline(always)]
     fn classify(self, window: &[u8; 64]) -> ByteClasses {
         let mut rows = [0; 8];
         for (row, bytes) in rows.iter_mut().zip(window.as_chunks::<8>().0) {
@@ -67,6 +79,21 @@ impl Simd for Portable {
             non_ascii: upper & lower,
         }
     }
+
+    #[inline(always)]
+    fn probe(self, cache: &ShortCache, chunks: Chunks<'_>) -> (usize, u64) {
+        let (mut total, mut misses) = (0, 0);
+        for chunk in (0..chunks.len).rev() {
+            let key = chunks.key(chunk);
+            let (found, count) = cache.read(ShortCache::home(key), key);
+            total += select_unpredictable(found, count, 0);
+            misses = misses * 2 + u64::from(!found);
+        }
+        (total, misses)
+    }
+
+    #[inline(always)]
+    fn prefetch<T>(self, _: &T) {}
 }
 
 /// Transposes eight rows of eight bytes, by swapping ever smaller blocks across the diagonal.
