@@ -31,5 +31,8 @@ pub fn write<const SIZE: usize>(name: &str, entries: &[(Hash, [u8; SIZE])]) {
     }
     crate::write(&format!("{name}_buckets"), buckets.into_iter().flat_map(u32::to_le_bytes));
     let unmatchable = [0xFF; SIZE];
-    crate::write(&format!("{name}_slots"), slots.iter().flat_map(|slot| slot.unwrap_or(unmatchable)));
+    crate::write(
+        &format!("{name}_slots"),
+        slots.iter().flat_map(|slot| slot.unwrap_or(unmatchable)),
+    );
 }

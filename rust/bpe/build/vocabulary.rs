@@ -81,7 +81,11 @@ fn join_bit(token: &[u8], at: usize) -> Option<usize> {
     }
     match before.iter().rposition(|&byte| byte >= 0xC0) {
         Some(lead) if !leads_three_bytes(before[lead]) => None,
-        Some(lead) if after.len() >= 3 => token[lead..].first_chunk().map(whole_join_bit),
+        Some(lead) if after.len() >= 3 => {
+            let characters =
+                token[lead..at + 3].iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte));
+            Some(whole_join_bit(characters))
+        }
         _ => Some(partial_join_bit(before[at - 1], after[0])),
     }
 }

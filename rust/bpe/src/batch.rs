@@ -43,8 +43,11 @@ impl Batch {
             found += cuts.count_ones() as usize;
         }
         // What follows the last cut is a chunk only if the text ends with it.
-        let (chunks, end) =
-            if size < text.len() { (found - 1, self.bounds[found - 1]) } else { (found, size as u16) };
+        let (chunks, end) = if size < text.len() {
+            (found - 1, self.bounds[found - 1])
+        } else {
+            (found, size as u16)
+        };
         self.bounds[chunks..][..4].fill(end);
         chunks
     }
@@ -62,7 +65,11 @@ impl Batch {
 
     #[inline(always)]
     pub fn chunks(&self, first: usize, len: usize) -> Chunks<'_> {
-        Chunks { bytes: &self.bytes, bounds: self.bounds[first..].first_chunk().expect("padded"), len }
+        Chunks {
+            bytes: &self.bytes,
+            bounds: self.bounds[first..].first_chunk().expect("padded"),
+            len,
+        }
     }
 
     /// Whether the chunk is ASCII capitals and then small letters, perhaps after one space or sign.
@@ -95,5 +102,48 @@ impl Chunks<'_> {
     pub fn key(&self, chunk: usize) -> Key {
         let (start, end) = (self.bounds[chunk], self.bounds[chunk + 1]);
         Key::new(self.bytes_at(start), (end - start).into())
+    }
+}
+
+#[cfg(all(test, target_arch = "x86_64"))]
+mod tests {
+    use super::*;
+    use crate::Encoding;
+    use crate::cache::ShortCache;
+    use crate::simd::{Avx2, Avx512, Portable};
+
+    /// The bounds of the chunks, and what a probe finds when every other chunk is in the cache.
+    fn cut_and_probe(simd: impl Simd, text: &str) -> (Vec<u16>, usize, u64) {
+        let (mut batch, mut cache) = (Batch::new(), ShortCache::new());
+        let chunks = batch.cut(simd, Vocabulary::of(Encoding::O200k), text);
+        for chunk in (0..chunks).step_by(2) {
+            if batch.start(chunk + 1) - batch.start(chunk) <= Key::MAX_LEN {
+                cache.insert(batch.key(chunk), 1 + chunk % 15);
+            }
+        }
+        let probed = chunks.min(64);
+        let (total, misses) = simd.probe(&cache, batch.chunks(0, probed));
+        (batch.bounds[..=chunks].to_vec(), total, misses << (64 - probed))
+    }
+
+    /// A lost cut or a lost hit changes no count, only the speed.
+    #[test]
+    fn vector_code_cuts_and_probes_as_its_portable_twin_does() {
+        let mut rng = fastrand::Rng::with_seed(0);
+        for len in 1..300 {
+            let character = |_| match rng.u8(..8) {
+                0 => rng.char(..'\u{5000}'),
+                1 | 2 => rng.char(..'\u{80}'),
+                _ => rng.lowercase(),
+            };
+            let text: String = (0..len).map(character).collect();
+            let expected = cut_and_probe(Portable, &text);
+            if let Some(simd) = Avx2::detect() {
+                assert_eq!(cut_and_probe(simd, &text), expected, "{text:?}");
+            }
+            if let Some(simd) = Avx512::detect() {
+                assert_eq!(cut_and_probe(simd, &text), expected, "{text:?}");
+            }
+        }
     }
 }

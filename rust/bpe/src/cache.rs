@@ -53,7 +53,8 @@ impl ShortCache {
     pub fn home(key: Key) -> u16 {
         let words = [key.low, key.low >> 32, key.high, key.high >> 32];
         let terms = words.into_iter().zip(Self::MULTIPLIERS);
-        let hash = terms.fold(0_u32, |sum, (word, by)| sum.wrapping_add(by.wrapping_mul(word as u32)));
+        let hash =
+            terms.fold(0_u32, |sum, (word, by)| sum.wrapping_add(by.wrapping_mul(word as u32)));
         (hash >> 16) as u16
     }
 

@@ -74,12 +74,12 @@ impl Counter {
         let mut misses = 0;
         for first in (0..chunks).step_by(64) {
             let len = (chunks - first).min(64);
-            let (tokens, missed) = simd.probe(&self.caches.short, self.batch.chunks(first, len));
-            let missed = missed & u64::MAX >> (64 - len);
+            let (tokens, absent) = simd.probe(&self.caches.short, self.batch.chunks(first, len));
+            let absent = absent & u64::MAX >> (64 - len);
             self.total += tokens;
             let out = self.misses[misses..].first_chunk_mut().expect("padded");
-            simd.positions(missed, first as u16, out);
-            misses += missed.count_ones() as usize;
+            simd.positions(absent, first as u16, out);
+            misses += absent.count_ones() as usize;
         }
         misses
     }
@@ -136,7 +136,13 @@ impl Counter {
     }
 
     /// Returns the piece's count if that was known.
-    fn add_piece(&mut self, simd: impl Simd, text: &[u8], start: usize, len: usize) -> Option<usize> {
+    fn add_piece(
+        &mut self,
+        simd: impl Simd,
+        text: &[u8],
+        start: usize,
+        len: usize,
+    ) -> Option<usize> {
         let known = self.known(Key::of(&text[start..], len), &text[start..][..len]);
         match known {
             Some(count) => self.total += count,

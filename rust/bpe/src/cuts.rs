@@ -145,7 +145,7 @@ impl NonAscii {
         let mut unjoined = 0;
         for at in set_bits(three_bytes & three_bytes >> 3) {
             let pair = window[at..].first_chunk().expect("padded");
-            unjoined |= u64::from(!vocabulary.may_join(pair)) << 3 << at;
+            unjoined |= u64::from(!vocabulary.may_join(*pair)) << 3 << at;
         }
 
         let mask = |class: u8| masks[class.trailing_zeros() as usize];

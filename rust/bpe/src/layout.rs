@@ -84,15 +84,14 @@ const GOLDEN_RATIO: u64 = 0x9E37_79B9_7F4A_7C15;
 /// Bits in the filter of the pairs of three-byte characters that some token joins.
 pub const JOIN_BITS: usize = 1 << 19;
 
-/// The filter's bit for a token that holds both characters whole.
-#[inline]
-pub fn whole_join_bit(&[a, b, c, d, e, f]: &[u8; 6]) -> usize {
-    let hash = u64::from_le_bytes([a, b, c, d, e, f, 0, 0]).wrapping_mul(GOLDEN_RATIO);
-    (hash >> (64 - JOIN_BITS.ilog2())) as usize
+/// The filter's bit for a token that holds both characters whole. They are the low six bytes.
+#[inline(always)]
+pub fn whole_join_bit(characters: u64) -> usize {
+    ((characters << 16).wrapping_mul(GOLDEN_RATIO) >> (64 - JOIN_BITS.ilog2())) as usize
 }
 
 /// The filter's bit for a token that holds only a part of either character.
-#[inline]
+#[inline(always)]
 pub fn partial_join_bit(last_byte: u8, first_byte: u8) -> usize {
     usize::from(last_byte & 0x3F) << 4 | usize::from(first_byte & 0x0F)
 }

@@ -1,7 +1,7 @@
-//! Token counts for OpenAI's vocabularies.
+//! Token counts for `o200k_base` and `cl100k_base`.
 //!
-//! `cuts` divides the text into chunks and `counter` looks them up in `cache`. A new chunk is split
-//! by `pieces`, and each new piece is merged by `merge` or `long_piece` from `tables`.
+//! `counter` has a `batch` of text divided by `cuts`, and looks the chunks up in `cache`. A new
+//! chunk is split by `pieces`, and each new piece is merged by `merge` or `long_piece` from `tables`.
 #![allow(clippy::inline_always, reason = "see `Simd::run`")]
 
 mod batch;

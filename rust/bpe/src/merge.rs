@@ -139,7 +139,8 @@ impl<const N: usize> Merger<N> {
             tokens[at] = token;
             (candidates[at], candidates[absorbed]) = (NONE, NONE);
 
-            let (before, next) = ((earlier | 1).ilog2() as usize % N, later.trailing_zeros() as usize % N);
+            let (before, next) =
+                ((earlier | 1).ilog2() as usize % N, later.trailing_zeros() as usize % N);
             for (pair, at, exists) in [
                 (pair(tokens[before], token), before, earlier != 0),
                 (pair(token, tokens[next]), at, later != 0),
@@ -157,7 +158,7 @@ impl<const N: usize> Merger<N> {
         }
         for &Lookup { pair, slot, piece, at } in &*lookups {
             self.pieces[usize::from(piece) % QUEUE].candidates[usize::from(at) % N] =
-                candidate(Vocabulary::merged(pair, slot), at.into());
+                candidate(Vocabulary::merged(pair, *slot), at.into());
         }
         remaining
     }

@@ -82,7 +82,7 @@ impl Vocabulary {
     #[inline(always)]
     pub fn merge_tokens(&self, left: u32, right: u32) -> u32 {
         let pair = pair(left, right);
-        Self::merged(pair, self.pair_slot(pair))
+        Self::merged(pair, *self.pair_slot(pair))
     }
 
     /// The first half of `merge_tokens`, for callers that prefetch.
@@ -93,8 +93,8 @@ impl Vocabulary {
 
     /// The second half of `merge_tokens`.
     #[inline(always)]
-    pub fn merged(pair: u64, slot: &[u8; 8]) -> u32 {
-        let entry = u64::from_le_bytes(*slot);
+    pub fn merged(pair: u64, slot: [u8; 8]) -> u32 {
+        let entry = u64::from_le_bytes(slot);
         select_unpredictable(entry >> ID_BITS == pair, entry as u32 & NO_TOKEN, NO_TOKEN)
     }
 
@@ -104,10 +104,13 @@ impl Vocabulary {
         self.words.slot(Hash::of_key(key))
     }
 
-    /// False only if no token joins these two three-byte characters.
+    /// False only if no token joins the two three-byte characters at the front of `bytes`.
     #[inline(always)]
-    pub fn may_join(&self, bytes: &[u8; 6]) -> bool {
+    pub fn may_join(&self, bytes: [u8; 8]) -> bool {
         let flag = |bit: usize| self.joins[bit / 8] >> (bit % 8);
-        (flag(whole_join_bit(bytes)) | flag(partial_join_bit(bytes[2], bytes[3]))) & 1 != 0
+        (flag(whole_join_bit(u64::from_le_bytes(bytes)))
+            | flag(partial_join_bit(bytes[2], bytes[3])))
+            & 1
+            != 0
     }
 }

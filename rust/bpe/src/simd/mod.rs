@@ -4,8 +4,8 @@ mod portable;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
-use crate::cache::ShortCache;
 use crate::batch::Chunks;
+use crate::cache::ShortCache;
 
 pub use portable::Portable;
 #[cfg(target_arch = "x86_64")]

@@ -3,8 +3,8 @@
 use std::hint::select_unpredictable;
 
 use super::{ByteClasses, Simd};
-use crate::cache::ShortCache;
 use crate::batch::Chunks;
+use crate::cache::ShortCache;
 
 #[derive(Clone, Copy)]
 pub struct Portable;

@@ -7,8 +7,8 @@ use std::arch::x86_64::*;
 use std::mem::MaybeUninit;
 
 use super::Simd;
-use crate::cache::ShortCache;
 use crate::batch::Chunks;
+use crate::cache::ShortCache;
 
 #[derive(Clone, Copy)]
 pub struct Avx2(());
@@ -95,13 +95,17 @@ impl FourKeys {
         let (low, high) = halves([bytes(0), bytes(1), bytes(2), bytes(3)]);
 
         let widen = |four: &[u16]| {
-            _mm256_cvtepu16_epi64(_mm_cvtsi64_si128(bytemuck::pod_read_unaligned(bytemuck::cast_slice(four))))
+            _mm256_cvtepu16_epi64(_mm_cvtsi64_si128(bytemuck::pod_read_unaligned(
+                bytemuck::cast_slice(four),
+            )))
         };
-        let bits = _mm256_slli_epi64::<3>(_mm256_sub_epi64(widen(&bounds[1..]), widen(&bounds[..4])));
+        let bits =
+            _mm256_slli_epi64::<3>(_mm256_sub_epi64(widen(&bounds[1..]), widen(&bounds[..4])));
         let bits = _mm256_and_si256(bits, _mm256_cmpgt_epi64(_mm256_set1_epi64x(128), bits));
         let ones = _mm256_set1_epi64x(-1);
-        let invert_and_pad =
-            |half, bits| _mm256_andnot_si256(_mm256_or_si256(half, _mm256_sllv_epi64(ones, bits)), ones);
+        let invert_and_pad = |half, bits| {
+            _mm256_andnot_si256(_mm256_or_si256(half, _mm256_sllv_epi64(ones, bits)), ones)
+        };
         let low = invert_and_pad(low, bits);
         let high = invert_and_pad(high, _mm256_subs_epu16(bits, _mm256_set1_epi64x(64)));
 
