@@ -56,7 +56,7 @@ def test_short_strings(benchmark, vocabulary):
 
 
 @pytest.mark.benchmark(group="claude: 1 MB of one character")
-@pytest.mark.parametrize("char", " \n\0a1.É─中😀\u0301\u0344", ids=ascii)
+@pytest.mark.parametrize("char", " \n\0a1.É─中😀\u0301\u0344\u0f73", ids=ascii)
 def test_one_repeated_character(benchmark, char):
     text = char * (1_000_000 // len(char.encode()))
     tokens = benchmark.pedantic(count, (text, "claude-v3"), rounds=5)

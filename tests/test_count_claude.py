@@ -60,6 +60,14 @@ def test_a_lone_surrogate_counts_as_a_replacement_character(vocabulary):
 
 
 @vocabularies
+@pytest.mark.parametrize("base", ["", "e", "\xe9", "\u1100"])
+@pytest.mark.parametrize("mark", "\u0301\u0323\u0344\u0958\u0f73\u1161", ids=ascii)
+def test_a_long_pile_of_marks_counts_as_its_normal_form(vocabulary, base, mark):
+    text = base + mark * 101
+    assert count(text, vocabulary) == count(unicodedata.normalize("NFC", text), vocabulary)
+
+
+@vocabularies
 @given(text=st.sampled_from([text for text, _ in RECORDED[:500]]) | st.text())
 def test_a_count_does_not_depend_on_where_the_text_falls(vocabulary, text):
     # Each extra line moves the text by three bytes, through every offset in a scanning window.

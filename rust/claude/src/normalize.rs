@@ -39,7 +39,7 @@ pub fn normalize(family: Family, text: &str, out: &mut String) {
             let cluster = &text[at - base..end];
             if is_nfc_quick(cluster.chars()) != IsNormalized::Yes {
                 writer.out.push_str(&text[copied..at - base]);
-                cluster.nfc().for_each(|c| writer.push(c));
+                writer.push_composed(cluster);
                 copied = end;
             }
             at = end;
@@ -50,6 +50,21 @@ pub fn normalize(family: Family, text: &str, out: &mut String) {
             copied = at;
         }
     }
+}
+
+/// The NFC of `cluster` as a head, a unit and how often that follows, if it has such a form.
+fn settled_repeat(cluster: &str) -> Option<(String, String, usize)> {
+    /// More copies of a mark than any base can absorb.
+    const SETTLED: usize = 8;
+    let last = cluster.chars().next_back()?;
+    // A few characters compose with themselves, so copies are taken in pairs.
+    let pair = 2 * last.len_utf8();
+    let pairs = (cluster.len() - cluster.trim_end_matches(last).len()) / pair;
+    let times = pairs.checked_sub(SETTLED).filter(|&times| times > SETTLED)?;
+    let cut = cluster.len() - times * pair;
+    let head: String = cluster[..cut].nfc().collect();
+    let unit = cluster[..cut + pair].nfc().collect::<String>().strip_prefix(&head)?.to_owned();
+    Some((head, unit, times))
 }
 
 enum Edit {
@@ -87,6 +102,16 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
+    /// NFC is slow, so a long repeat at the end is composed only until its output settles.
+    fn push_composed(&mut self, cluster: &str) {
+        if let Some((head, unit, times)) = settled_repeat(cluster) {
+            head.chars().for_each(|c| self.push(c));
+            (0..times).for_each(|_| unit.chars().for_each(|c| self.push(c)));
+        } else {
+            cluster.nfc().for_each(|c| self.push(c));
+        }
+    }
+
     #[inline]
     fn push(&mut self, c: char) {
         match edit(self.family, c) {
