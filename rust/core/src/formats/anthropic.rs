@@ -138,6 +138,10 @@ impl Format for Anthropic {
         }
     }
 
+    fn turn_opens_with_reasoning(&self) -> bool {
+        true
+    }
+
     fn user_message(&self, text: &str) -> Value {
         json!({"role": "user", "content": text})
     }

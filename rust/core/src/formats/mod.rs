@@ -129,6 +129,11 @@ pub trait Format: Sync {
     /// Parts are rewritten from last to first, so a removal moves no later path.
     fn rewrite(&self, message: &Message, part: &Part, rewrite: Rewrite) -> Vec<Patch>;
 
+    /// Whether the provider wants a turn that reasoned to keep its opening reasoning.
+    fn turn_opens_with_reasoning(&self) -> bool {
+        false
+    }
+
     fn user_message(&self, text: &str) -> Value;
 
     /// An entry for the request's list of tools.

@@ -1,0 +1,162 @@
+//! What has been decided about a history, and whether it still applies.
+//!
+//! A live window and one restored from state go through the same `reconcile`, so they agree.
+
+mod rewrite;
+mod state;
+
+use std::ops::Range;
+
+pub use rewrite::patches;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+pub use state::{Hash, Packed, Saved, Sent};
+
+use crate::identity;
+use crate::ledger::{Ledger, Pins};
+
+/// How many spans of each size guard the edits; sizes double towards the start.
+const SPANS_PER_SIZE: usize = 4;
+
+/// Of two edits to one part, the later in this order prevails.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Op {
+    /// Keep this many characters at each end of a result.
+    Shorten(u32),
+    /// Put a marker in place of a result, large arguments or media.
+    Clear,
+    /// Remove all of the message's reasoning.
+    StripReasoning,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Edit {
+    /// A position in the caller's history.
+    pub message: u32,
+    pub part: u32,
+    pub op: Op,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Summary {
+    /// The positions in the caller's history that the summary stands for.
+    pub range: Range<usize>,
+    pub identity: Hash,
+    /// Positions inside `range` that are still sent.
+    pub kept: Vec<usize>,
+    pub messages: Vec<Value>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Decisions {
+    /// Sorted.
+    edits: Vec<Edit>,
+    /// One hash a span of edited messages, newest first. A hash for each would not be small state.
+    guards: Vec<Hash>,
+    pub summary: Option<Summary>,
+    pub pins: Pins,
+    /// Every request asks the provider to drop thinking that an edit invalidated.
+    pub drops_stale_thinking: bool,
+    /// The provider carries out the clearing of results.
+    pub cleared_by_server: bool,
+}
+
+impl Decisions {
+    pub fn is_empty(&self) -> bool {
+        self.edits.is_empty() && self.summary.is_none()
+    }
+
+    pub fn edits(&self) -> &[Edit] {
+        &self.edits
+    }
+
+    /// The edits to the messages from `start` on.
+    pub fn edits_from(&self, start: usize) -> &[Edit] {
+        &self.edits[self.edits.partition_point(|edit| (edit.message as usize) < start)..]
+    }
+
+    pub fn edits_of(&self, message: usize) -> &[Edit] {
+        let later = self.edits_from(message);
+        &later[..later.iter().take_while(|edit| edit.message as usize == message).count()]
+    }
+
+    pub fn hides(&self, message: usize) -> bool {
+        let hides = |s: &Summary| s.range.contains(&message) && s.kept.binary_search(&message).is_err();
+        self.summary.as_ref().is_some_and(hides)
+    }
+
+    pub fn add(&mut self, edits: &[Edit], history: &Ledger) {
+        self.edits.extend(edits);
+        self.edits.sort();
+        // The shortest of several shortenings sorts first and stays.
+        self.edits.dedup_by_key(|edit| (edit.message, edit.part, std::mem::discriminant(&edit.op)));
+        self.seal(history);
+    }
+
+    pub fn summarise(&mut self, range: Range<usize>, kept: Vec<usize>, messages: Vec<Value>, history: &Ledger) {
+        let identity = Hash(history.identity(range.clone()));
+        self.summary = Some(Summary { range, identity, kept, messages });
+        let mut edits = std::mem::take(&mut self.edits);
+        edits.retain(|edit| !self.hides(edit.message as usize));
+        self.edits = edits;
+        self.seal(history);
+    }
+
+    /// Runs of edits, newest first, in sizes 1, 1, 1, 1, 2, 2, 2, 2, 4 and so on.
+    fn spans(&self) -> impl Iterator<Item = &[Edit]> {
+        let mut rest = self.edits.as_slice();
+        (0..).map_while(move |n: usize| {
+            let span;
+            (rest, span) = rest.split_at(rest.len().saturating_sub(1 << (n / SPANS_PER_SIZE)));
+            (!span.is_empty()).then_some(span)
+        })
+    }
+
+    fn guard(span: &[Edit], history: &Ledger) -> Option<Hash> {
+        let rows = history.rows();
+        let add = |hash, edit: &Edit| Some(identity::pair(hash, rows.get(edit.message as usize)?.identity));
+        span.iter().try_fold(0, add).map(Hash)
+    }
+
+    fn seal(&mut self, history: &Ledger) {
+        self.guards = self.spans().filter_map(|span| Self::guard(span, history)).collect();
+    }
+
+    /// The decisions that fit `history`, and the first position that loses one; `None` if all fit.
+    pub fn reconcile(&self, history: &Ledger) -> Option<(Self, usize)> {
+        let (seen, turn) = (history.last_reply() as u32, history.turn_start() as u32);
+        // A rewind can make a cleared result unseen again, or reopen a loop that needs its thinking.
+        let applies = |edit: &&Edit| match edit.op {
+            Op::Clear => edit.message < seen,
+            Op::StripReasoning => edit.message < turn,
+            Op::Shorten(_) => true,
+        };
+        let intact = self.spans().zip(&self.guards);
+        let intact = intact.filter(|&(span, guard)| Self::guard(span, history) == Some(*guard));
+        let mut edits: Vec<Edit> = intact.flat_map(|(span, _)| span).filter(applies).copied().collect();
+        let stale = self.summary.as_ref().filter(|summary| !summary.fits(history));
+        if stale.is_none() && edits.len() == self.edits.len() {
+            return None;
+        }
+        edits.sort_unstable();
+        let same = edits.iter().zip(&self.edits).take_while(|(new, old)| new == old).count();
+        let first_edit = self.edits.get(same).map_or(usize::MAX, |edit| edit.message as usize);
+        let first = stale.map_or(first_edit, |summary| summary.range.start.min(first_edit));
+        let mut fitting = Self { edits, ..self.clone() };
+        fitting.summary.take_if(|_| stale.is_some());
+        fitting.seal(history);
+        Some((fitting, first))
+    }
+}
+
+impl Summary {
+    /// Leading system messages are outside `range`, so they may change on every request.
+    fn fits(&self, history: &Ledger) -> bool {
+        let is_sent = |at: &usize| *at >= self.range.end || self.kept.binary_search(at).is_ok();
+        self.range.end < history.len()
+            && history.identity(self.range.clone()) == self.identity.0
+            && history.begins_unit(self.range.end)
+            && history.live_requests().iter().all(is_sent)
+    }
+}

@@ -1,0 +1,75 @@
+//! Hashes of what a message says, the same in every process.
+//!
+//! Saved state holds them, so changing one needs a new state version.
+//! Key order, null fields, cache markers and the choice of dict or SDK object make no difference.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::json::Json;
+use crate::message::Content;
+
+pub fn of_text(text: &str) -> u64 {
+    xxh3_64(text.as_bytes())
+}
+
+pub fn pair(first: u64, second: u64) -> u64 {
+    xxh3_64(&(u128::from(first) << 64 | u128::from(second)).to_le_bytes())
+}
+
+fn is_cache_marker(key: &str) -> bool {
+    key == "cache_control"
+}
+
+fn of_json(json: Json) -> u64 {
+    match json {
+        Json::Null | Json::Opaque => 0,
+        Json::Bool(flag) => 1 + u64::from(flag),
+        Json::Int(n) => (n as f64).to_bits() ^ 3,
+        Json::Float(n) => n.to_bits() ^ 3,
+        Json::Text(text) => of_text(text),
+        Json::Bytes(bytes) => of_text(&STANDARD.encode(bytes)),
+        Json::List(items) => items.iter().fold(4, |hash, &item| pair(hash, of_json(item))),
+        Json::Map(entries) => entries
+            .iter()
+            .filter(|(key, value)| !value.is_null() && !is_cache_marker(key))
+            .fold(5, |hash, &(key, value)| hash.wrapping_add(pair(of_text(key), of_json(value)))),
+    }
+}
+
+pub fn of_content(content: &Content) -> u64 {
+    let (kind, hash) = match content {
+        Content::Text(text) => (0, of_text(text)),
+        Content::Data(json) => (1, of_json(*json)),
+        Content::Media(media) => (2, of_json(media.source)),
+        Content::Reasoning { text, .. } => (3, of_text(text)),
+        Content::Signature(_) => (4, 0),
+        Content::Call(call) => {
+            (5, pair(pair(of_text(call.id), of_text(call.name)), of_json(call.arguments)))
+        }
+        Content::Result(result) => {
+            let start = pair(of_text(result.id), result.is_error.into());
+            (6, result.content.iter().fold(start, |hash, inner| pair(hash, of_content(inner))))
+        }
+        Content::Compaction(block) => {
+            (7, pair(of_text(block.text.unwrap_or_default()), of_json(block.opaque)))
+        }
+        Content::Other(json) => (8, of_json(*json)),
+    };
+    pair(kind, hash)
+}
+
+/// The words of a system prompt and tools. Numbers such as `max_tokens` are not part of a prefix.
+pub fn of_wording(json: Json) -> u64 {
+    match json {
+        Json::Text(text) => of_text(text),
+        Json::List(items) => items.iter().fold(0, |hash, &item| pair(hash, of_wording(item))),
+        Json::Map(entries) => entries
+            .iter()
+            // Our own additions go in `extra_body`, and callers may adopt them.
+            .filter(|(key, _)| !is_cache_marker(key) && *key != "extra_body")
+            .fold(0, |hash, &(_, value)| hash.wrapping_add(of_wording(value))),
+        _ => 0,
+    }
+}

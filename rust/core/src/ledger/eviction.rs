@@ -1,0 +1,135 @@
+//! Which parts can give way, each choice in one pass over an arena.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Holds, Kind, Ledger, NO_PARTNER, Slot, ToolId, Tools, Traits};
+use crate::decisions::Hash;
+
+/// Shortening leaves a result at least this many tokens.
+const SHORTEST_RESULT: u64 = 48;
+/// Smaller arguments are mostly paths and commands, which the model needs to follow its own work.
+const SMALLEST_ARGUMENTS: u32 = 150;
+
+/// What the caller wants kept word for word.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Pins {
+    pub calls: Vec<u32>,
+    pub messages: Vec<Hash>,
+}
+
+#[derive(Default)]
+pub struct ToolFilter {
+    exempt: Vec<ToolId>,
+    only: Option<Vec<ToolId>>,
+}
+
+impl ToolFilter {
+    pub fn new(tools: &Tools, exempt: &[String], only: Option<&[String]>) -> Self {
+        let ids = |names: &[String]| names.iter().filter_map(|name| tools.id(name)).collect();
+        Self { exempt: ids(exempt), only: only.map(ids) }
+    }
+
+    fn allows(&self, tool: ToolId) -> bool {
+        !self.exempt.contains(&tool) && self.only.as_ref().is_none_or(|only| only.contains(&tool))
+    }
+}
+
+pub struct Rules<'a> {
+    pub keep_recent: usize,
+    pub tools: ToolFilter,
+    pub pins: &'a Pins,
+}
+
+impl Ledger {
+    pub(super) fn is_pinned(&self, slot: &Slot, pins: &Pins) -> bool {
+        (slot.kind != Kind::Media && pins.calls.contains(&slot.key))
+            || pins.messages.iter().any(|pin| pin.0 == self.rows[slot.message as usize].identity)
+    }
+
+    /// The slots that the provider reads and the model has seen.
+    fn seen(&self, kind: Kind) -> &[Slot] {
+        let start = self.first_read();
+        self.slots_in(kind, start..self.last_reply().max(start))
+    }
+
+    /// The seen results, less the `keep_recent` latest of all.
+    fn old_results(&self, keep_recent: usize) -> &[Slot] {
+        let editable = self.slots(Kind::Result).iter().rev();
+        let editable = editable.filter(|slot| !slot.traits.contains(Traits::FIXED));
+        let seen = self.seen(Kind::Result);
+        let Some(first_kept) = editable.take(keep_recent).last() else { return seen };
+        let place = |slot: &Slot| (slot.message, slot.part);
+        &seen[..seen.partition_point(|slot| place(slot) < place(first_kept))]
+    }
+
+    fn may_clear(&self, slot: &Slot, rules: &Rules) -> bool {
+        slot.gain > 0 && rules.tools.allows(slot.tool) && !self.is_pinned(slot, rules.pins)
+    }
+
+    /// Results that can be cleared, oldest first.
+    pub fn clearable_results<'a>(&'a self, rules: &'a Rules) -> impl Iterator<Item = &'a Slot> {
+        self.old_results(rules.keep_recent).iter().filter(|slot| self.may_clear(slot, rules))
+    }
+
+    /// Calls with large arguments whose results are old.
+    pub fn shrinkable_calls<'a>(&'a self, rules: &'a Rules) -> impl Iterator<Item = &'a Slot> {
+        let last_old = self.old_results(rules.keep_recent).last().map_or(0, |slot| slot.message);
+        self.seen(Kind::Call).iter().filter(move |call| {
+            call.tokens >= SMALLEST_ARGUMENTS && call.partner <= last_old && self.may_clear(call, rules)
+        })
+    }
+
+    /// Media outside the live request that the model has seen, oldest first.
+    pub fn droppable_media(&self, pins: &Pins) -> Vec<Slot> {
+        let live = self.live_requests();
+        let mut found: Vec<Slot> = (self.seen(Kind::Result).iter())
+            .chain(self.seen(Kind::Media).iter().filter(|slot| !live.contains(&(slot.message as usize))))
+            .filter(|slot| slot.traits & (Traits::MEDIA | Traits::FIXED) == Traits::MEDIA)
+            .filter(|slot| !self.is_pinned(slot, pins))
+            .copied()
+            .collect();
+        found.sort_unstable_by_key(|slot| (slot.message, slot.part));
+        found
+    }
+
+    /// The latest message with the user's words, and the latest that holds nothing but them.
+    /// They differ when a host puts reminders beside tool results.
+    pub fn live_requests(&self) -> Vec<usize> {
+        let pure = |row: &super::Row| row.holds & (Holds::REQUEST | Holds::RESULT) == Holds::REQUEST;
+        self.last_holding(Holds::REQUEST).into_iter().chain(self.rows.iter().rposition(pure)).collect()
+    }
+
+    /// The results from message `start` on to shorten so as to shed `excess` tokens, and the size
+    /// that each may keep. The largest give way first, and all end at the same size.
+    pub fn oversized_results(&self, start: usize, excess: u64, pins: &Pins) -> (Vec<Slot>, u64) {
+        let mut results: Vec<Slot> = self
+            .slots_in(Kind::Result, start.max(self.first_read()).min(self.len())..self.len())
+            .iter()
+            .filter(|slot| slot.gain > 0 && !self.is_pinned(slot, pins))
+            .copied()
+            .collect();
+        results.sort_by_key(|slot| std::cmp::Reverse(slot.tokens));
+        let (mut sum, mut size) = (0, SHORTEST_RESULT);
+        for (taken, slot) in results.iter().enumerate() {
+            sum += u64::from(slot.tokens);
+            size = (sum.saturating_sub(excess) / (taken as u64 + 1)).max(SHORTEST_RESULT);
+            if results.get(taken + 1).is_none_or(|next| u64::from(next.tokens) <= size) {
+                break;
+            }
+        }
+        results.retain(|slot| u64::from(slot.tokens) > size);
+        (results, size)
+    }
+
+    /// Calls that a result has marked as still running.
+    pub(super) fn running_calls(&self) -> impl Iterator<Item = &Slot> {
+        let running = self.slots(Kind::Result).iter();
+        let running = running.filter(|r| r.traits.contains(Traits::RUNNING) && r.partner != NO_PARTNER);
+        running.flat_map(|result| {
+            let at = result.partner as usize;
+            let calls = self.slots_in(Kind::Call, at..at + 1).iter();
+            calls.filter(|call| call.key == result.key && call.partner == NO_PARTNER)
+        })
+    }
+}

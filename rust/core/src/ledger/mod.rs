@@ -1,0 +1,303 @@
+//! Per-message counts and the positions of calls, results and media. It holds no text.
+
+mod cut;
+mod eviction;
+mod reading;
+
+use std::ops::Range;
+
+pub use cut::{Cut, CutRules, Opening};
+pub use eviction::{Pins, Rules, ToolFilter};
+pub use reading::{
+    Holds, Kind, NO_PARTNER, Reader, Reading, Row, Slot, ToolId, Tools, Traits, call_key, original,
+};
+
+use crate::formats::{Format, Preamble};
+use crate::framing::Framing;
+use crate::identity;
+use crate::message::Role;
+
+/// Providers take at most 100,000 messages; the rest of a longer history is behind a summary.
+pub const MAX_MESSAGES: usize = 10_000_000;
+/// A result looks this many calls back for its own, which keeps pairing linear.
+const PAIRING_REACH: usize = 2048;
+
+/// Sums over all earlier rows, which make any range's total and any truncation cheap.
+#[derive(Clone, Copy, Default)]
+struct Sums {
+    tokens: i64,
+    reasoning: u64,
+    bytes: u64,
+    identity: u64,
+    slots: [u32; 3],
+    estimates: u32,
+}
+
+pub struct Ledger {
+    format: &'static dyn Format,
+    framing: &'static Framing,
+    rows: Vec<Row>,
+    /// One longer than `rows`.
+    sums: Vec<Sums>,
+    /// Indexed by `Kind`, each in message order.
+    slots: [Vec<Slot>; 3],
+    /// Positions of the rare rows that are asked for on every request.
+    turns: Vec<u32>,
+    cached: Vec<u32>,
+    compactions: Vec<(u32, Option<&'static str>)>,
+    /// Results mostly come in the order of their calls, so pairing tries this call first.
+    next_call: usize,
+}
+
+impl Ledger {
+    pub fn new(format: &'static dyn Format, framing: &'static Framing) -> Self {
+        Self {
+            format,
+            framing,
+            rows: Vec::new(),
+            sums: vec![Sums::default()],
+            slots: Default::default(),
+            turns: Vec::new(),
+            cached: Vec::new(),
+            compactions: Vec::new(),
+            next_call: 0,
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    pub fn rows(&self) -> &[Row] {
+        &self.rows
+    }
+
+    pub fn slots(&self, kind: Kind) -> &[Slot] {
+        &self.slots[kind as usize]
+    }
+
+    pub fn slots_in(&self, kind: Kind, messages: Range<usize>) -> &[Slot] {
+        let bound = |at: usize| self.sums[at].slots[kind as usize] as usize;
+        &self.slots(kind)[bound(messages.start)..bound(messages.end)]
+    }
+
+    pub fn slots_of(&self, message: usize) -> impl Iterator<Item = &Slot> {
+        [Kind::Result, Kind::Call, Kind::Media]
+            .into_iter()
+            .flat_map(move |kind| self.slots_in(kind, message..message + 1))
+    }
+
+    /// Amortised O(1) a slot.
+    pub fn push(&mut self, reading: &Reading) {
+        let (row, at) = (reading.row, self.len() as u32);
+        let before = self.rows.last().map(|last| last.role);
+        // Adjacent user messages merge, so text after results is still inside the tool loop.
+        let follows_results =
+            before == Some(Role::User) && self.turns.last().map(|turn| turn + 1) != Some(at);
+        if row.role == Role::User && !row.holds.contains(Holds::RESULT) && !follows_results {
+            self.turns.push(at);
+        }
+        if row.cache_seconds > 0 {
+            self.cached.push(at);
+        }
+        if reading.beta.is_some() || row.holds.contains(Holds::HIDES_EARLIER) {
+            self.compactions.push((at, reading.beta));
+        }
+        let mut slots = reading.slots.clone();
+        slots.sort_unstable_by_key(|slot| slot.part);
+        for mut slot in slots {
+            (slot.message, slot.partner) = (at, NO_PARTNER);
+            if slot.kind == Kind::Result {
+                self.pair(&mut slot);
+            }
+            self.slots[slot.kind as usize].push(slot);
+        }
+        let sums = self.sums[self.len()];
+        let joint = self.format.joint(before, Some(row.role), self.framing);
+        self.sums.push(Sums {
+            tokens: sums.tokens + i64::from(row.tokens) + i64::from(joint),
+            reasoning: sums.reasoning + u64::from(row.reasoning),
+            bytes: sums.bytes + u64::from(row.bytes) + 1,
+            identity: sums.identity.wrapping_add(identity::pair(row.identity, at.into())),
+            slots: self.slots.each_ref().map(|arena| arena.len() as u32),
+            estimates: sums.estimates + u32::from(row.holds.contains(Holds::ESTIMATE)),
+        });
+        self.rows.push(row);
+    }
+
+    /// Ids repeat, so a result belongs to the nearest call with its id that is still open.
+    fn pair(&mut self, result: &mut Slot) {
+        let calls = &mut self.slots[Kind::Call as usize];
+        let is_open = |call: &Slot| call.key == result.key && call.partner == NO_PARTNER;
+        let latest = calls.last().map(|call| call.message);
+        let expected = calls.get(self.next_call).filter(|call| Some(call.message) == latest);
+        let reach = calls.len().saturating_sub(PAIRING_REACH)..calls.len();
+        let found = if expected.is_some_and(is_open) {
+            Some(self.next_call)
+        } else {
+            let open = reach.clone().rfind(|&at| is_open(&calls[at]));
+            open.or_else(|| reach.clone().rfind(|&at| calls[at].key == result.key))
+        };
+        result.traits.remove(Traits::DUPLICATE);
+        result.tool = 0;
+        let Some(at) = found else { return };
+        let call = &mut calls[at];
+        (result.partner, result.tool) = (call.message, call.tool);
+        self.next_call = at + 1;
+        if call.partner != NO_PARTNER {
+            result.traits |= Traits::DUPLICATE;
+        } else if !result.traits.contains(Traits::RUNNING) {
+            call.partner = result.message;
+        }
+    }
+
+    /// A row and its slots, to be pushed elsewhere without counting again.
+    pub fn reading(&self, at: usize) -> Reading {
+        let compaction = self.compactions.binary_search_by_key(&(at as u32), |entry| entry.0);
+        Reading {
+            row: self.rows[at],
+            slots: self.slots_of(at).copied().collect(),
+            beta: compaction.ok().and_then(|found| self.compactions[found].1),
+        }
+    }
+
+    pub fn truncate(&mut self, len: usize) {
+        if len >= self.len() {
+            return;
+        }
+        let end = len as u32;
+        let removed = self.slots_in(Kind::Result, len..self.len());
+        let reopened = removed.iter().map(|result| result.partner).fold(end, u32::min);
+        let first_call = self.sums[reopened as usize].slots[Kind::Call as usize] as usize;
+        for (arena, kept) in self.slots.iter_mut().zip(self.sums[len].slots) {
+            arena.truncate(kept as usize);
+        }
+        for call in &mut self.slots[Kind::Call as usize][first_call..] {
+            if call.partner >= end {
+                call.partner = NO_PARTNER;
+            }
+        }
+        self.next_call = first_call;
+        self.rows.truncate(len);
+        self.sums.truncate(len + 1);
+        self.turns.truncate(self.turns.partition_point(|&at| at < end));
+        self.cached.truncate(self.cached.partition_point(|&at| at < end));
+        self.compactions.retain(|&(at, _)| at < end);
+    }
+
+    /// Replaces the estimates for reasoning with what the provider reported. Positions ascend.
+    pub fn report_reasoning(&mut self, reports: &[(usize, u32)]) {
+        for &(at, tokens) in reports {
+            self.rows[at].report_reasoning(tokens);
+        }
+        for at in reports.first().map_or(self.len(), |report| report.0)..self.len() {
+            self.sums[at + 1].reasoning = self.sums[at].reasoning + u64::from(self.rows[at].reasoning);
+        }
+    }
+
+    /// How many system messages lead the history.
+    pub fn head(&self) -> usize {
+        self.rows.iter().take_while(|row| row.role == Role::System).count()
+    }
+
+    /// The first message that the provider reads.
+    pub fn first_read(&self) -> usize {
+        let hides = |&at: &usize| self.rows[at].holds.contains(Holds::HIDES_EARLIER);
+        self.compactions.iter().map(|entry| entry.0 as usize).rfind(hides).unwrap_or(0)
+    }
+
+    /// The user message that began the current turn.
+    pub fn turn_start(&self) -> usize {
+        self.turns.last().map_or(0, |&at| at as usize)
+    }
+
+    /// The model has seen everything before this message.
+    pub fn last_reply(&self) -> usize {
+        self.rows.iter().rposition(|row| row.role == Role::Assistant).unwrap_or(0)
+    }
+
+    pub fn last_holding(&self, holds: Holds) -> Option<usize> {
+        self.rows.iter().rposition(|row| row.holds.intersects(holds))
+    }
+
+    /// Whether any message from `start` on holds reasoning.
+    pub fn reasons_from(&self, start: usize) -> bool {
+        self.rows.iter().skip(start).any(|row| row.holds.contains(Holds::REASONING))
+    }
+
+    /// The lifetime of the last cache marker, which is the one that covers the history.
+    pub fn cache_seconds(&self) -> Option<u32> {
+        self.cached.last().map(|&at| self.rows[at as usize].cache_seconds)
+    }
+
+    pub fn betas(&self) -> impl Iterator<Item = &'static str> {
+        self.compactions.iter().filter_map(|entry| entry.1)
+    }
+
+    /// Identifies the messages in `range` together with their positions.
+    pub fn identity(&self, range: Range<usize>) -> u64 {
+        self.sums[range.end].identity.wrapping_sub(self.sums[range.start].identity)
+    }
+
+    /// Whether any price is a guess.
+    pub fn is_estimate(&self) -> bool {
+        self.sums[self.len()].estimates > 0
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.sums[self.len()].bytes
+    }
+
+    /// What the messages in `range` add to the prompt.
+    pub fn tokens_in(&self, range: Range<usize>, preamble: &Preamble) -> u64 {
+        let start = range.start.max(self.first_read()).min(range.end);
+        let reasoning_start =
+            if preamble.keeps_old_reasoning { start } else { self.turn_start().clamp(start, range.end) };
+        let end = &self.sums[range.end];
+        (end.tokens - self.sums[start].tokens).max(0) as u64
+            + (end.reasoning - self.sums[reasoning_start].reasoning)
+    }
+
+    /// The size of the whole prompt.
+    pub fn tokens(&self, preamble: &Preamble) -> u64 {
+        let mut edges = self.format.joint(self.rows.last().map(|row| row.role), None, self.framing);
+        if self.rows.first().is_some_and(|row| row.role == Role::System) {
+            edges += preamble.leading_system_tokens;
+        }
+        let fixed = preamble.system_tokens + preamble.tool_tokens + preamble.other_tokens;
+        (fixed as u64 + self.tokens_in(0..self.len(), preamble)).saturating_add_signed(edges.into())
+    }
+
+    /// Memory held by the arenas.
+    pub fn heap_bytes(&self) -> usize {
+        fn held<T>(arena: &Vec<T>) -> usize {
+            arena.capacity() * size_of::<T>()
+        }
+        let slots: usize = self.slots.iter().map(held).sum();
+        held(&self.rows) + held(&self.sums) + held(&self.turns) + held(&self.cached) + slots
+    }
+}
+
+impl Row {
+    pub fn report_reasoning(&mut self, tokens: u32) {
+        if self.holds.contains(Holds::REASONING) {
+            self.reasoning = tokens;
+            self.holds |= Holds::REPORTED_REASONING;
+        }
+    }
+
+    pub fn reported_reasoning(&self) -> Option<u32> {
+        self.holds.contains(Holds::REPORTED_REASONING).then_some(self.reasoning)
+    }
+
+    /// Keeps a reported figure when a message is read again.
+    pub fn inherit_reasoning(&mut self, from: &Self) {
+        if let Some(tokens) = from.reported_reasoning() {
+            self.report_reasoning(tokens);
+        }
+    }
+}

@@ -1,0 +1,246 @@
+//! Turns one message into the few numbers that the ledger keeps.
+
+use std::collections::HashMap;
+
+use bitflags::bitflags;
+use smallvec::SmallVec;
+
+use crate::formats::{Format, Meter};
+use crate::identity;
+use crate::marker::{self, MARKER_TOKENS, Mark, Original, Ref};
+use crate::message::{Content, Message, Part, Role, ToolResult};
+
+/// Smaller content is never cleared: a marker could be as long.
+const SMALLEST_CHARS: u32 = 120;
+const SMALLEST_TOKENS: usize = 48;
+
+bitflags! {
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Holds: u16 {
+        /// Content that the user sent.
+        const REQUEST = 1;
+        const RESULT = 1 << 1;
+        const REASONING = 1 << 2;
+        /// `Row::reasoning` comes from the provider's usage.
+        const REPORTED_REASONING = 1 << 3;
+        const STANDING = 1 << 4;
+        const SUMMARY = 1 << 5;
+        /// A summary that only the provider can read.
+        const SEALED_SUMMARY = 1 << 6;
+        const HIDES_EARLIER = 1 << 7;
+        const ESTIMATE = 1 << 8;
+    }
+
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Traits: u8 {
+        const FIXED = 1;
+        const RUNNING = 1 << 1;
+        const CLEARED = 1 << 2;
+        const SHORTENED = 1 << 3;
+        const MEDIA = 1 << 4;
+        /// A second result for a call that had its answer.
+        const DUPLICATE = 1 << 5;
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Row {
+    pub identity: u64,
+    /// Without reasoning, which not every model keeps.
+    pub tokens: u32,
+    pub reasoning: u32,
+    pub bytes: u32,
+    pub cache_seconds: u32,
+    pub role: Role,
+    pub holds: Holds,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Result,
+    Call,
+    Media,
+}
+
+/// A part that can be edited and recalled.
+#[derive(Clone, Copy, Debug)]
+pub struct Slot {
+    pub reference: Ref,
+    /// Set by the ledger, like `partner` and a result's `tool`.
+    pub message: u32,
+    pub part: u32,
+    /// Of the content alone.
+    pub tokens: u32,
+    /// What clearing would save; zero if it cannot be cleared.
+    pub gain: u32,
+    /// A hash of the call's id.
+    pub key: u32,
+    pub tool: ToolId,
+    /// The message of a result's call, or of a call's final result.
+    pub partner: u32,
+    pub kind: Kind,
+    pub traits: Traits,
+}
+
+pub const NO_PARTNER: u32 = u32::MAX;
+
+#[derive(Clone, Debug)]
+pub struct Reading {
+    pub row: Row,
+    pub slots: SmallVec<[Slot; 2]>,
+    pub beta: Option<&'static str>,
+}
+
+pub type ToolId = u32;
+
+/// Tool names, each stored once. Id zero is for results whose call is missing.
+#[derive(Default)]
+pub struct Tools {
+    ids: HashMap<Box<str>, ToolId>,
+    names: Vec<Box<str>>,
+}
+
+impl Tools {
+    fn intern(&mut self, name: &str) -> ToolId {
+        self.id(name).unwrap_or_else(|| {
+            self.names.push(name.into());
+            self.ids.insert(name.into(), self.names.len() as ToolId);
+            self.names.len() as ToolId
+        })
+    }
+
+    pub fn id(&self, name: &str) -> Option<ToolId> {
+        self.ids.get(name).copied()
+    }
+
+    pub fn name(&self, id: ToolId) -> &str {
+        id.checked_sub(1).and_then(|at| self.names.get(at as usize)).map_or("tool", |name| name)
+    }
+}
+
+pub fn call_key(id: &str) -> u32 {
+    identity::of_text(id) as u32
+}
+
+fn narrow(n: usize) -> u32 {
+    n.try_into().unwrap_or(u32::MAX)
+}
+
+/// What a marker for `content` would stand for, and the mark that it bears already, if any.
+pub fn original(content: &Content, reference: Ref) -> (Option<Mark>, Original) {
+    let chars = if let Content::Media(media) = content {
+        media.source.wire_bytes()
+    } else {
+        let text = content.readable();
+        if let Some((mark, original)) = marker::recognise(&text) {
+            return (Some(mark), original);
+        }
+        text.chars().count()
+    };
+    (None, Original { reference, chars: narrow(chars) })
+}
+
+pub struct Reader<'a> {
+    pub format: &'static dyn Format,
+    pub meter: Meter<'a>,
+    pub tools: &'a mut Tools,
+}
+
+impl Reader<'_> {
+    pub fn read(&mut self, message: &Message) -> Reading {
+        let mut holds = if message.standing { Holds::STANDING } else { Holds::empty() };
+        let (mut tokens, mut reasoning, mut identity) = (0, 0, message.role as u64);
+        let (mut slots, mut beta) = (SmallVec::new(), None);
+        for (ordinal, part) in message.parts.iter().enumerate() {
+            let hash = identity::of_content(&part.content);
+            identity = identity::pair(identity, hash);
+            let price = self.format.part_price(message, part, self.meter);
+            let found = holds_of(&part.content, message.role);
+            holds |= if price.estimated { found | Holds::ESTIMATE } else { found };
+            *(if found == Holds::REASONING { &mut reasoning } else { &mut tokens }) += price.tokens;
+            if let Content::Compaction(block) = &part.content {
+                beta = block.beta;
+            }
+            slots.extend(self.slot(message, ordinal, hash, price.tokens));
+        }
+        let frame = self.format.message_frame(message, self.meter);
+        let row = Row {
+            identity,
+            tokens: narrow(tokens).saturating_add_signed(frame),
+            reasoning: narrow(reasoning),
+            bytes: narrow(message.raw.wire_bytes()),
+            cache_seconds: message.cache_seconds.unwrap_or(0),
+            role: message.role,
+            holds,
+        };
+        Reading { row, slots, beta }
+    }
+
+    fn slot(&mut self, message: &Message, at: usize, hash: u64, price: usize) -> Option<Slot> {
+        let part = &message.parts[at];
+        let (mut traits, mut tokens) = (Traits::empty(), price);
+        let (kind, id, tool) = match &part.content {
+            Content::Result(result) => {
+                let is_media = |inner: &Content| matches!(inner, Content::Media(_));
+                traits.set(Traits::MEDIA, result.content.iter().any(is_media));
+                traits.set(Traits::FIXED, result.fixed);
+                traits.set(Traits::RUNNING, result.running);
+                tokens = price.saturating_sub(self.empty_price(message, part, result));
+                (Kind::Result, result.id, 0)
+            }
+            Content::Call(call) => {
+                traits.set(Traits::FIXED, call.fixed);
+                (Kind::Call, call.id, self.tools.intern(call.name))
+            }
+            Content::Media(_) => {
+                traits = Traits::MEDIA;
+                (Kind::Media, "", 0)
+            }
+            _ => return None,
+        };
+        let mut reference = Ref::of(hash);
+        let mut large = tokens > SMALLEST_TOKENS;
+        if kind == Kind::Result {
+            let (mark, original) = original(&part.content, reference);
+            traits.set(Traits::CLEARED, mark == Some(Mark::Cleared));
+            traits.set(Traits::SHORTENED, matches!(mark, Some(Mark::Shortened(_))));
+            large &= original.chars > SMALLEST_CHARS || traits.contains(Traits::MEDIA);
+            reference = original.reference;
+        }
+        let clearable = large && !traits.intersects(Traits::FIXED | Traits::CLEARED);
+        Some(Slot {
+            reference,
+            message: 0,
+            part: at as u32,
+            tokens: narrow(tokens),
+            gain: if clearable { narrow(tokens - MARKER_TOKENS) } else { 0 },
+            key: call_key(id),
+            tool,
+            partner: NO_PARTNER,
+            kind,
+            traits,
+        })
+    }
+
+    fn empty_price(&self, message: &Message, part: &Part, result: &ToolResult) -> usize {
+        let content = Content::Result(ToolResult { content: Vec::new(), ..*result });
+        let empty = Part { index: part.index, content };
+        self.format.part_price(message, &empty, self.meter).tokens
+    }
+}
+
+fn holds_of(content: &Content, role: Role) -> Holds {
+    match content {
+        Content::Result(_) if role != Role::Assistant => Holds::RESULT,
+        Content::Reasoning { .. } | Content::Signature(_) => Holds::REASONING,
+        Content::Compaction(block) => {
+            let mut holds = Holds::SUMMARY;
+            holds.set(Holds::HIDES_EARLIER, block.hides_earlier);
+            holds.set(Holds::SEALED_SUMMARY, block.text.is_none() && !block.opaque.is_null());
+            holds
+        }
+        Content::Text(text) if marker::summary_inside(text).is_some() => Holds::SUMMARY,
+        _ if role == Role::User => Holds::REQUEST,
+        _ => Holds::empty(),
+    }
+}

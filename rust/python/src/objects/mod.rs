@@ -1,0 +1,15 @@
+//! Python objects in and out.
+
+mod node;
+mod raw;
+mod read;
+mod stamp;
+mod watch;
+mod watched;
+mod write;
+
+pub use read::Arena;
+pub use watch::Watch;
+pub use watched::{Source, Watched};
+pub use write::{follow, patched, to_python};
+pub use node::as_list;

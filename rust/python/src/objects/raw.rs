@@ -1,0 +1,69 @@
+//! Direct reads of dicts and lists, for the loops that run over a whole history.
+#![allow(unsafe_code)]
+
+use std::hash::BuildHasher;
+use std::ptr::null_mut;
+
+use pyo3::ffi;
+use pyo3::prelude::*;
+use pyo3::sync::critical_section::with_critical_section;
+use pyo3::types::{PyDict, PyList};
+
+/// A dict's entries. Unlike `PyO3`'s iterator, this does not panic if the dict changes meanwhile.
+pub fn entries<'a, 'py>(
+    dict: &'a Bound<'py, PyDict>,
+) -> impl Iterator<Item = (Bound<'py, PyAny>, Bound<'py, PyAny>)> + 'a {
+    let mut position = 0;
+    std::iter::from_fn(move || {
+        with_critical_section(dict, || {
+            let (mut key, mut value) = (null_mut(), null_mut());
+            // SAFETY: `PyDict_Next` checks `position` against the dict as it is now. The borrowed
+            // pointers become owned before any Python code can run or the section ends.
+            unsafe {
+                (ffi::PyDict_Next(dict.as_ptr(), &raw mut position, &raw mut key, &raw mut value) != 0).then(|| {
+                    (Bound::from_borrowed_ptr(dict.py(), key), Bound::from_borrowed_ptr(dict.py(), value))
+                })
+            }
+        })
+    })
+}
+
+/// `look` must not run Python code, so this stays private.
+fn with_addresses<R>(list: &Bound<'_, PyList>, look: impl FnOnce(&[usize]) -> R) -> R {
+    with_critical_section(list, || match list.len() {
+        0 => look(&[]),
+        // SAFETY: a list holds `len` pointers at `ob_item`. Nothing can resize it, since we hold
+        // the interpreter lock or the list's own, and `look` runs no Python code.
+        len => look(unsafe {
+            let items = (*list.as_ptr().cast::<ffi::PyListObject>()).ob_item;
+            std::slice::from_raw_parts(items.cast::<usize>(), len)
+        }),
+    })
+}
+
+/// A hash of which objects a list holds.
+pub fn address_hash(list: &Bound<'_, PyList>, hasher: &foldhash::fast::RandomState) -> u64 {
+    with_addresses(list, |items| items.iter().fold(1, |hash, item| hasher.hash_one((hash, item))))
+}
+
+/// How many leading items of `list` are the very objects in `known`.
+pub fn shared_prefix(list: &Bound<'_, PyList>, known: &[Py<PyAny>]) -> usize {
+    /// Whole blocks compare without a branch for each item.
+    const BLOCK: usize = 64;
+    with_addresses(list, |items| {
+        let difference = |(item, object): (&usize, &Py<PyAny>)| item ^ object.as_ptr() as usize;
+        let blocks = items.chunks_exact(BLOCK).zip(known.chunks_exact(BLOCK));
+        let same = |(a, b): &(&[usize], &[Py<PyAny>])| a.iter().zip(*b).map(difference).fold(0, |x, y| x | y) == 0;
+        let start = BLOCK * blocks.take_while(same).count();
+        start + items[start..].iter().zip(&known[start..]).take_while(|&pair| difference(pair) == 0).count()
+    })
+}
+
+/// An object's `__dict__`, without the cost of an attribute look-up.
+pub fn attributes<'py>(object: &Bound<'py, PyAny>) -> Option<Bound<'py, PyDict>> {
+    // SAFETY: the function accepts any object, and returns a new reference or sets an error.
+    let found = unsafe {
+        Bound::from_owned_ptr_or_err(object.py(), ffi::PyObject_GenericGetDict(object.as_ptr(), null_mut()))
+    };
+    found.ok()?.cast_into().ok()
+}

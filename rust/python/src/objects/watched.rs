@@ -1,0 +1,143 @@
+//! Notices which items of a list changed since the last look.
+
+use std::ops::Range;
+
+use foldhash::HashMap;
+use pyo3::prelude::*;
+use pyo3::types::PyList;
+use pyo3::{PyTraverseError, PyVisit};
+
+use super::raw;
+use super::watch::{Walker, Watch};
+use crate::errors::{Failure, Fallible};
+
+/// Items that are not sent are searched for edits in place only this many at a time, in turn.
+const PATROL: usize = 2048;
+
+#[derive(Default)]
+pub struct Watched {
+    objects: Vec<Py<PyAny>>,
+    watches: Vec<Watch>,
+    patrolled: usize,
+}
+
+pub enum Source<T> {
+    /// The content that stood at this position before.
+    Moved(usize),
+    Read(T),
+}
+
+/// A comparison's findings. Nothing depends on them until `commit`, so an error loses nothing.
+pub struct Changes<T> {
+    pub len: usize,
+    /// Ascending. Positions that are not listed kept their content.
+    pub sources: Vec<(usize, Source<T>)>,
+    pub update: Update,
+}
+
+pub struct Update {
+    len: usize,
+    items: Vec<(usize, Py<PyAny>, Watch)>,
+}
+
+impl Watched {
+    pub fn objects(&self) -> &[Py<PyAny>] {
+        &self.objects
+    }
+
+    pub fn hash(&self, at: usize) -> Option<u64> {
+        self.watches[at].hash()
+    }
+
+    /// Makes the next comparison read every item again.
+    pub fn spoil(&mut self) {
+        self.watches.iter_mut().for_each(Watch::spoil);
+    }
+
+    /// The positions below `shared` that were edited in place.
+    fn edited(&mut self, py: Python<'_>, shared: usize, unsent: &Range<usize>, sent: &[usize]) -> Vec<usize> {
+        let (start, end) = (unsent.start.min(shared), unsent.end.min(shared));
+        self.patrolled = if start + self.patrolled + PATROL < end { self.patrolled + PATROL } else { 0 };
+        let patrol = start + self.patrolled..end.min(start + self.patrolled + PATROL);
+        let mut edited: Vec<usize> = sent.iter().copied().filter(|&at| at < shared && !self.watches[at].holds(py)).collect();
+        for range in [0..start, patrol, end..shared] {
+            let watches = self.watches[range.clone()].iter().zip(range);
+            edited.extend(watches.filter(|(watch, _)| !watch.holds(py)).map(|(_, at)| at));
+        }
+        edited.sort_unstable();
+        edited.dedup();
+        edited
+    }
+
+    /// Calls `read` on each item with new content. Of the items in `unsent`, only those in `sent`
+    /// are sure to be searched for edits in place.
+    pub fn compare<'py, T>(
+        &mut self,
+        list: &Bound<'py, PyList>,
+        (unsent, sent): (&Range<usize>, &[usize]),
+        mut read: impl FnMut(&Bound<'py, PyAny>) -> Fallible<T>,
+    ) -> Fallible<Changes<T>> {
+        let py = list.py();
+        let shared = raw::shared_prefix(list, &self.objects);
+        // A private copy, since `read` may let another thread change the list.
+        let rest = list.get_slice(shared, list.len());
+        let edited = self.edited(py, shared, unsent, sent);
+        let edited: Vec<_> = edited.into_iter().map(|at| (at, self.objects[at].bind(py).clone())).collect();
+
+        let len = shared + rest.len();
+        let (mut sources, mut items) = (Vec::new(), Vec::new());
+        let mut walker = Walker::default();
+        let mut by_content: Option<HashMap<u64, usize>> = None;
+        for (at, object) in edited.into_iter().chain((shared..).zip(rest.iter())) {
+            let earlier = self.watches.get(at);
+            if earlier.is_some_and(|watch| self.objects[at].is(&object) && watch.holds(py)) {
+                continue;
+            }
+            let within = |failure: Failure| failure.in_item(at);
+            let mut watch = walker.watch(&object, earlier).map_err(within)?;
+            if earlier.is_some_and(|earlier| earlier.hash() == watch.hash()) {
+                (self.objects[at], self.watches[at]) = (object.unbind(), watch);
+                continue;
+            }
+            // A lone change, such as a new system message, is not worth an index of the rest.
+            if earlier.is_some() && (len < self.objects.len() || !sources.is_empty()) {
+                by_content.get_or_insert_with(|| {
+                    (at..self.watches.len()).filter_map(|old| Some((self.hash(old)?, old))).collect()
+                });
+            }
+            let moved = by_content.as_ref().and_then(|index| index.get(&watch.hash()?));
+            sources.push((at, match moved {
+                Some(&old) => Source::Moved(old),
+                None => Source::Read(read(&object).map_err(within)?),
+            }));
+            watch.confirm(py);
+            items.push((at, object.unbind(), watch));
+        }
+        Ok(Changes { len, sources, update: Update { len, items } })
+    }
+
+    pub fn commit(&mut self, Update { len, items }: Update) {
+        self.objects.truncate(len);
+        self.watches.truncate(len);
+        for (at, object, watch) in items {
+            if at < self.objects.len() {
+                (self.objects[at], self.watches[at]) = (object, watch);
+            } else {
+                self.objects.push(object);
+                self.watches.push(watch);
+            }
+        }
+    }
+
+    pub fn traverse(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        self.objects.iter().try_for_each(|object| visit.call(object))?;
+        self.watches.iter().try_for_each(|watch| watch.traverse(visit))
+    }
+}
+
+impl<T> Changes<T> {
+    /// The first position whose content is new or gone.
+    pub fn first(&self) -> usize {
+        self.sources.first().map_or(self.len, |source| source.0)
+    }
+}

@@ -1,0 +1,103 @@
+//! Builds Python objects, and edited copies of the caller's.
+
+use pyo3::IntoPyObjectExt;
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyList, PyString};
+use serde_json::Value;
+use tokenweir_core::json::{Patch, Step};
+
+use super::node::{self, Classifier, Node};
+use super::raw;
+use crate::errors::{Failure, Fallible};
+
+pub fn to_python<'py>(py: Python<'py>, value: &Value) -> PyResult<Bound<'py, PyAny>> {
+    match value {
+        Value::Null => Ok(py.None().into_bound(py)),
+        Value::Bool(flag) => flag.into_bound_py_any(py),
+        Value::Number(n) => n.as_i64().map_or_else(|| n.as_f64().into_bound_py_any(py), |n| n.into_bound_py_any(py)),
+        Value::String(text) => text.into_bound_py_any(py),
+        Value::Array(items) => {
+            let items = items.iter().map(|item| to_python(py, item));
+            items.collect::<PyResult<Vec<_>>>()?.into_bound_py_any(py)
+        }
+        Value::Object(map) => {
+            let dict = PyDict::new(py);
+            for (key, item) in map {
+                dict.set_item(key, to_python(py, item)?)?;
+            }
+            Ok(dict.into_any())
+        }
+    }
+}
+
+/// A new dict or list with the same children. An SDK object becomes a dict of the fields that are
+/// set, which every SDK accepts in its place.
+fn shallow_copy<'py>(object: &Bound<'py, PyAny>) -> Fallible<Bound<'py, PyAny>> {
+    Ok(match Classifier::default().node(object, 0)? {
+        Node::Dict(dict) => dict.copy()?.into_any(),
+        Node::Mapping(dict) => dict.into_any(),
+        Node::List(list) => list.get_slice(0, list.len()).into_any(),
+        Node::Tuple(tuple) => tuple.to_list().into_any(),
+        Node::Object { fields, extra, .. } => {
+            let dict = PyDict::new(object.py());
+            let entries = node::public_entries(&fields).chain(extra.iter().flat_map(raw::entries));
+            for (key, value) in entries.filter(|(_, value)| !value.is_none()) {
+                dict.set_item(key, value)?;
+            }
+            dict.into_any()
+        }
+        _ => return Err(Failure::new("changed while it was being read")),
+    })
+}
+
+fn key(py: Python<'_>, step: Step) -> PyResult<Bound<'_, PyAny>> {
+    match step {
+        Step::Key(key) => Ok(PyString::new(py, key).into_any()),
+        Step::Index(at) => at.into_bound_py_any(py),
+    }
+}
+
+fn is_plain(object: &Bound<'_, PyAny>) -> bool {
+    object.is_exact_instance_of::<PyDict>() || object.is_exact_instance_of::<PyList>()
+}
+
+/// The caller's own object at `path`.
+pub fn follow<'py>(root: &Bound<'py, PyAny>, path: &[Step]) -> Fallible<Bound<'py, PyAny>> {
+    path.iter().try_fold(root.clone(), |object, &step| {
+        let container = if is_plain(&object) { object } else { shallow_copy(&object)? };
+        Ok(container.get_item(key(root.py(), step)?)?)
+    })
+}
+
+/// A copy of `message` with `patches` applied, sharing all that they leave alone.
+/// `None` if they remove the message.
+pub fn patched<'py>(message: &Bound<'py, PyAny>, patches: &[Patch]) -> Fallible<Option<Bound<'py, PyAny>>> {
+    let py = message.py();
+    let mut root = message.clone();
+    // The copies along the last patch's path. Neighbouring patches share most of it.
+    let mut copies: Vec<Bound<'py, PyAny>> = Vec::with_capacity(4);
+    let mut copied: &[Step] = &[];
+    for Patch { path, value } in patches {
+        let value = value.as_ref().map(|value| to_python(py, value)).transpose()?;
+        let Some((&last, parents)) = path.split_last() else { return Ok(value) };
+        if copies.is_empty() {
+            root = shallow_copy(&root)?;
+            copies.push(root.clone());
+        }
+        let shared = copied.iter().zip(parents).take_while(|(a, b)| a == b).count();
+        copies.truncate(shared + 1);
+        for (depth, &step) in parents.iter().enumerate().skip(shared) {
+            let key = key(py, step)?;
+            let child = shallow_copy(&copies[depth].get_item(&key)?)?;
+            copies[depth].set_item(key, &child)?;
+            copies.push(child);
+        }
+        copied = parents;
+        let (container, key) = (&copies[parents.len()], key(py, last)?);
+        match value {
+            Some(value) => container.set_item(key, value)?,
+            None => container.del_item(key)?,
+        }
+    }
+    Ok(Some(root))
+}

@@ -1,0 +1,305 @@
+//! One conversation's core. Python decides; this counts, and carries the decisions out.
+
+mod clearing;
+mod compaction;
+mod edited;
+mod history;
+mod preamble;
+mod recall;
+mod sync;
+mod view;
+
+use std::sync::Arc;
+
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyList, PyString};
+use pyo3::{PyTraverseError, PyVisit};
+use tokenweir_core::decisions::{Decisions, Hash, Packed, Saved, Sent};
+use tokenweir_core::framing::Framing;
+use tokenweir_core::ledger::{Kind, Traits, call_key};
+use tokenweir_core::marker::Ref;
+
+use self::clearing::{Clearable, Touched};
+pub use self::compaction::PlannedCut;
+use self::history::History;
+use self::preamble::WatchedPreamble;
+pub use self::sync::Status;
+use self::view::View;
+use crate::errors::{Failure, guarded, raise};
+use crate::objects::to_python;
+use crate::pricing::{Counter, Pricing};
+use crate::text::utf8;
+
+/// Not for concurrent use: `ContextWindow` holds a lock around it.
+#[pyclass(module = "tokenweir._core")]
+pub struct Session {
+    pricing: Pricing,
+    preamble: WatchedPreamble,
+    history: History,
+    history_is_list: bool,
+    /// Shared with checkpoints.
+    decisions: Arc<Decisions>,
+    view: View,
+    clearable: Clearable,
+    sent: Option<Sent>,
+    /// The first history position that our decisions changed since `sent`.
+    edited_from: Option<usize>,
+    /// From saved state, until there is a history to apply it to.
+    restored_reasoning: Vec<[u32; 2]>,
+}
+
+/// The decisions at one moment. It holds until the next `sync`.
+#[pyclass(frozen, module = "tokenweir._core")]
+pub struct Checkpoint(Arc<Decisions>, Option<usize>);
+
+#[pymethods]
+impl Session {
+    #[new]
+    fn new(format: &str, tokenizer: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let pricing = Pricing::new(format, "", tokenizer)?;
+        Ok(Self {
+            history: History::new(&pricing),
+            pricing,
+            preamble: WatchedPreamble::default(),
+            history_is_list: true,
+            decisions: Arc::default(),
+            view: View::default(),
+            clearable: Clearable::default(),
+            sent: None,
+            edited_from: None,
+            restored_reasoning: Vec::new(),
+        })
+    }
+
+    #[getter]
+    fn history_key(&self) -> &'static str {
+        self.pricing.format.history_key()
+    }
+
+    /// The next `sync` counts everything again. Decisions stay.
+    fn set_model(&mut self, family: &str, tokenizer: &Bound<'_, PyAny>) -> PyResult<()> {
+        self.pricing.counter = Counter::new(tokenizer)?;
+        self.pricing.framing = Framing::of(self.pricing.format.name(), family);
+        self.history.watched.spoil();
+        self.preamble.watched.spoil();
+        self.view.forget_counts();
+        Ok(())
+    }
+
+    fn set_policy(&mut self, policy: Clearable) {
+        self.clearable = policy;
+    }
+
+    /// `reply` is the output and reasoning tokens reported for the last request.
+    fn sync(&mut self, request: &Bound<'_, PyDict>, reply: Option<(u64, Option<u64>)>) -> PyResult<Status> {
+        guarded(|| {
+            self.take_in(request)?;
+            if let Some((output, reasoning)) = reply {
+                self.price_reply(request.py(), output, reasoning)?;
+            }
+            Ok(self.report())
+        })
+    }
+
+    fn status(&self) -> PyResult<Status> {
+        guarded(|| Ok(self.report()))
+    }
+
+    /// Marks the view as sent, and returns it. `None` if the history was no list and is unchanged.
+    fn send<'py>(&mut self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyList>>> {
+        guarded(|| {
+            (self.sent, self.edited_from) = (Some(self.tip()), None);
+            let is_list = self.history_is_list || !self.decisions.is_empty();
+            Ok(is_list.then(|| self.list(py, 0..self.sent_ledger().len())).transpose()?)
+        })
+    }
+
+    fn checkpoint(&self) -> Checkpoint {
+        Checkpoint(self.decisions.clone(), self.edited_from)
+    }
+
+    fn roll_back(&mut self, py: Python<'_>, checkpoint: &Checkpoint) -> PyResult<()> {
+        (self.decisions, self.edited_from) = (checkpoint.0.clone(), checkpoint.1);
+        self.view.rewind(0);
+        guarded(|| self.refresh(py).map(drop))
+    }
+
+    /// How many parts could be cleared now, and the tokens that would save.
+    fn survey(&self) -> PyResult<(usize, u64)> {
+        guarded(|| {
+            let (count, gain, _) = self.clearable_totals();
+            Ok((count, gain))
+        })
+    }
+
+    fn clearing_costs_reasoning(&self) -> PyResult<bool> {
+        guarded(|| Ok(self.loop_reasons_from(self.clearable_totals().2)))
+    }
+
+    fn clear(&mut self, py: Python<'_>, by_server: bool) -> PyResult<Touched> {
+        guarded(|| self.clear_old(py, by_server))
+    }
+
+    fn results_kept(&self) -> Option<usize> {
+        self.results_after_cleared()
+    }
+
+    fn shorten(&mut self, py: Python<'_>, excess: u64, unseen_only: bool) -> PyResult<Touched> {
+        guarded(|| self.shorten_results(py, excess, unseen_only))
+    }
+
+    fn drop_media(&mut self, py: Python<'_>, excess_bytes: u64) -> PyResult<Touched> {
+        guarded(|| self.drop_old_media(py, excess_bytes))
+    }
+
+    /// With `distrust`, all thinking counts as stale.
+    fn protect_thinking(&mut self, py: Python<'_>, can_drop: bool, distrust: bool) -> PyResult<Option<usize>> {
+        if distrust {
+            self.note_edit(0);
+        }
+        guarded(|| self.settle_thinking(py, can_drop))
+    }
+
+    fn plan_cut(&self, tail_tokens: u64, binds_thinking: bool) -> PyResult<Option<PlannedCut>> {
+        guarded(|| Ok(self.plan(tail_tokens, binds_thinking)))
+    }
+
+    fn is_current(&self, planned: &PlannedCut) -> PyResult<bool> {
+        guarded(|| Ok(self.still_holds(planned)))
+    }
+
+    /// Everything before the cut, and those of these messages that the summary replaces.
+    fn before_cut<'py>(&self, py: Python<'py>, planned: &PlannedCut) -> PyResult<(Bound<'py, PyList>, Bound<'py, PyList>)> {
+        guarded(|| {
+            let first_read = self.sent_ledger().first_read();
+            let removed: Vec<_> = planned.cut.removed().filter(|&at| at >= first_read).collect();
+            Ok((self.list(py, 0..planned.cut.range.end)?, self.list(py, removed.into_iter())?))
+        })
+    }
+
+    /// Of what `planned` removes, or without it of the whole conversation.
+    fn digest(&self, planned: Option<&PlannedCut>, budget: usize, focus: &Bound<'_, PyString>) -> PyResult<String> {
+        guarded(|| {
+            let (py, focus, ledger) = (focus.py(), utf8(focus)?, self.sent_ledger());
+            match planned {
+                Some(planned) => self.write_digest(py, planned.cut.removed(), budget, &focus),
+                None => self.write_digest(py, ledger.head()..ledger.len(), budget, &focus),
+            }
+        })
+    }
+
+    fn commit_text(&mut self, planned: &PlannedCut, text: &Bound<'_, PyString>) -> PyResult<()> {
+        guarded(|| self.commit(text.py(), &planned.cut, vec![self.summary_message(&utf8(text)?)], false))
+    }
+
+    fn commit_messages(&mut self, py: Python<'_>, planned: &PlannedCut, messages: Vec<Bound<'_, PyAny>>) -> PyResult<()> {
+        guarded(|| match self.provider_messages(&messages)? {
+            messages if messages.is_empty() => Err(Failure::new("is empty").in_key("summary")),
+            messages => self.commit(py, &planned.cut, messages, true),
+        })
+    }
+
+    /// Tokens of bare text, by this conversation's tokenizer.
+    fn count(&self, text: &Bound<'_, PyString>) -> PyResult<usize> {
+        guarded(|| {
+            let utf8 = utf8(text)?;
+            Ok(self.pricing.counter.with(text.py(), |count| count(&utf8))?)
+        })
+    }
+
+    /// What a summary's message costs beyond its text.
+    fn summary_frame(&mut self, py: Python<'_>) -> PyResult<u32> {
+        guarded(|| Ok(self.pricing.read(&to_python(py, &self.summary_message(""))?)?.row.tokens))
+    }
+
+    /// The tokens of the latest reply and of all after it, which no summary can replace.
+    fn newest_tokens(&self) -> u64 {
+        let ledger = self.sent_ledger();
+        ledger.tokens_in(ledger.last_reply()..ledger.len(), &self.preamble.priced)
+    }
+
+    /// The largest message: its position in the history, its tokens, and those of its calls.
+    fn largest(&self) -> Option<(Option<usize>, u32, u32)> {
+        let ledger = self.sent_ledger();
+        let (at, row) = ledger.rows().iter().enumerate().skip(ledger.first_read()).max_by_key(|(_, row)| row.tokens)?;
+        let calls = ledger.slots_in(Kind::Call, at..at + 1).iter().fold(0u32, |sum, call| sum.saturating_add(call.tokens));
+        Some((self.view.origin(at).position(), row.tokens, calls))
+    }
+
+    /// The history positions of new results that answer a call a second time.
+    fn new_duplicates(&self) -> Vec<usize> {
+        let ledger = self.sent_ledger();
+        let start = self.sent.map_or(0, |sent| sent.messages).min(ledger.len());
+        let results = ledger.slots_in(Kind::Result, start..ledger.len()).iter();
+        let duplicates = results.filter(|slot| slot.traits.contains(Traits::DUPLICATE));
+        duplicates.filter_map(|slot| self.view.origin(slot.message as usize).position()).collect()
+    }
+
+    /// The original object and its text.
+    fn recall<'py>(&self, reference: &Bound<'py, PyString>) -> PyResult<Option<(Bound<'py, PyAny>, String)>> {
+        guarded(|| {
+            let Some(wanted) = Ref::parse(utf8(reference)?.trim()) else { return Ok(None) };
+            let slots = self.history.all_slots().filter(|slot| slot.reference == wanted);
+            let found = self.history.recall(reference.py(), self.pricing.format, wanted, slots)?;
+            Ok(found.map(|found| (found.object, found.text)))
+        })
+    }
+
+    /// `target` is a call's id or a message.
+    fn set_pinned(&mut self, target: &Bound<'_, PyAny>, pinned: bool) -> PyResult<()> {
+        fn set<T: PartialEq>(pins: &mut Vec<T>, pin: T, pinned: bool) {
+            pins.retain(|other| *other != pin);
+            pins.extend(pinned.then_some(pin));
+        }
+        guarded(|| {
+            if let Ok(id) = target.cast::<PyString>() {
+                set(&mut Arc::make_mut(&mut self.decisions).pins.calls, call_key(&utf8(id)?), pinned);
+            } else {
+                let identity = self.pricing.read(target).map_err(|f| f.in_key("message"))?.row.identity;
+                set(&mut Arc::make_mut(&mut self.decisions).pins.messages, Hash(identity), pinned);
+            }
+            Ok(())
+        })
+    }
+
+    fn save<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        guarded(|| {
+            let rows = (0..).zip(self.sent_ledger().rows());
+            let reported = rows.filter_map(|(at, row)| Some([at, row.reported_reasoning()?]));
+            let reasoning = Packed::from_records(reported.chain(self.restored_reasoning.iter().copied()));
+            let saved = serde_json::to_value(Saved::new(&self.decisions, self.sent, reasoning));
+            Ok(to_python(py, &saved.unwrap_or_default())?)
+        })
+    }
+
+    /// Only for a new session. `saved` is JSON text.
+    fn load(&mut self, py: Python<'_>, saved: &str) -> PyResult<()> {
+        guarded(|| {
+            let damaged = |cause: &str| raise::InvalidState::new_err(format!("the state is damaged: {cause}"));
+            let saved: Saved = serde_json::from_str(saved).map_err(|_| damaged("a field is missing or has the wrong type"))?;
+            self.sent = saved.sent;
+            self.restored_reasoning = saved.reported_reasoning().map_err(damaged)?;
+            let decisions = saved.decisions().map_err(damaged)?;
+            for message in decisions.summary.iter().flat_map(|summary| &summary.messages) {
+                let arena = crate::objects::Arena::new();
+                self.pricing.format.parse(arena.read(&to_python(py, message)?)?).map_err(|_| damaged("its summary is no message"))?;
+            }
+            self.decisions = Arc::new(decisions);
+            Ok(())
+        })
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        self.pricing.traverse(visit)?;
+        self.preamble.watched.traverse(visit)?;
+        self.history.watched.traverse(visit)?;
+        self.history.archive.traverse(visit)?;
+        self.view.traverse(visit)
+    }
+
+    fn __clear__(&mut self) {
+        self.preamble = WatchedPreamble::default();
+        self.history = History::new(&self.pricing);
+        self.view = View::default();
+    }
+}
