@@ -1,5 +1,43 @@
 """Count, clear and compact an LLM agent's context before every model call."""
 
 from tokenweir._core import count
+from tokenweir._errors import (
+    ContextOverflow,
+    InvalidOption,
+    InvalidRequest,
+    InvalidState,
+    SummaryDeferred,
+    SummaryFailed,
+    TokenweirError,
+    UnknownModel,
+    UnknownRef,
+)
+from tokenweir._events import Event, Plan, Totals
+from tokenweir._ledger import Ledger, count_request
+from tokenweir._policy import Policy
+from tokenweir._recall import recall_tool
+from tokenweir._summary import Summary, SummaryJob
+from tokenweir._window import ContextWindow
 
-__all__ = ["count"]
+__all__ = [
+    "ContextOverflow",
+    "ContextWindow",
+    "Event",
+    "InvalidOption",
+    "InvalidRequest",
+    "InvalidState",
+    "Ledger",
+    "Plan",
+    "Policy",
+    "Summary",
+    "SummaryDeferred",
+    "SummaryFailed",
+    "SummaryJob",
+    "TokenweirError",
+    "Totals",
+    "UnknownModel",
+    "UnknownRef",
+    "count",
+    "count_request",
+    "recall_tool",
+]

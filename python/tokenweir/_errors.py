@@ -39,3 +39,7 @@ class ContextOverflow(TokenweirError):
 
 class SummaryDeferred(TokenweirError):
     """Raised by a summariser to skip this attempt without counting a failure."""
+
+
+class SummaryFailed(TokenweirError):
+    """Raised by a summariser to fail with a cause. Events quote it, so it holds no user's text."""

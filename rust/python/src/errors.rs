@@ -76,6 +76,8 @@ impl From<Failure> for PyErr {
 pub fn guarded<T>(work: impl FnOnce() -> Fallible<T>) -> PyResult<T> {
     match catch_unwind(AssertUnwindSafe(work)) {
         Ok(outcome) => Ok(outcome?),
-        Err(_) => Err(raise::TokenweirError::new_err("internal error in tokenweir; please report it")),
+        Err(_) => {
+            Err(raise::TokenweirError::new_err("internal error in tokenweir; please report it"))
+        }
     }
 }

@@ -17,9 +17,17 @@ pub struct Ledger {
 }
 
 /// Native-endian `u32`s, which Python views without a copy.
-fn column<'py>(py: Python<'py>, values: impl ExactSizeIterator<Item = u32>) -> PyResult<Bound<'py, PyBytes>> {
+fn column<'py>(
+    py: Python<'py>,
+    values: impl ExactSizeIterator<Item = u32>,
+) -> PyResult<Bound<'py, PyBytes>> {
     PyBytes::new_with(py, values.len() * size_of::<u32>(), |bytes| {
-        bytes.as_chunks_mut().0.iter_mut().zip(values).for_each(|(cell, value)| *cell = value.to_ne_bytes());
+        bytes
+            .as_chunks_mut()
+            .0
+            .iter_mut()
+            .zip(values)
+            .for_each(|(cell, value)| *cell = value.to_ne_bytes());
         Ok(())
     })
 }
@@ -30,7 +38,8 @@ impl Ledger {
         if at >= MAX_MESSAGES {
             return Err(Failure::new(format!("has more than {MAX_MESSAGES} items")).in_key(key));
         }
-        let reading = self.pricing.read(message).map_err(|failure| failure.in_item(at).in_key(key))?;
+        let reading =
+            self.pricing.read(message).map_err(|failure| failure.in_item(at).in_key(key))?;
         self.ledger.push(&reading);
         Ok(u64::from(reading.row.tokens) + u64::from(reading.row.reasoning))
     }
@@ -49,9 +58,12 @@ impl Ledger {
     /// Prices the request's system prompt and tools, and appends its messages.
     fn load(&mut self, request: &Bound<'_, PyDict>) -> PyResult<()> {
         guarded(|| {
-            self.preamble = self.pricing.preamble(request.py(), &self.pricing.preamble_values(request)?)?.0;
+            self.preamble =
+                self.pricing.preamble(request.py(), &self.pricing.preamble_values(request)?)?.0;
             let (list, _) = self.pricing.history(request, &self.preamble)?;
-            list.get_slice(0, list.len()).iter().try_for_each(|message| self.push(&message).map(drop))
+            list.get_slice(0, list.len())
+                .iter()
+                .try_for_each(|message| self.push(&message).map(drop))
         })
     }
 
@@ -104,7 +116,9 @@ impl Ledger {
 
     /// Each result's message, part, tool and tokens.
     fn results(&self) -> Vec<(u32, u32, &str, u32)> {
-        let describe = |slot: &Slot| (slot.message, slot.part, self.pricing.tools.name(slot.tool), slot.tokens);
+        let describe = |slot: &Slot| {
+            (slot.message, slot.part, self.pricing.tools.name(slot.tool), slot.tokens)
+        };
         self.ledger.slots(Kind::Result).iter().map(describe).collect()
     }
 

@@ -18,5 +18,7 @@ mod _core {
     #[pymodule_export]
     use crate::session::{Checkpoint, PlannedCut, Session, Status};
     #[pymodule_export]
-    use crate::wire::{Usage, read_call, read_usage, tool_definition, tool_result, transcript, user_message};
+    use crate::wire::{
+        Usage, read_call, read_usage, tool_definition, tool_result, transcript, user_message,
+    };
 }

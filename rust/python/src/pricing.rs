@@ -36,12 +36,18 @@ impl Counter {
         let name = tokenizer.cast::<PyString>().ok().and_then(|name| name.to_str().ok());
         name.and_then(Vocabulary::named).map(Self::Vocabulary).ok_or_else(|| {
             let known = Vocabulary::NAMED.map(|(name, _)| name);
-            raise::InvalidOption::new_err(format!("tokenizer must be a callable or one of {known:?}"))
+            raise::InvalidOption::new_err(format!(
+                "tokenizer must be a callable or one of {known:?}"
+            ))
         })
     }
 
     /// Runs `work` with a plain counting function. The first error of a callable wins afterwards.
-    pub fn with<R>(&self, py: Python<'_>, work: impl FnOnce(&dyn Fn(&str) -> usize) -> R) -> PyResult<R> {
+    pub fn with<R>(
+        &self,
+        py: Python<'_>,
+        work: impl FnOnce(&dyn Fn(&str) -> usize) -> R,
+    ) -> PyResult<R> {
         let callable = match self {
             &Self::Vocabulary(vocabulary) => {
                 return Ok(work(&|text| match text.len() {
@@ -53,7 +59,9 @@ impl Counter {
         };
         let call = |text: &str| {
             let tokens = callable.call1((text,))?.extract::<u32>();
-            tokens.map_err(|_| raise::InvalidOption::new_err("tokenizer must return a whole number of tokens"))
+            tokens.map_err(|_| {
+                raise::InvalidOption::new_err("tokenizer must return a whole number of tokens")
+            })
         };
         let error = RefCell::new(None);
         let outcome = work(&|text| {
@@ -97,12 +105,19 @@ impl Pricing {
     }
 
     /// The values of the format's preamble keys, in their order.
-    pub fn preamble_values<'py>(&self, request: &Bound<'py, PyDict>) -> PyResult<Vec<Option<Bound<'py, PyAny>>>> {
+    pub fn preamble_values<'py>(
+        &self,
+        request: &Bound<'py, PyDict>,
+    ) -> PyResult<Vec<Option<Bound<'py, PyAny>>>> {
         self.format.preamble_keys().iter().map(|key| request.get_item(key)).collect()
     }
 
     /// The preamble's price, the identity of its wording, and its bytes.
-    pub fn preamble(&self, py: Python<'_>, values: &[Option<Bound<'_, PyAny>>]) -> Fallible<(Preamble, u64, u64)> {
+    pub fn preamble(
+        &self,
+        py: Python<'_>,
+        values: &[Option<Bound<'_, PyAny>>],
+    ) -> Fallible<(Preamble, u64, u64)> {
         let arena = Arena::new();
         let mut entries = Vec::new();
         for (key, value) in self.format.preamble_keys().iter().zip(values) {
@@ -111,19 +126,33 @@ impl Pricing {
             }
         }
         let request = Json::Map(&entries);
-        let price = |count: &dyn Fn(&str) -> usize| self.format.preamble(request, Meter { count, framing: self.framing });
-        Ok((self.counter.with(py, price)??, identity::of_wording(request), request.wire_bytes() as u64))
+        let price = |count: &dyn Fn(&str) -> usize| {
+            self.format.preamble(request, Meter { count, framing: self.framing })
+        };
+        Ok((
+            self.counter.with(py, price)??,
+            identity::of_wording(request),
+            request.wire_bytes() as u64,
+        ))
     }
 
     /// The request's history as a list, and whether it was given as one.
-    pub fn history<'py>(&self, request: &Bound<'py, PyDict>, preamble: &Preamble) -> Fallible<(Bound<'py, PyList>, bool)> {
+    pub fn history<'py>(
+        &self,
+        request: &Bound<'py, PyDict>,
+        preamble: &Preamble,
+    ) -> Fallible<(Bound<'py, PyList>, bool)> {
         let (py, key) = (request.py(), self.format.history_key());
         let Some(history) = request.get_item(key)?.filter(|history| !history.is_none()) else {
             if preamble.history_on_server {
                 return Ok((PyList::empty(py), false));
             }
-            let other = FORMATS.iter().find(|f| f.history_key() != key && request.contains(f.history_key()).unwrap_or(false));
-            let hint = other.map_or_else(String::new, |other| format!("; was the format {:?} meant?", other.name()));
+            let other = FORMATS.iter().find(|f| {
+                f.history_key() != key && request.contains(f.history_key()).unwrap_or(false)
+            });
+            let hint = other.map_or_else(String::new, |other| {
+                format!("; was the format {:?} meant?", other.name())
+            });
             return Err(Failure::new(format!("is missing{hint}")).in_key(key));
         };
         match as_list(&history)? {

@@ -26,7 +26,8 @@ pub struct Usage {
 pub fn read_usage(format: &str, reply: &Bound<'_, PyAny>) -> PyResult<Option<Usage>> {
     guarded(|| {
         let arena = Arena::new();
-        let usage = format_named(format)?.usage(arena.read(reply).map_err(|failure| failure.in_key("reply"))?);
+        let usage = format_named(format)?
+            .usage(arena.read(reply).map_err(|failure| failure.in_key("reply"))?);
         Ok(usage.map(|usage| Usage {
             prompt: usage.prompt,
             cache_read: usage.cache_read,
@@ -45,10 +46,18 @@ pub fn user_message<'py>(format: &str, text: &Bound<'py, PyString>) -> PyResult<
 }
 
 #[pyfunction]
-pub fn tool_definition<'py>(format: &str, name: &str, description: &str, schema: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+pub fn tool_definition<'py>(
+    format: &str,
+    name: &str,
+    description: &str,
+    schema: &Bound<'py, PyAny>,
+) -> PyResult<Bound<'py, PyAny>> {
     guarded(|| {
         let schema_value = Arena::new().read(schema)?.to_value();
-        Ok(to_python(schema.py(), &format_named(format)?.tool_definition(name, description, schema_value))?)
+        Ok(to_python(
+            schema.py(),
+            &format_named(format)?.tool_definition(name, description, schema_value),
+        )?)
     })
 }
 
@@ -63,16 +72,27 @@ pub fn read_call(format: &str, call: &Bound<'_, PyAny>) -> PyResult<Option<(Stri
 }
 
 #[pyfunction]
-pub fn tool_result<'py>(format: &str, call: &Bound<'py, PyAny>, text: &str, is_error: bool) -> PyResult<Bound<'py, PyAny>> {
+pub fn tool_result<'py>(
+    format: &str,
+    call: &Bound<'py, PyAny>,
+    text: &str,
+    is_error: bool,
+) -> PyResult<Bound<'py, PyAny>> {
     guarded(|| {
         let arena = Arena::new();
-        Ok(to_python(call.py(), &format_named(format)?.tool_result(arena.read(call)?, text, is_error))?)
+        Ok(to_python(
+            call.py(),
+            &format_named(format)?.tool_result(arena.read(call)?, text, is_error),
+        )?)
     })
 }
 
 /// Messages as `(speaker, text)` pairs, with labels for media and without reasoning.
 #[pyfunction]
-pub fn transcript(format: &str, messages: Vec<Bound<'_, PyAny>>) -> PyResult<Vec<(&'static str, String)>> {
+pub fn transcript(
+    format: &str,
+    messages: Vec<Bound<'_, PyAny>>,
+) -> PyResult<Vec<(&'static str, String)>> {
     let format = format_named(format)?;
     let mut entries = Vec::new();
     let mut add = |message| -> Fallible<()> {

@@ -82,7 +82,8 @@ impl Decisions {
     }
 
     pub fn hides(&self, message: usize) -> bool {
-        let hides = |s: &Summary| s.range.contains(&message) && s.kept.binary_search(&message).is_err();
+        let hides =
+            |s: &Summary| s.range.contains(&message) && s.kept.binary_search(&message).is_err();
         self.summary.as_ref().is_some_and(hides)
     }
 
@@ -94,7 +95,13 @@ impl Decisions {
         self.seal(history);
     }
 
-    pub fn summarise(&mut self, range: Range<usize>, kept: Vec<usize>, messages: Vec<Value>, history: &Ledger) {
+    pub fn summarise(
+        &mut self,
+        range: Range<usize>,
+        kept: Vec<usize>,
+        messages: Vec<Value>,
+        history: &Ledger,
+    ) {
         let identity = Hash(history.identity(range.clone()));
         self.summary = Some(Summary { range, identity, kept, messages });
         let mut edits = std::mem::take(&mut self.edits);
@@ -115,7 +122,9 @@ impl Decisions {
 
     fn guard(span: &[Edit], history: &Ledger) -> Option<Hash> {
         let rows = history.rows();
-        let add = |hash, edit: &Edit| Some(identity::pair(hash, rows.get(edit.message as usize)?.identity));
+        let add = |hash, edit: &Edit| {
+            Some(identity::pair(hash, rows.get(edit.message as usize)?.identity))
+        };
         span.iter().try_fold(0, add).map(Hash)
     }
 
@@ -134,7 +143,8 @@ impl Decisions {
         };
         let intact = self.spans().zip(&self.guards);
         let intact = intact.filter(|&(span, guard)| Self::guard(span, history) == Some(*guard));
-        let mut edits: Vec<Edit> = intact.flat_map(|(span, _)| span).filter(applies).copied().collect();
+        let mut edits: Vec<Edit> =
+            intact.flat_map(|(span, _)| span).filter(applies).copied().collect();
         let stale = self.summary.as_ref().filter(|summary| !summary.fits(history));
         if stale.is_none() && edits.len() == self.edits.len() {
             return None;

@@ -42,7 +42,11 @@ pub fn patches<'a>(
         let tool = tools.name(slot.tool);
         match (&part.content, edit.op) {
             (Content::Result(result), Op::Shorten(keep)) if !result.fixed => {
-                rewrite(Rewrite::Result(&marker::shortened(&result.readable(), keep as usize, original)));
+                rewrite(Rewrite::Result(&marker::shortened(
+                    &result.readable(),
+                    keep as usize,
+                    original,
+                )));
             }
             (Content::Result(result), Op::Clear) if !result.fixed => {
                 rewrite(Rewrite::Result(&marker::cleared(tool, "result", original)));

@@ -48,7 +48,8 @@ impl Packed {
             return Some(Vec::new());
         }
         let deflated = STANDARD.decode(&self.0).ok()?;
-        let bytes = miniz_oxide::inflate::decompress_to_vec_with_limit(&deflated, MAX_UNPACKED_BYTES);
+        let bytes =
+            miniz_oxide::inflate::decompress_to_vec_with_limit(&deflated, MAX_UNPACKED_BYTES);
         postcard::from_bytes(&bytes.ok()?).ok()
     }
 
@@ -58,7 +59,8 @@ impl Packed {
         let (records, []) = numbers.as_chunks::<N>() else { return None };
         let mut position = 0u32;
         let absolute = |&(mut record): &[u32; N]| {
-            position = position.checked_add(record[0]).filter(|&at| (at as usize) < MAX_MESSAGES)?;
+            position =
+                position.checked_add(record[0]).filter(|&at| (at as usize) < MAX_MESSAGES)?;
             record[0] = position;
             Some(record)
         };

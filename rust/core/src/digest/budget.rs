@@ -65,7 +65,8 @@ fn share(claims: &[(usize, usize)], mut room: usize) -> Vec<usize> {
 /// The rendered lines that fit `room`, in their first order.
 pub(super) fn choose(lines: &[Line], room: usize, count: &dyn Fn(&str) -> usize) -> Vec<String> {
     let spoken = |voice| (0..lines.len()).filter(move |&at| lines[at].entry.voice == voice);
-    let claims = Voice::ALL.map(|voice| (spoken(voice).map(|at| lines[at].tokens).sum(), voice.weight()));
+    let claims =
+        Voice::ALL.map(|voice| (spoken(voice).map(|at| lines[at].tokens).sum(), voice.weight()));
     let mut allowed = vec![0; lines.len()];
     for (voice, room) in Voice::ALL.into_iter().zip(share(&claims, room)) {
         // The first request usually states the task; after it, the newest entries matter most.
@@ -74,7 +75,8 @@ pub(super) fn choose(lines: &[Line], room: usize, count: &dyn Fn(&str) -> usize)
         wanted.sort_by_key(|&at| (Some(at) != first, !lines[at].in_focus));
         let mut left = room;
         wanted.retain(|&at| {
-            let least = if voice.clips() { lines[at].tokens.min(SHORTEST_CLIP) } else { lines[at].tokens };
+            let least =
+                if voice.clips() { lines[at].tokens.min(SHORTEST_CLIP) } else { lines[at].tokens };
             left.checked_sub(least).inspect(|&rest| left = rest).is_some()
         });
         let claims: Vec<_> = wanted.iter().map(|&at| (lines[at].tokens, 1)).collect();

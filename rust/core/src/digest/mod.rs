@@ -76,9 +76,16 @@ impl Digest {
                     let text = mark.and_then(|_| recall(original.reference));
                     let text = text.map_or_else(|| result.readable(), Into::into);
                     let outcome = tool_line::outcome(&text, result.is_error, original);
-                    match self.open.get_mut(&identity::of_text(result.id)).and_then(VecDeque::pop_front) {
+                    match self
+                        .open
+                        .get_mut(&identity::of_text(result.id))
+                        .and_then(VecDeque::pop_front)
+                    {
                         Some(at) => self.entries[at].text.push_str(&outcome),
-                        None => self.entries.push(Entry { voice: Voice::Tool, text: format!("(earlier){outcome}") }),
+                        None => self.entries.push(Entry {
+                            voice: Voice::Tool,
+                            text: format!("(earlier){outcome}"),
+                        }),
                     }
                 }
                 Content::Compaction(block) => self.add_summary(block.text.unwrap_or_default()),
@@ -120,7 +127,9 @@ impl Digest {
             let labelled = |voice: Voice| Some((voice, line.strip_prefix(voice.label())?));
             if let Some((voice, text)) = Voice::ALL.into_iter().find_map(labelled) {
                 entries.push(Entry { voice, text: text.to_owned() });
-            } else if let (Some(last), Some(more)) = (entries.last_mut(), line.strip_prefix(&INDENT[1..])) {
+            } else if let (Some(last), Some(more)) =
+                (entries.last_mut(), line.strip_prefix(&INDENT[1..]))
+            {
                 last.text.push('\n');
                 last.text.push_str(more);
             } else {
@@ -132,8 +141,10 @@ impl Digest {
 
     /// The digest in at most `budget` tokens. Entries that mention `focus` are the last to go.
     pub fn write(&self, budget: usize, focus: &str, count: &dyn Fn(&str) -> usize) -> String {
-        let latest: HashMap<_, _> = self.entries.iter().enumerate().map(|(at, e)| (e.gist(), at)).collect();
-        let distinct = self.entries.iter().enumerate().filter(|(at, entry)| latest[&entry.gist()] == *at);
+        let latest: HashMap<_, _> =
+            self.entries.iter().enumerate().map(|(at, e)| (e.gist(), at)).collect();
+        let distinct =
+            self.entries.iter().enumerate().filter(|(at, entry)| latest[&entry.gist()] == *at);
         let lines = budget::lines(distinct.map(|(_, entry)| entry), focus, count);
         // Lines are priced one by one, which is close to the price of the whole but not equal.
         let mut room = budget.saturating_sub(count(OMITTED));
@@ -154,5 +165,9 @@ impl Digest {
 fn clip(text: &str, chars: usize) -> String {
     let (head, tail) = marker::ends(text, chars / 2);
     // An odd length leaves one character between the halves.
-    if head.len() + tail.len() + 4 >= text.len() { text.to_owned() } else { format!("{head} […] {tail}") }
+    if head.len() + tail.len() + 4 >= text.len() {
+        text.to_owned()
+    } else {
+        format!("{head} […] {tail}")
+    }
 }

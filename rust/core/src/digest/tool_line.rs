@@ -20,10 +20,19 @@ const LONGEST_ERROR: usize = 160;
 const ERROR_COLUMN: usize = 32;
 
 static EXIT_CODE: LazyLock<Option<AhoCorasick>> = LazyLock::new(|| {
-    AhoCorasick::new(["xit code", "xit Code", "xit_code", "xitCode", "xit status", "xited with code"]).ok()
+    AhoCorasick::new([
+        "xit code",
+        "xit Code",
+        "xit_code",
+        "xitCode",
+        "xit status",
+        "xited with code",
+    ])
+    .ok()
 });
 static ERROR: LazyLock<Option<AhoCorasick>> = LazyLock::new(|| {
-    let signs = ["rror:", "error[", "ERROR", "FAIL", "fatal:", "panic:", "panicked at", "Exception:"];
+    let signs =
+        ["rror:", "error[", "ERROR", "FAIL", "fatal:", "panic:", "panicked at", "Exception:"];
     AhoCorasick::new(signs).ok()
 });
 
@@ -40,14 +49,17 @@ pub(super) fn call(call: &Call) -> String {
         Json::List(_) | Json::Map(_) => quoted(&value.render(), LONGEST_ARGUMENT),
         _ => value.render(),
     };
-    let mut entries: Vec<_> = arguments.entries().iter().filter(|entry| !entry.1.is_null()).collect();
+    let mut entries: Vec<_> =
+        arguments.entries().iter().filter(|entry| !entry.1.is_null()).collect();
     // Short text (a path, a command, a pattern) says the most. Key order must not matter.
     entries.sort_by_key(|(key, v)| (v.text().is_none(), v.wire_bytes() > LONGEST_ARGUMENT, *key));
     let named = |(key, value): &&(&str, Json)| {
         format!("{}={}", marker::plain_name(key).collect::<String>(), show(*value))
     };
     let shown = match arguments {
-        Json::Map(_) | Json::Null => entries.iter().take(KEY_ARGUMENTS).map(named).collect::<Vec<_>>().join(", "),
+        Json::Map(_) | Json::Null => {
+            entries.iter().take(KEY_ARGUMENTS).map(named).collect::<Vec<_>>().join(", ")
+        }
         other => show(other),
     };
     format!("{}({shown})", marker::plain_name(call.name).collect::<String>())
@@ -71,7 +83,9 @@ fn error_lines(text: &str, failed: bool) -> Vec<&str> {
         let end = rest[found.end()..].find('\n').map_or(rest.len(), |at| found.end() + at);
         let line = &rest[start..end];
         let is_source = line.starts_with(|c: char| c.is_whitespace() || c.is_ascii_digit());
-        if (failed || (!is_source && found.start() - start < ERROR_COLUMN)) && !lines.contains(&line) {
+        if (failed || (!is_source && found.start() - start < ERROR_COLUMN))
+            && !lines.contains(&line)
+        {
             lines.push(line);
         }
         rest = &rest[end..];

@@ -84,11 +84,17 @@ impl Ledger {
         let places = &starts[..starts.partition_point(|&at| at <= latest)];
         let places = &places[places.partition_point(|&at| at <= head.max(self.first_read()))..];
         let last = *places.last()?;
-        let fits = |&at: &usize| self.tokens_in(at..self.len(), rules.preamble) <= rules.tail_tokens;
+        let fits =
+            |&at: &usize| self.tokens_in(at..self.len(), rules.preamble) <= rules.tail_tokens;
         let first = places.iter().copied().find(fits).unwrap_or(last);
         [first, last].into_iter().find_map(|end| {
-            let mut cut = Cut { range: head..end, kept: self.kept(head..end, &starts, rules), removed_tokens: 0 };
-            cut.removed_tokens = cut.removed().map(|at| self.tokens_in(at..at + 1, rules.preamble)).sum();
+            let mut cut = Cut {
+                range: head..end,
+                kept: self.kept(head..end, &starts, rules),
+                removed_tokens: 0,
+            };
+            cut.removed_tokens =
+                cut.removed().map(|at| self.tokens_in(at..at + 1, rules.preamble)).sum();
             let is_new = |at: usize| !self.rows[at].holds.contains(Holds::SUMMARY);
             let worthwhile = cut.removed().any(is_new);
             worthwhile.then_some(cut)
@@ -98,7 +104,8 @@ impl Ledger {
     fn kept(&self, range: Range<usize>, starts: &[usize], rules: &CutRules) -> Vec<usize> {
         let range = range.start.max(self.first_read())..range.end;
         let live = self.live_requests();
-        let pinned_results = self.slots(Kind::Result).iter().filter(|s| self.is_pinned(s, rules.pins));
+        let pinned_results =
+            self.slots(Kind::Result).iter().filter(|s| self.is_pinned(s, rules.pins));
         let whole = range.clone().filter(|&at| {
             let row = &self.rows[at];
             row.holds.contains(Holds::SEALED_SUMMARY)
@@ -124,9 +131,11 @@ impl Ledger {
         // As far as room allows: the rest of a request sent in several messages, then instructions.
         let first_live = live.last().map_or(0, |&at| at);
         let same_request = (range.start..first_live).rev().take_while(|&at| {
-            self.rows[at].holds & (Holds::REQUEST | Holds::RESULT | Holds::SUMMARY) == Holds::REQUEST
+            self.rows[at].holds & (Holds::REQUEST | Holds::RESULT | Holds::SUMMARY)
+                == Holds::REQUEST
         });
-        let standing = range.clone().rev().filter(|&at| self.rows[at].holds.contains(Holds::STANDING));
+        let standing =
+            range.clone().rev().filter(|&at| self.rows[at].holds.contains(Holds::STANDING));
         let (mut room, mut said) = (rules.tail_tokens / 2, HashSet::new());
         for at in same_request.chain(standing).filter(|at| range.contains(at)) {
             let row = &self.rows[at];

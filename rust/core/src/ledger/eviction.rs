@@ -76,7 +76,9 @@ impl Ledger {
     pub fn shrinkable_calls<'a>(&'a self, rules: &'a Rules) -> impl Iterator<Item = &'a Slot> {
         let last_old = self.old_results(rules.keep_recent).last().map_or(0, |slot| slot.message);
         self.seen(Kind::Call).iter().filter(move |call| {
-            call.tokens >= SMALLEST_ARGUMENTS && call.partner <= last_old && self.may_clear(call, rules)
+            call.tokens >= SMALLEST_ARGUMENTS
+                && call.partner <= last_old
+                && self.may_clear(call, rules)
         })
     }
 
@@ -84,7 +86,11 @@ impl Ledger {
     pub fn droppable_media(&self, pins: &Pins) -> Vec<Slot> {
         let live = self.live_requests();
         let mut found: Vec<Slot> = (self.seen(Kind::Result).iter())
-            .chain(self.seen(Kind::Media).iter().filter(|slot| !live.contains(&(slot.message as usize))))
+            .chain(
+                self.seen(Kind::Media)
+                    .iter()
+                    .filter(|slot| !live.contains(&(slot.message as usize))),
+            )
             .filter(|slot| slot.traits & (Traits::MEDIA | Traits::FIXED) == Traits::MEDIA)
             .filter(|slot| !self.is_pinned(slot, pins))
             .copied()
@@ -96,8 +102,12 @@ impl Ledger {
     /// The latest message with the user's words, and the latest that holds nothing but them.
     /// They differ when a host puts reminders beside tool results.
     pub fn live_requests(&self) -> Vec<usize> {
-        let pure = |row: &super::Row| row.holds & (Holds::REQUEST | Holds::RESULT) == Holds::REQUEST;
-        self.last_holding(Holds::REQUEST).into_iter().chain(self.rows.iter().rposition(pure)).collect()
+        let pure =
+            |row: &super::Row| row.holds & (Holds::REQUEST | Holds::RESULT) == Holds::REQUEST;
+        self.last_holding(Holds::REQUEST)
+            .into_iter()
+            .chain(self.rows.iter().rposition(pure))
+            .collect()
     }
 
     /// The results from message `start` on to shorten so as to shed `excess` tokens, and the size
@@ -125,7 +135,8 @@ impl Ledger {
     /// Calls that a result has marked as still running.
     pub(super) fn running_calls(&self) -> impl Iterator<Item = &Slot> {
         let running = self.slots(Kind::Result).iter();
-        let running = running.filter(|r| r.traits.contains(Traits::RUNNING) && r.partner != NO_PARTNER);
+        let running =
+            running.filter(|r| r.traits.contains(Traits::RUNNING) && r.partner != NO_PARTNER);
         running.flat_map(|result| {
             let at = result.partner as usize;
             let calls = self.slots_in(Kind::Call, at..at + 1).iter();

@@ -27,10 +27,11 @@ const PAIRING_REACH: usize = 2048;
 struct Sums {
     tokens: i64,
     reasoning: u64,
+    unreported: u32,
     bytes: u64,
     identity: u64,
     slots: [u32; 3],
-    estimates: u32,
+    guesses: u32,
 }
 
 pub struct Ledger {
@@ -124,7 +125,8 @@ impl Ledger {
             bytes: sums.bytes + u64::from(row.bytes) + 1,
             identity: sums.identity.wrapping_add(identity::pair(row.identity, at.into())),
             slots: self.slots.each_ref().map(|arena| arena.len() as u32),
-            estimates: sums.estimates + u32::from(row.holds.contains(Holds::ESTIMATE)),
+            guesses: sums.guesses + u32::from(row.holds.contains(Holds::GUESS)),
+            unreported: sums.unreported + u32::from(row.is_unreported()),
         });
         self.rows.push(row);
     }
@@ -195,7 +197,10 @@ impl Ledger {
             self.rows[at].report_reasoning(tokens);
         }
         for at in reports.first().map_or(self.len(), |report| report.0)..self.len() {
-            self.sums[at + 1].reasoning = self.sums[at].reasoning + u64::from(self.rows[at].reasoning);
+            self.sums[at + 1].reasoning =
+                self.sums[at].reasoning + u64::from(self.rows[at].reasoning);
+            self.sums[at + 1].unreported =
+                self.sums[at].unreported + u32::from(self.rows[at].is_unreported());
         }
     }
 
@@ -243,9 +248,14 @@ impl Ledger {
         self.sums[range.end].identity.wrapping_sub(self.sums[range.start].identity)
     }
 
-    /// Whether any price is a guess.
+    /// How many messages hold something of unknown size, such as a remote file.
+    pub fn guesses(&self) -> u32 {
+        self.sums[self.len()].guesses
+    }
+
+    /// Whether any price is a guess, that of hidden reasoning included.
     pub fn is_estimate(&self) -> bool {
-        self.sums[self.len()].estimates > 0
+        self.guesses() + self.sums[self.len()].unreported > 0
     }
 
     pub fn bytes(&self) -> u64 {
@@ -255,8 +265,11 @@ impl Ledger {
     /// What the messages in `range` add to the prompt.
     pub fn tokens_in(&self, range: Range<usize>, preamble: &Preamble) -> u64 {
         let start = range.start.max(self.first_read()).min(range.end);
-        let reasoning_start =
-            if preamble.keeps_old_reasoning { start } else { self.turn_start().clamp(start, range.end) };
+        let reasoning_start = if preamble.keeps_old_reasoning {
+            start
+        } else {
+            self.turn_start().clamp(start, range.end)
+        };
         let end = &self.sums[range.end];
         (end.tokens - self.sums[start].tokens).max(0) as u64
             + (end.reasoning - self.sums[reasoning_start].reasoning)
@@ -283,6 +296,10 @@ impl Ledger {
 }
 
 impl Row {
+    fn is_unreported(&self) -> bool {
+        self.holds & (Holds::REASONING | Holds::REPORTED_REASONING) == Holds::REASONING
+    }
+
     pub fn report_reasoning(&mut self, tokens: u32) {
         if self.holds.contains(Holds::REASONING) {
             self.reasoning = tokens;

@@ -28,7 +28,8 @@ bitflags! {
         /// A summary that only the provider can read.
         const SEALED_SUMMARY = 1 << 6;
         const HIDES_EARLIER = 1 << 7;
-        const ESTIMATE = 1 << 8;
+        /// A part other than reasoning whose price is a guess.
+        const GUESS = 1 << 8;
     }
 
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -156,7 +157,8 @@ impl Reader<'_> {
             identity = identity::pair(identity, hash);
             let price = self.format.part_price(message, part, self.meter);
             let found = holds_of(&part.content, message.role);
-            holds |= if price.estimated { found | Holds::ESTIMATE } else { found };
+            let guessed = price.estimated && found != Holds::REASONING;
+            holds |= if guessed { found | Holds::GUESS } else { found };
             *(if found == Holds::REASONING { &mut reasoning } else { &mut tokens }) += price.tokens;
             if let Content::Compaction(block) = &part.content {
                 beta = block.beta;

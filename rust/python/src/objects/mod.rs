@@ -8,8 +8,8 @@ mod watch;
 mod watched;
 mod write;
 
+pub use node::as_list;
 pub use read::Arena;
 pub use watch::Watch;
 pub use watched::{Source, Watched};
 pub use write::{follow, patched, to_python};
-pub use node::as_list;

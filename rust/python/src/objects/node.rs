@@ -27,7 +27,11 @@ pub enum Node<'a, 'py> {
     Float(f64),
     Bytes(&'a [u8]),
     /// An SDK object or any other with attributes; pydantic keeps unknown fields in `extra`.
-    Object { fields: Bound<'py, PyDict>, extra: Option<Bound<'py, PyDict>>, is_model: bool },
+    Object {
+        fields: Bound<'py, PyDict>,
+        extra: Option<Bound<'py, PyDict>>,
+        is_model: bool,
+    },
     /// A copy of a mapping that is no dict.
     Mapping(Bound<'py, PyDict>),
     /// A class, such as a pydantic model given as an output format.
@@ -54,7 +58,11 @@ pub struct Classifier<'py> {
 
 impl<'py> Classifier<'py> {
     #[inline]
-    pub fn node<'a>(&mut self, object: &'a Bound<'py, PyAny>, depth: usize) -> Fallible<Node<'a, 'py>> {
+    pub fn node<'a>(
+        &mut self,
+        object: &'a Bound<'py, PyAny>,
+        depth: usize,
+    ) -> Fallible<Node<'a, 'py>> {
         if depth == 0 {
             (self.values, self.text) = (0, 0);
         }
@@ -80,7 +88,9 @@ impl<'py> Classifier<'py> {
         Ok(if let Ok(flag) = object.cast::<PyBool>() {
             Node::Bool(flag.is_true())
         } else if object.is_instance_of::<PyInt>() {
-            object.extract().map_or_else(|_| Node::Float(object.extract().unwrap_or(f64::MAX)), Node::Int)
+            object
+                .extract()
+                .map_or_else(|_| Node::Float(object.extract().unwrap_or(f64::MAX)), Node::Int)
         } else if let Ok(tuple) = object.cast::<PyTuple>() {
             Node::Tuple(tuple)
         } else if let Ok(bytes) = object.cast::<PyBytes>() {
@@ -93,12 +103,28 @@ impl<'py> Classifier<'py> {
         } else {
             match self.shape(object)? {
                 Shape::NotGiven => Node::Null,
-                Shape::Iterator => return Err(Failure::new("is an iterator, which can be read only once; pass a list")),
-                Shape::Mapping => Node::Mapping(object.py().get_type::<PyDict>().call1((object,))?.cast_into().map_err(PyErr::from)?),
+                Shape::Iterator => {
+                    return Err(Failure::new(
+                        "is an iterator, which can be read only once; pass a list",
+                    ));
+                }
+                Shape::Mapping => Node::Mapping(
+                    object
+                        .py()
+                        .get_type::<PyDict>()
+                        .call1((object,))?
+                        .cast_into()
+                        .map_err(PyErr::from)?,
+                ),
                 shape => raw::attributes(object).map_or(Node::Opaque, |fields| {
                     let is_model = matches!(shape, Shape::Model);
-                    let extra = is_model.then(|| object.getattr(intern!(object.py(), "__pydantic_extra__")));
-                    Node::Object { fields, extra: extra.and_then(|found| found.ok()?.cast_into().ok()), is_model }
+                    let extra = is_model
+                        .then(|| object.getattr(intern!(object.py(), "__pydantic_extra__")));
+                    Node::Object {
+                        fields,
+                        extra: extra.and_then(|found| found.ok()?.cast_into().ok()),
+                        is_model,
+                    }
                 }),
             }
         })
@@ -106,7 +132,8 @@ impl<'py> Classifier<'py> {
 
     fn shape(&mut self, object: &Bound<'py, PyAny>) -> PyResult<Shape> {
         const REMEMBERED: usize = 32;
-        let known = self.shapes.iter().find(|(class, _)| class.as_type_ptr() == object.get_type_ptr());
+        let known =
+            self.shapes.iter().find(|(class, _)| class.as_type_ptr() == object.get_type_ptr());
         if let Some(&(_, shape)) = known {
             return Ok(shape);
         }
@@ -148,7 +175,9 @@ pub fn public_entries<'a, 'py>(
 }
 
 /// The items of a list as it changes: no panic and no stale length.
-pub fn items<'a, 'py>(list: &'a Bound<'py, PyList>) -> impl Iterator<Item = Bound<'py, PyAny>> + 'a {
+pub fn items<'a, 'py>(
+    list: &'a Bound<'py, PyList>,
+) -> impl Iterator<Item = Bound<'py, PyAny>> + 'a {
     (0..list.len()).map_while(|at| list.get_item(at).ok())
 }
 

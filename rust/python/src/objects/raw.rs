@@ -20,9 +20,14 @@ pub fn entries<'a, 'py>(
             // SAFETY: `PyDict_Next` checks `position` against the dict as it is now. The borrowed
             // pointers become owned before any Python code can run or the section ends.
             unsafe {
-                (ffi::PyDict_Next(dict.as_ptr(), &raw mut position, &raw mut key, &raw mut value) != 0).then(|| {
-                    (Bound::from_borrowed_ptr(dict.py(), key), Bound::from_borrowed_ptr(dict.py(), value))
-                })
+                (ffi::PyDict_Next(dict.as_ptr(), &raw mut position, &raw mut key, &raw mut value)
+                    != 0)
+                    .then(|| {
+                        (
+                            Bound::from_borrowed_ptr(dict.py(), key),
+                            Bound::from_borrowed_ptr(dict.py(), value),
+                        )
+                    })
             }
         })
     })
@@ -53,9 +58,16 @@ pub fn shared_prefix(list: &Bound<'_, PyList>, known: &[Py<PyAny>]) -> usize {
     with_addresses(list, |items| {
         let difference = |(item, object): (&usize, &Py<PyAny>)| item ^ object.as_ptr() as usize;
         let blocks = items.chunks_exact(BLOCK).zip(known.chunks_exact(BLOCK));
-        let same = |(a, b): &(&[usize], &[Py<PyAny>])| a.iter().zip(*b).map(difference).fold(0, |x, y| x | y) == 0;
+        let same = |(a, b): &(&[usize], &[Py<PyAny>])| {
+            a.iter().zip(*b).map(difference).fold(0, |x, y| x | y) == 0
+        };
         let start = BLOCK * blocks.take_while(same).count();
-        start + items[start..].iter().zip(&known[start..]).take_while(|&pair| difference(pair) == 0).count()
+        start
+            + items[start..]
+                .iter()
+                .zip(&known[start..])
+                .take_while(|&pair| difference(pair) == 0)
+                .count()
     })
 }
 
@@ -63,7 +75,10 @@ pub fn shared_prefix(list: &Bound<'_, PyList>, known: &[Py<PyAny>]) -> usize {
 pub fn attributes<'py>(object: &Bound<'py, PyAny>) -> Option<Bound<'py, PyDict>> {
     // SAFETY: the function accepts any object, and returns a new reference or sets an error.
     let found = unsafe {
-        Bound::from_owned_ptr_or_err(object.py(), ffi::PyObject_GenericGetDict(object.as_ptr(), null_mut()))
+        Bound::from_owned_ptr_or_err(
+            object.py(),
+            ffi::PyObject_GenericGetDict(object.as_ptr(), null_mut()),
+        )
     };
     found.ok()?.cast_into().ok()
 }

@@ -24,7 +24,11 @@ pub struct Arena<'py> {
 
 impl<'py> Arena<'py> {
     pub fn new() -> Self {
-        Self { bump: Bump::with_capacity(900), held: typed_arena::Arena::with_capacity(64), classifier: RefCell::default() }
+        Self {
+            bump: Bump::with_capacity(900),
+            held: typed_arena::Arena::with_capacity(64),
+            classifier: RefCell::default(),
+        }
     }
 
     pub fn read(&self, object: &Bound<'py, PyAny>) -> Fallible<Json<'_>> {
@@ -46,7 +50,8 @@ impl<'py> Arena<'py> {
             Node::Dict(dict) => self.map(raw::entries(dict), dict.len(), depth)?,
             Node::Mapping(dict) => self.map(raw::entries(&dict), dict.len(), depth)?,
             Node::Object { fields, extra, .. } => {
-                let entries = node::public_entries(&fields).chain(extra.iter().flat_map(raw::entries));
+                let entries =
+                    node::public_entries(&fields).chain(extra.iter().flat_map(raw::entries));
                 self.map(entries.filter(|(_, value)| !value.is_none()), fields.len(), depth)?
             }
             Node::List(list) => self.list(node::items(list), list.len(), depth)?,
@@ -64,7 +69,12 @@ impl<'py> Arena<'py> {
         })
     }
 
-    fn list(&self, items: impl Iterator<Item = Bound<'py, PyAny>>, len: usize, depth: usize) -> Fallible<Json<'_>> {
+    fn list(
+        &self,
+        items: impl Iterator<Item = Bound<'py, PyAny>>,
+        len: usize,
+        depth: usize,
+    ) -> Fallible<Json<'_>> {
         let mut list = BumpVec::with_capacity_in(len, &self.bump);
         for (at, item) in items.enumerate() {
             list.push(self.value(item, depth + 1).map_err(|failure| failure.in_item(at))?);

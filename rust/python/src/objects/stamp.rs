@@ -54,7 +54,12 @@ mod platform {
         &CHANGES[dict as usize / 64 % COUNTERS]
     }
 
-    extern "C" fn changed(event: c_int, dict: *mut PyObject, _: *mut PyObject, _: *mut PyObject) -> c_int {
+    extern "C" fn changed(
+        event: c_int,
+        dict: *mut PyObject,
+        _: *mut PyObject,
+        _: *mut PyObject,
+    ) -> c_int {
         if event != DEALLOCATED {
             counter(dict).fetch_add(1, Relaxed);
         }

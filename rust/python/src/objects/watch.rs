@@ -61,7 +61,9 @@ impl Probe {
 }
 
 fn entry_hash(dict: &Bound<'_, PyDict>) -> u64 {
-    let add = |hash, (key, value): (Bound<PyAny>, Bound<PyAny>)| HASHER.hash_one((hash, key.as_ptr(), value.as_ptr()));
+    let add = |hash, (key, value): (Bound<PyAny>, Bound<PyAny>)| {
+        HASHER.hash_one((hash, key.as_ptr(), value.as_ptr()))
+    };
     raw::entries(dict).fold(1u64, add)
 }
 
@@ -111,7 +113,11 @@ pub struct Walker<'py> {
 
 impl<'py> Walker<'py> {
     /// `earlier` is the watch on what stood in this place before.
-    pub fn watch(&mut self, object: &Bound<'py, PyAny>, earlier: Option<&Watch>) -> Fallible<Watch> {
+    pub fn watch(
+        &mut self,
+        object: &Bound<'py, PyAny>,
+        earlier: Option<&Watch>,
+    ) -> Fallible<Watch> {
         let mut walk = Walk {
             classifier: &mut self.classifier,
             hasher: HASHER.build_hasher(),
@@ -133,11 +139,19 @@ struct Walk<'a, 'py> {
 
 impl<'py> Walk<'_, 'py> {
     fn probe(&mut self, object: &Bound<'py, PyAny>, kind: u64, seen: u64) {
-        self.probes.push(Probe { object: object.clone().unbind(), word: kind << KIND_SHIFT | seen & SEEN });
+        self.probes.push(Probe {
+            object: object.clone().unbind(),
+            word: kind << KIND_SHIFT | seen & SEEN,
+        });
     }
 
     /// `by_address` says that the parent's probe compares this object's address.
-    fn value(&mut self, object: &Bound<'py, PyAny>, depth: usize, by_address: bool) -> Fallible<()> {
+    fn value(
+        &mut self,
+        object: &Bound<'py, PyAny>,
+        depth: usize,
+        by_address: bool,
+    ) -> Fallible<()> {
         let probes = self.probes.len();
         match self.classifier.node(object, depth)? {
             Node::Text(string) => self.text(string)?,
@@ -151,7 +165,8 @@ impl<'py> Walk<'_, 'py> {
                 self.probe(object, kind::ATTRIBUTES, fields.as_ptr() as u64);
                 self.hasher.write_usize(object.get_type_ptr() as usize);
                 // From 3.13, setting an attribute can bypass the dict. Pydantic writes to the dict.
-                let stamp = (is_model || cfg!(not(Py_3_13))).then(|| stamp::start(&fields)).flatten();
+                let stamp =
+                    (is_model || cfg!(not(Py_3_13))).then(|| stamp::start(&fields)).flatten();
                 self.dict(&fields, node::public_entries(&fields), stamp, depth)?;
                 if let Some(extra) = extra {
                     self.dict(&extra, raw::entries(&extra), stamp::start(&extra), depth)?;
@@ -199,7 +214,12 @@ impl<'py> Walk<'_, 'py> {
         self.scalar(tag, hash);
     }
 
-    fn items(&mut self, items: impl Iterator<Item = Bound<'py, PyAny>>, depth: usize, by_address: bool) -> Fallible<()> {
+    fn items(
+        &mut self,
+        items: impl Iterator<Item = Bound<'py, PyAny>>,
+        depth: usize,
+        by_address: bool,
+    ) -> Fallible<()> {
         self.hasher.write_u8(b'[');
         for (at, item) in items.enumerate() {
             self.value(&item, depth + 1, by_address).map_err(|failure| failure.in_item(at))?;
@@ -222,7 +242,8 @@ impl<'py> Walk<'_, 'py> {
         self.hasher.write_u8(b'{');
         for (key, value) in entries {
             self.value(&key, depth + 1, stamp.is_none())?;
-            self.value(&value, depth + 1, stamp.is_none()).map_err(|failure| failure.in_key(&key))?;
+            self.value(&value, depth + 1, stamp.is_none())
+                .map_err(|failure| failure.in_key(&key))?;
         }
         self.hasher.write_u8(b'}');
         Ok(())

@@ -55,11 +55,19 @@ impl Watched {
     }
 
     /// The positions below `shared` that were edited in place.
-    fn edited(&mut self, py: Python<'_>, shared: usize, unsent: &Range<usize>, sent: &[usize]) -> Vec<usize> {
+    fn edited(
+        &mut self,
+        py: Python<'_>,
+        shared: usize,
+        unsent: &Range<usize>,
+        sent: &[usize],
+    ) -> Vec<usize> {
         let (start, end) = (unsent.start.min(shared), unsent.end.min(shared));
-        self.patrolled = if start + self.patrolled + PATROL < end { self.patrolled + PATROL } else { 0 };
+        self.patrolled =
+            if start + self.patrolled + PATROL < end { self.patrolled + PATROL } else { 0 };
         let patrol = start + self.patrolled..end.min(start + self.patrolled + PATROL);
-        let mut edited: Vec<usize> = sent.iter().copied().filter(|&at| at < shared && !self.watches[at].holds(py)).collect();
+        let mut edited: Vec<usize> =
+            sent.iter().copied().filter(|&at| at < shared && !self.watches[at].holds(py)).collect();
         for range in [0..start, patrol, end..shared] {
             let watches = self.watches[range.clone()].iter().zip(range);
             edited.extend(watches.filter(|(watch, _)| !watch.holds(py)).map(|(_, at)| at));
@@ -82,7 +90,8 @@ impl Watched {
         // A private copy, since `read` may let another thread change the list.
         let rest = list.get_slice(shared, list.len());
         let edited = self.edited(py, shared, unsent, sent);
-        let edited: Vec<_> = edited.into_iter().map(|at| (at, self.objects[at].bind(py).clone())).collect();
+        let edited: Vec<_> =
+            edited.into_iter().map(|at| (at, self.objects[at].bind(py).clone())).collect();
 
         let len = shared + rest.len();
         let (mut sources, mut items) = (Vec::new(), Vec::new());
@@ -102,14 +111,19 @@ impl Watched {
             // A lone change, such as a new system message, is not worth an index of the rest.
             if earlier.is_some() && (len < self.objects.len() || !sources.is_empty()) {
                 by_content.get_or_insert_with(|| {
-                    (at..self.watches.len()).filter_map(|old| Some((self.hash(old)?, old))).collect()
+                    (at..self.watches.len())
+                        .filter_map(|old| Some((self.hash(old)?, old)))
+                        .collect()
                 });
             }
             let moved = by_content.as_ref().and_then(|index| index.get(&watch.hash()?));
-            sources.push((at, match moved {
-                Some(&old) => Source::Moved(old),
-                None => Source::Read(read(&object).map_err(within)?),
-            }));
+            sources.push((
+                at,
+                match moved {
+                    Some(&old) => Source::Moved(old),
+                    None => Source::Read(read(&object).map_err(within)?),
+                },
+            ));
             watch.confirm(py);
             items.push((at, object.unbind(), watch));
         }

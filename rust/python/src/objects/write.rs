@@ -14,7 +14,9 @@ pub fn to_python<'py>(py: Python<'py>, value: &Value) -> PyResult<Bound<'py, PyA
     match value {
         Value::Null => Ok(py.None().into_bound(py)),
         Value::Bool(flag) => flag.into_bound_py_any(py),
-        Value::Number(n) => n.as_i64().map_or_else(|| n.as_f64().into_bound_py_any(py), |n| n.into_bound_py_any(py)),
+        Value::Number(n) => {
+            n.as_i64().map_or_else(|| n.as_f64().into_bound_py_any(py), |n| n.into_bound_py_any(py))
+        }
         Value::String(text) => text.into_bound_py_any(py),
         Value::Array(items) => {
             let items = items.iter().map(|item| to_python(py, item));
@@ -71,7 +73,10 @@ pub fn follow<'py>(root: &Bound<'py, PyAny>, path: &[Step]) -> Fallible<Bound<'p
 
 /// A copy of `message` with `patches` applied, sharing all that they leave alone.
 /// `None` if they remove the message.
-pub fn patched<'py>(message: &Bound<'py, PyAny>, patches: &[Patch]) -> Fallible<Option<Bound<'py, PyAny>>> {
+pub fn patched<'py>(
+    message: &Bound<'py, PyAny>,
+    patches: &[Patch],
+) -> Fallible<Option<Bound<'py, PyAny>>> {
     let py = message.py();
     let mut root = message.clone();
     // The copies along the last patch's path. Neighbouring patches share most of it.

@@ -38,7 +38,8 @@ impl Session {
     pub(super) fn clearable_totals(&self) -> (usize, u64, usize) {
         let (mut count, mut gain, mut first) = (0, 0, u32::MAX);
         self.for_each_clearable(|slot| {
-            (count, gain, first) = (count + 1, gain + u64::from(slot.gain), first.min(slot.message));
+            (count, gain, first) =
+                (count + 1, gain + u64::from(slot.gain), first.min(slot.message));
         });
         (count, gain, first as usize)
     }
@@ -46,19 +47,26 @@ impl Session {
     pub(super) fn clear_old(&mut self, py: Python<'_>, by_server: bool) -> Fallible<Touched> {
         let mut slots = Vec::new();
         self.for_each_clearable(|slot| slots.push((*slot, Op::Clear)));
-        // The server's edit can name neither a pinned result nor a list of allowed tools.
-        let pins = &self.decisions.pins;
-        let expressible = pins.calls.is_empty()
-            && pins.messages.is_empty()
-            && self.clearable.only_tools.is_none()
-            && !self.clearable.shrink_arguments;
-        let sent_markers = !self.decisions.cleared_by_server && self.first_cleared().is_some();
-        self.set_cleared_by_server(by_server && expressible && !sent_markers);
+        self.set_cleared_by_server(by_server && self.server_could_clear());
         self.apply(py, &slots)
     }
 
+    /// The server's edit can name neither a pinned result nor a list of allowed tools.
+    pub(super) fn server_could_clear(&self) -> bool {
+        let pins = &self.decisions.pins;
+        pins.calls.is_empty()
+            && pins.messages.is_empty()
+            && self.clearable.only_tools.is_none()
+            && !self.clearable.shrink_arguments
+            && (self.decisions.cleared_by_server || self.first_cleared().is_none())
+    }
+
     fn first_cleared(&self) -> Option<usize> {
-        self.decisions.edits().iter().find(|edit| edit.op == Op::Clear).map(|edit| edit.message as usize)
+        self.decisions
+            .edits()
+            .iter()
+            .find(|edit| edit.op == Op::Clear)
+            .map(|edit| edit.message as usize)
     }
 
     fn set_cleared_by_server(&mut self, by_server: bool) {
@@ -74,11 +82,18 @@ impl Session {
     /// How many results follow the last cleared one.
     pub(super) fn results_after_cleared(&self) -> Option<usize> {
         let results = self.sent_ledger().slots(Kind::Result).iter().rev();
-        results.filter(|slot| !slot.traits.contains(Traits::FIXED)).position(|slot| slot.traits.contains(Traits::CLEARED))
+        results
+            .filter(|slot| !slot.traits.contains(Traits::FIXED))
+            .position(|slot| slot.traits.contains(Traits::CLEARED))
     }
 
     /// Shortens the largest results, or only those that the model has not seen.
-    pub(super) fn shorten_results(&mut self, py: Python<'_>, excess: u64, unseen_only: bool) -> Fallible<Touched> {
+    pub(super) fn shorten_results(
+        &mut self,
+        py: Python<'_>,
+        excess: u64,
+        unseen_only: bool,
+    ) -> Fallible<Touched> {
         let ledger = self.sent_ledger();
         let start = if unseen_only { ledger.last_reply() } else { 0 };
         let (mut slots, size) = ledger.oversized_results(start, excess, &self.decisions.pins);
@@ -89,8 +104,13 @@ impl Session {
             let arena = Arena::new();
             let object = self.view.object(py, &self.history, slots[0].message as usize);
             let message = self.pricing.format.parse(arena.read(object)?)?;
-            for (slot, part) in slots.iter().filter_map(|slot| Some((slot, message.parts.get(slot.part as usize)?))) {
-                let keep = self.pricing.counter.with(py, |count| marker::ends_within(&part.content.readable(), room, count))?;
+            for (slot, part) in
+                slots.iter().filter_map(|slot| Some((slot, message.parts.get(slot.part as usize)?)))
+            {
+                let keep = self
+                    .pricing
+                    .counter
+                    .with(py, |count| marker::ends_within(&part.content.readable(), room, count))?;
                 chosen.push((*slot, Op::Shorten(keep as u32)));
             }
         }
@@ -106,8 +126,11 @@ impl Session {
         let ledger = self.sent_ledger();
         excess = excess.saturating_sub(before.saturating_sub(ledger.bytes()));
         let mut chosen = Vec::new();
-        for slots in ledger.droppable_media(&self.decisions.pins).chunk_by(|a, b| a.message == b.message) {
-            let each = u64::from(ledger.rows()[slots[0].message as usize].bytes).div_ceil(slots.len() as u64);
+        for slots in
+            ledger.droppable_media(&self.decisions.pins).chunk_by(|a, b| a.message == b.message)
+        {
+            let each = u64::from(ledger.rows()[slots[0].message as usize].bytes)
+                .div_ceil(slots.len() as u64);
             for slot in slots.iter().take(excess.div_ceil(each) as usize) {
                 excess = excess.saturating_sub(each);
                 chosen.push((*slot, Op::Clear));
@@ -130,13 +153,19 @@ impl Session {
             self.note_edit(first.message as usize);
         }
         let mut touched = self.add_edits(py, &edits)?;
-        touched.retain(|&(message, part, _)| edits.binary_search_by_key(&(message, part), |e| (e.message, e.part)).is_ok());
+        touched.retain(|&(message, part, _)| {
+            edits.binary_search_by_key(&(message, part), |e| (e.message, e.part)).is_ok()
+        });
         touched.dedup();
         let refs = chosen.iter().map(|(_, slot)| slot.reference.to_string()).collect();
         Ok((refs, touched.into_iter().map(|(.., id)| id).collect()))
     }
 
-    fn add_edits(&mut self, py: Python<'_>, edits: &[Edit]) -> Fallible<Vec<super::edited::Touched>> {
+    fn add_edits(
+        &mut self,
+        py: Python<'_>,
+        edits: &[Edit],
+    ) -> Fallible<Vec<super::edited::Touched>> {
         if let Some(first) = edits.first() {
             Arc::make_mut(&mut self.decisions).add(edits, &self.history.ledger);
             self.view.rewind(first.message as usize);
@@ -152,7 +181,11 @@ impl Session {
     /// Keeps a request valid where an edit invalidates the thinking after it. Finished turns lose
     /// their thinking. An open loop keeps its own, and the provider drops what is stale, if it
     /// `can_drop`. Returns how many messages lost thinking, or `None` if none was at risk.
-    pub(super) fn settle_thinking(&mut self, py: Python<'_>, can_drop: bool) -> Fallible<Option<usize>> {
+    pub(super) fn settle_thinking(
+        &mut self,
+        py: Python<'_>,
+        can_drop: bool,
+    ) -> Fallible<Option<usize>> {
         let ledger = self.sent_ledger();
         let edited = self.edited_from.map(|at| self.view.find(at));
         let must_stop_dropping = self.decisions.drops_stale_thinking && !can_drop;
@@ -162,10 +195,17 @@ impl Session {
         let keeps_loop = can_drop && self.loop_reasons_from(0);
         let end = if keeps_loop { ledger.turn_start() } else { ledger.len() };
         let thinking = (0..end).filter(|&at| ledger.rows()[at].holds.contains(Holds::REASONING));
-        let strip = |at| Some(Edit { message: self.view.origin(at).position()? as u32, part: 0, op: Op::StripReasoning });
+        let strip = |at| {
+            Some(Edit {
+                message: self.view.origin(at).position()? as u32,
+                part: 0,
+                op: Op::StripReasoning,
+            })
+        };
         let edits: Vec<Edit> = thinking.filter_map(strip).collect();
         // Once stale thinking has been sent with the setting, it must be there while that is.
-        Arc::make_mut(&mut self.decisions).drops_stale_thinking = keeps_loop || (can_drop && self.decisions.drops_stale_thinking);
+        Arc::make_mut(&mut self.decisions).drops_stale_thinking =
+            keeps_loop || (can_drop && self.decisions.drops_stale_thinking);
         self.add_edits(py, &edits)?;
         self.edited_from = None;
         Ok(Some(edits.len()))

@@ -23,6 +23,8 @@ pub struct PlannedCut {
     identity: u64,
     #[pyo3(get)]
     removed_tokens: u64,
+    #[pyo3(get)]
+    tail_tokens: u64,
 }
 
 impl Session {
@@ -33,9 +35,19 @@ impl Session {
             (true, true) => Opening::Nearest,
         };
         let ledger = self.sent_ledger();
-        let rules = CutRules { tail_tokens, opening, pins: &self.decisions.pins, preamble: &self.preamble.priced };
+        let rules = CutRules {
+            tail_tokens,
+            opening,
+            pins: &self.decisions.pins,
+            preamble: &self.preamble.priced,
+        };
         let cut = ledger.plan_cut(&rules)?;
-        Some(PlannedCut { identity: ledger.identity(cut.range.clone()), removed_tokens: cut.removed_tokens, cut })
+        Some(PlannedCut {
+            identity: ledger.identity(cut.range.clone()),
+            removed_tokens: cut.removed_tokens,
+            tail_tokens: ledger.tokens_in(cut.range.end..ledger.len(), rules.preamble),
+            cut,
+        })
     }
 
     /// Messages may have arrived since the plan; any other change makes it stale.
@@ -48,12 +60,20 @@ impl Session {
     }
 
     /// `positions` are in the view.
-    pub(super) fn write_digest(&self, py: Python<'_>, positions: impl Iterator<Item = usize>, budget: usize, focus: &str) -> Fallible<String> {
+    pub(super) fn write_digest(
+        &self,
+        py: Python<'_>,
+        positions: impl Iterator<Item = usize>,
+        budget: usize,
+        focus: &str,
+    ) -> Fallible<String> {
         let mut index: Option<HashMap<Ref, Vec<&Slot>>> = None;
         let mut recall = |reference| {
             let index = index.get_or_insert_with(|| {
                 let mut index = HashMap::<_, Vec<_>>::default();
-                self.history.all_slots().for_each(|slot| index.entry(slot.reference).or_default().push(slot));
+                self.history
+                    .all_slots()
+                    .for_each(|slot| index.entry(slot.reference).or_default().push(slot));
                 index
             });
             let slots = index.get(&reference).into_iter().flatten().copied();
@@ -64,7 +84,11 @@ impl Session {
         let first_read = self.sent_ledger().first_read();
         for at in positions.filter(|&at| at >= first_read) {
             let arena = Arena::new();
-            let message = self.pricing.format.parse(arena.read(self.view.object(py, &self.history, at))?)?;
+            let message = self.pricing.format.parse(arena.read(self.view.object(
+                py,
+                &self.history,
+                at,
+            ))?)?;
             digest.add(&message, &mut recall);
         }
         Ok(self.pricing.counter.with(py, |count| digest.write(budget, focus, count))?)
@@ -75,10 +99,18 @@ impl Session {
     }
 
     /// A provider's summary messages as data, less any that repeat the leading system messages.
-    pub(super) fn provider_messages(&mut self, messages: &[Bound<'_, PyAny>]) -> Fallible<Vec<Value>> {
+    pub(super) fn provider_messages(
+        &mut self,
+        messages: &[Bound<'_, PyAny>],
+    ) -> Fallible<Vec<Value>> {
         let mut values = Vec::new();
         for (at, message) in messages.iter().enumerate() {
-            let identity = self.pricing.read(message).map_err(|f| f.in_item(at).in_key("summary"))?.row.identity;
+            let identity = self
+                .pricing
+                .read(message)
+                .map_err(|f| f.in_item(at).in_key("summary"))?
+                .row
+                .identity;
             let ledger = &self.history.ledger;
             if ledger.rows()[..ledger.head()].iter().all(|row| row.identity != identity) {
                 values.push(Arena::new().read(message)?.to_value());
@@ -88,18 +120,32 @@ impl Session {
     }
 
     /// `by_provider` says that the provider wrote `messages` from everything before the cut.
-    pub(super) fn commit(&mut self, py: Python<'_>, cut: &Cut, mut messages: Vec<Value>, by_provider: bool) -> Fallible<()> {
+    pub(super) fn commit(
+        &mut self,
+        py: Python<'_>,
+        cut: &Cut,
+        mut messages: Vec<Value>,
+        by_provider: bool,
+    ) -> Fallible<()> {
         let (ledger, history) = (self.sent_ledger(), &self.history.ledger);
         let earlier = self.decisions.summary.as_ref();
         let tail = (cut.range.end..ledger.len()).find_map(|at| self.view.origin(at).position());
-        let range = history.head()..tail.unwrap_or(history.len()).max(earlier.map_or(0, |summary| summary.range.end));
+        let range = history.head()
+            ..tail.unwrap_or(history.len()).max(earlier.map_or(0, |summary| summary.range.end));
 
-        let replaced = |at: &usize| by_provider && ledger.rows()[*at].holds.contains(Holds::SUMMARY);
-        let kept_before_cut: Vec<usize> = cut.kept.iter().copied().filter(|at| !replaced(at)).collect();
+        let replaced =
+            |at: &usize| by_provider && ledger.rows()[*at].holds.contains(Holds::SUMMARY);
+        let kept_before_cut: Vec<usize> =
+            cut.kept.iter().copied().filter(|at| !replaced(at)).collect();
         let mut kept = history.live_requests();
-        for at in (0..cut.range.start).chain(kept_before_cut.iter().copied()).chain(cut.range.end..ledger.len()) {
+        for at in (0..cut.range.start)
+            .chain(kept_before_cut.iter().copied())
+            .chain(cut.range.end..ledger.len())
+        {
             match self.view.origin(at) {
-                Origin::Summary(index) => messages.extend(earlier.map(|summary| summary.messages[index as usize].clone())),
+                Origin::Summary(index) => {
+                    messages.extend(earlier.map(|summary| summary.messages[index as usize].clone()))
+                }
                 origin => kept.extend(origin.position()),
             }
         }
@@ -108,7 +154,8 @@ impl Session {
         kept.dedup();
 
         // A provider's summary vouches for the thinking in a tail that follows it directly.
-        let follows_directly = kept.is_empty() && ledger.rows()[cut.range.end - 1].role != ledger.rows()[cut.range.end].role;
+        let follows_directly = kept.is_empty()
+            && ledger.rows()[cut.range.end - 1].role != ledger.rows()[cut.range.end].role;
         if !(by_provider && follows_directly) {
             self.note_edit(range.start);
         }

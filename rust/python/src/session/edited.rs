@@ -33,8 +33,14 @@ impl Made {
 
     /// Identifies everything that `edited` depends on.
     pub fn recipe(history: &History, at: usize, edits: &[Edit], by_server: bool) -> u64 {
-        let tools = history.ledger.slots_of(at).fold(0u32, |all, slot| all.rotate_left(7) ^ slot.tool);
-        foldhash::quality::FixedState::default().hash_one((history.watched.hash(at), tools, edits, by_server))
+        let tools =
+            history.ledger.slots_of(at).fold(0u32, |all, slot| all.rotate_left(7) ^ slot.tool);
+        foldhash::quality::FixedState::default().hash_one((
+            history.watched.hash(at),
+            tools,
+            edits,
+            by_server,
+        ))
     }
 
     /// `None` if nothing is left of the message.
@@ -51,13 +57,26 @@ impl Made {
         let content = |edit: &Edit| message.parts.get(edit.part as usize).map(|part| &part.content);
         for edit in edits {
             match content(edit) {
-                Some(Content::Result(result)) => touched.push((edit.message, edit.part, result.id.to_owned())),
-                Some(Content::Call(call)) => touched.push((edit.message, edit.part, call.id.to_owned())),
+                Some(Content::Result(result)) => {
+                    touched.push((edit.message, edit.part, result.id.to_owned()))
+                }
+                Some(Content::Call(call)) => {
+                    touched.push((edit.message, edit.part, call.id.to_owned()))
+                }
                 _ => {}
             }
         }
         let apply = |edits: &[Edit], pricing: &Pricing| {
-            patched(source, &patches(pricing.format, &message, edits, history.ledger.slots_of(at), &pricing.tools))
+            patched(
+                source,
+                &patches(
+                    pricing.format,
+                    &message,
+                    edits,
+                    history.ledger.slots_of(at),
+                    &pricing.tools,
+                ),
+            )
         };
         let Some(object) = apply(edits, pricing)? else { return Ok(None) };
         let mut made = Self::new(&object, pricing)?;
@@ -68,12 +87,17 @@ impl Made {
             call.part = own.part;
         }
         for slot in &mut made.reading.slots {
-            if edits.binary_search(&Edit { message: at as u32, part: slot.part, op: Op::Clear }).is_ok() {
+            if edits
+                .binary_search(&Edit { message: at as u32, part: slot.part, op: Op::Clear })
+                .is_ok()
+            {
                 slot.gain = 0;
             }
         }
 
-        let is_ours = |edit: &&Edit| edit.op != Op::Clear || !matches!(content(edit), Some(Content::Result(_)));
+        let is_ours = |edit: &&Edit| {
+            edit.op != Op::Clear || !matches!(content(edit), Some(Content::Result(_)))
+        };
         if by_server && edits.iter().filter(is_ours).count() < edits.len() {
             let ours: Vec<Edit> = edits.iter().filter(is_ours).copied().collect();
             let sent = apply(&ours, pricing)?.filter(|sent| !sent.is(source));

@@ -26,11 +26,18 @@ impl History {
     }
 
     /// Counts what is new or changed, and returns the first such position.
-    pub fn sync(&mut self, list: &Bound<'_, PyList>, pricing: &mut Pricing, decisions: &Decisions) -> Fallible<usize> {
-        let unsent = decisions.summary.as_ref().map_or((&(0..0), &[][..]), |s| (&s.range, &s.kept[..]));
+    pub fn sync(
+        &mut self,
+        list: &Bound<'_, PyList>,
+        pricing: &mut Pricing,
+        decisions: &Decisions,
+    ) -> Fallible<usize> {
+        let unsent =
+            decisions.summary.as_ref().map_or((&(0..0), &[][..]), |s| (&s.range, &s.kept[..]));
         let changes = self.watched.compare(list, unsent, |message| pricing.read(message))?;
         let first = changes.first();
-        let old: Vec<Reading> = (first..self.ledger.len()).map(|at| self.ledger.reading(at)).collect();
+        let old: Vec<Reading> =
+            (first..self.ledger.len()).map(|at| self.ledger.reading(at)).collect();
         if first == 0 {
             self.ledger = pricing.ledger();
         }
@@ -52,7 +59,8 @@ impl History {
 
         // A caller who adopts our request no longer holds the originals of what we took out.
         for (at, reading) in (first..).zip(&old) {
-            let gone = self.ledger.rows().get(at).is_none_or(|row| row.identity != reading.row.identity);
+            let gone =
+                self.ledger.rows().get(at).is_none_or(|row| row.identity != reading.row.identity);
             if gone && (decisions.hides(at) || !decisions.edits_of(at).is_empty()) {
                 let message = self.watched.objects()[at].bind(list.py());
                 self.archive.keep(message, reading, decisions.edits_of(at));

@@ -91,7 +91,11 @@ impl Session {
     }
 
     /// `reply` is the output and reasoning tokens reported for the last request.
-    fn sync(&mut self, request: &Bound<'_, PyDict>, reply: Option<(u64, Option<u64>)>) -> PyResult<Status> {
+    fn sync(
+        &mut self,
+        request: &Bound<'_, PyDict>,
+        reply: Option<(u64, Option<u64>)>,
+    ) -> PyResult<Status> {
         guarded(|| {
             self.take_in(request)?;
             if let Some((output, reasoning)) = reply {
@@ -140,6 +144,10 @@ impl Session {
         guarded(|| self.clear_old(py, by_server))
     }
 
+    fn server_can_clear(&self) -> bool {
+        self.server_could_clear()
+    }
+
     fn results_kept(&self) -> Option<usize> {
         self.results_after_cleared()
     }
@@ -153,7 +161,12 @@ impl Session {
     }
 
     /// With `distrust`, all thinking counts as stale.
-    fn protect_thinking(&mut self, py: Python<'_>, can_drop: bool, distrust: bool) -> PyResult<Option<usize>> {
+    fn protect_thinking(
+        &mut self,
+        py: Python<'_>,
+        can_drop: bool,
+        distrust: bool,
+    ) -> PyResult<Option<usize>> {
         if distrust {
             self.note_edit(0);
         }
@@ -169,7 +182,11 @@ impl Session {
     }
 
     /// Everything before the cut, and those of these messages that the summary replaces.
-    fn before_cut<'py>(&self, py: Python<'py>, planned: &PlannedCut) -> PyResult<(Bound<'py, PyList>, Bound<'py, PyList>)> {
+    fn before_cut<'py>(
+        &self,
+        py: Python<'py>,
+        planned: &PlannedCut,
+    ) -> PyResult<(Bound<'py, PyList>, Bound<'py, PyList>)> {
         guarded(|| {
             let first_read = self.sent_ledger().first_read();
             let removed: Vec<_> = planned.cut.removed().filter(|&at| at >= first_read).collect();
@@ -178,7 +195,12 @@ impl Session {
     }
 
     /// Of what `planned` removes, or without it of the whole conversation.
-    fn digest(&self, planned: Option<&PlannedCut>, budget: usize, focus: &Bound<'_, PyString>) -> PyResult<String> {
+    fn digest(
+        &self,
+        planned: Option<&PlannedCut>,
+        budget: usize,
+        focus: &Bound<'_, PyString>,
+    ) -> PyResult<String> {
         guarded(|| {
             let (py, focus, ledger) = (focus.py(), utf8(focus)?, self.sent_ledger());
             match planned {
@@ -189,21 +211,20 @@ impl Session {
     }
 
     fn commit_text(&mut self, planned: &PlannedCut, text: &Bound<'_, PyString>) -> PyResult<()> {
-        guarded(|| self.commit(text.py(), &planned.cut, vec![self.summary_message(&utf8(text)?)], false))
-    }
-
-    fn commit_messages(&mut self, py: Python<'_>, planned: &PlannedCut, messages: Vec<Bound<'_, PyAny>>) -> PyResult<()> {
-        guarded(|| match self.provider_messages(&messages)? {
-            messages if messages.is_empty() => Err(Failure::new("is empty").in_key("summary")),
-            messages => self.commit(py, &planned.cut, messages, true),
+        guarded(|| {
+            self.commit(text.py(), &planned.cut, vec![self.summary_message(&utf8(text)?)], false)
         })
     }
 
-    /// Tokens of bare text, by this conversation's tokenizer.
-    fn count(&self, text: &Bound<'_, PyString>) -> PyResult<usize> {
-        guarded(|| {
-            let utf8 = utf8(text)?;
-            Ok(self.pricing.counter.with(text.py(), |count| count(&utf8))?)
+    fn commit_messages(
+        &mut self,
+        py: Python<'_>,
+        planned: &PlannedCut,
+        messages: Vec<Bound<'_, PyAny>>,
+    ) -> PyResult<()> {
+        guarded(|| match self.provider_messages(&messages)? {
+            messages if messages.is_empty() => Err(Failure::new("is empty").in_key("summary")),
+            messages => self.commit(py, &planned.cut, messages, true),
         })
     }
 
@@ -221,8 +242,16 @@ impl Session {
     /// The largest message: its position in the history, its tokens, and those of its calls.
     fn largest(&self) -> Option<(Option<usize>, u32, u32)> {
         let ledger = self.sent_ledger();
-        let (at, row) = ledger.rows().iter().enumerate().skip(ledger.first_read()).max_by_key(|(_, row)| row.tokens)?;
-        let calls = ledger.slots_in(Kind::Call, at..at + 1).iter().fold(0u32, |sum, call| sum.saturating_add(call.tokens));
+        let (at, row) = ledger
+            .rows()
+            .iter()
+            .enumerate()
+            .skip(ledger.first_read())
+            .max_by_key(|(_, row)| row.tokens)?;
+        let calls = ledger
+            .slots_in(Kind::Call, at..at + 1)
+            .iter()
+            .fold(0u32, |sum, call| sum.saturating_add(call.tokens));
         Some((self.view.origin(at).position(), row.tokens, calls))
     }
 
@@ -236,7 +265,10 @@ impl Session {
     }
 
     /// The original object and its text.
-    fn recall<'py>(&self, reference: &Bound<'py, PyString>) -> PyResult<Option<(Bound<'py, PyAny>, String)>> {
+    fn recall<'py>(
+        &self,
+        reference: &Bound<'py, PyString>,
+    ) -> PyResult<Option<(Bound<'py, PyAny>, String)>> {
         guarded(|| {
             let Some(wanted) = Ref::parse(utf8(reference)?.trim()) else { return Ok(None) };
             let slots = self.history.all_slots().filter(|slot| slot.reference == wanted);
@@ -253,9 +285,14 @@ impl Session {
         }
         guarded(|| {
             if let Ok(id) = target.cast::<PyString>() {
-                set(&mut Arc::make_mut(&mut self.decisions).pins.calls, call_key(&utf8(id)?), pinned);
+                set(
+                    &mut Arc::make_mut(&mut self.decisions).pins.calls,
+                    call_key(&utf8(id)?),
+                    pinned,
+                );
             } else {
-                let identity = self.pricing.read(target).map_err(|f| f.in_key("message"))?.row.identity;
+                let identity =
+                    self.pricing.read(target).map_err(|f| f.in_key("message"))?.row.identity;
                 set(&mut Arc::make_mut(&mut self.decisions).pins.messages, Hash(identity), pinned);
             }
             Ok(())
@@ -266,7 +303,8 @@ impl Session {
         guarded(|| {
             let rows = (0..).zip(self.sent_ledger().rows());
             let reported = rows.filter_map(|(at, row)| Some([at, row.reported_reasoning()?]));
-            let reasoning = Packed::from_records(reported.chain(self.restored_reasoning.iter().copied()));
+            let reasoning =
+                Packed::from_records(reported.chain(self.restored_reasoning.iter().copied()));
             let saved = serde_json::to_value(Saved::new(&self.decisions, self.sent, reasoning));
             Ok(to_python(py, &saved.unwrap_or_default())?)
         })
@@ -275,14 +313,20 @@ impl Session {
     /// Only for a new session. `saved` is JSON text.
     fn load(&mut self, py: Python<'_>, saved: &str) -> PyResult<()> {
         guarded(|| {
-            let damaged = |cause: &str| raise::InvalidState::new_err(format!("the state is damaged: {cause}"));
-            let saved: Saved = serde_json::from_str(saved).map_err(|_| damaged("a field is missing or has the wrong type"))?;
+            let damaged = |cause: &str| {
+                raise::InvalidState::new_err(format!("the state is damaged: {cause}"))
+            };
+            let saved: Saved = serde_json::from_str(saved)
+                .map_err(|_| damaged("a field is missing or has the wrong type"))?;
             self.sent = saved.sent;
             self.restored_reasoning = saved.reported_reasoning().map_err(damaged)?;
             let decisions = saved.decisions().map_err(damaged)?;
             for message in decisions.summary.iter().flat_map(|summary| &summary.messages) {
                 let arena = crate::objects::Arena::new();
-                self.pricing.format.parse(arena.read(&to_python(py, message)?)?).map_err(|_| damaged("its summary is no message"))?;
+                self.pricing
+                    .format
+                    .parse(arena.read(&to_python(py, message)?)?)
+                    .map_err(|_| damaged("its summary is no message"))?;
             }
             self.decisions = Arc::new(decisions);
             Ok(())

@@ -19,7 +19,8 @@ pub struct WatchedPreamble {
 impl WatchedPreamble {
     pub fn sync(&mut self, request: &Bound<'_, PyDict>, pricing: &Pricing) -> Fallible<()> {
         let values = pricing.preamble_values(request)?;
-        let changes = self.watched.compare(&PyList::new(request.py(), &values)?, (&(0..0), &[]), |_| Ok(()));
+        let changes =
+            self.watched.compare(&PyList::new(request.py(), &values)?, (&(0..0), &[]), |_| Ok(()));
         // Pricing meets the same fault as a failed comparison, and names its key.
         if changes.as_ref().map_or(true, |changes| !changes.sources.is_empty()) {
             (self.priced, self.identity, self.bytes) = pricing.preamble(request.py(), &values)?;

@@ -19,7 +19,9 @@ pub struct Archive(HashMap<Ref, (Py<PyAny>, u32)>);
 
 impl Archive {
     pub fn keep(&mut self, message: &Bound<'_, PyAny>, reading: &Reading, edits: &[Edit]) {
-        let has_ref = |slot: &&Slot| slot.kind == Kind::Result || edits.iter().any(|edit| edit.part == slot.part);
+        let has_ref = |slot: &&Slot| {
+            slot.kind == Kind::Result || edits.iter().any(|edit| edit.part == slot.part)
+        };
         for slot in reading.slots.iter().filter(has_ref) {
             let place = (message.clone().unbind(), slot.part);
             if !is_derived(slot) {
@@ -60,14 +62,18 @@ impl History {
     ) -> Fallible<Option<Recalled<'py>>> {
         let (derived, whole): (Vec<&Slot>, _) = slots.partition(|slot| is_derived(slot));
         let place = |slot: &Slot| (self.object(py, slot.message as usize), slot.part);
-        let archived = self.archive.0.get(&reference).map(|(message, part)| (message.bind(py), *part));
+        let archived =
+            self.archive.0.get(&reference).map(|(message, part)| (message.bind(py), *part));
         // A shortened copy is better than nothing, when another process holds the original.
-        for (message, part) in whole.into_iter().map(place).chain(archived).chain(derived.into_iter().map(place)) {
+        for (message, part) in
+            whole.into_iter().map(place).chain(archived).chain(derived.into_iter().map(place))
+        {
             let arena = Arena::new();
             let parsed = format.parse(arena.read(message)?)?;
             let Some(part) = parsed.parts.get(part as usize) else { continue };
             // The caller may have edited the message in place since we read it.
-            let (mark, found) = original(&part.content, Ref::of(identity::of_content(&part.content)));
+            let (mark, found) =
+                original(&part.content, Ref::of(identity::of_content(&part.content)));
             if found.reference == reference && mark != Some(Mark::Cleared) {
                 let object = follow(message, &format.payload(&parsed, part))?;
                 return Ok(Some(Recalled { object, text: part.content.readable().into_owned() }));

@@ -22,6 +22,7 @@ pub struct Status {
     unedited_tokens: u64,
     bytes: u64,
     estimated: bool,
+    guesses: u32,
     max_output: Option<u64>,
     cache_seconds: Option<u32>,
     caches_by_default: bool,
@@ -50,7 +51,10 @@ impl Session {
         let (list, is_list) = self.pricing.history(request, &self.preamble.priced)?;
         let key = self.pricing.format.history_key();
         let known = self.history.ledger.len();
-        let first = self.history.sync(&list, &mut self.pricing, &self.decisions).map_err(|f| f.in_key(key))?;
+        let first = self
+            .history
+            .sync(&list, &mut self.pricing, &self.decisions)
+            .map_err(|f| f.in_key(key))?;
         self.history_is_list = is_list;
         self.view.rewind(first);
         self.view.check(py);
@@ -80,14 +84,22 @@ impl Session {
 
     fn extends_sent(&self) -> bool {
         let ledger = self.sent_ledger();
-        self.sent.is_some_and(|sent| sent.messages <= ledger.len() && ledger.identity(0..sent.messages) == sent.identity.0)
+        self.sent.is_some_and(|sent| {
+            sent.messages <= ledger.len() && ledger.identity(0..sent.messages) == sent.identity.0
+        })
     }
 
     /// `reports` are by position in the view.
-    fn report_reasoning(&mut self, py: Python<'_>, reports: impl Iterator<Item = (usize, u32)>) -> Fallible<()> {
+    fn report_reasoning(
+        &mut self,
+        py: Python<'_>,
+        reports: impl Iterator<Item = (usize, u32)>,
+    ) -> Fallible<()> {
         let len = self.sent_ledger().len();
         let reports = reports.filter(|report| report.0 < len);
-        let reports: Vec<_> = reports.filter_map(|(at, tokens)| Some((self.view.origin(at).position()?, tokens))).collect();
+        let reports: Vec<_> = reports
+            .filter_map(|(at, tokens)| Some((self.view.origin(at).position()?, tokens)))
+            .collect();
         if let Some(&(first, _)) = reports.first() {
             self.history.ledger.report_reasoning(&reports);
             self.view.rewind(first);
@@ -97,7 +109,12 @@ impl Session {
     }
 
     /// Prices the hidden reasoning of the reply to the last request from that reply's usage.
-    pub(super) fn price_reply(&mut self, py: Python<'_>, output: u64, reasoning: Option<u64>) -> Fallible<()> {
+    pub(super) fn price_reply(
+        &mut self,
+        py: Python<'_>,
+        output: u64,
+        reasoning: Option<u64>,
+    ) -> Fallible<()> {
         let Some(sent) = self.sent else { return Ok(()) };
         // Not `extends_sent`: hosts that rewrite an earlier message still append the reply here.
         let later = self.sent_ledger().rows().iter().enumerate().skip(sent.messages);
@@ -106,7 +123,9 @@ impl Session {
         // An output figure below the visible text is one from the start of a stream.
         let Some(mut hidden) = reasoning.or(output.checked_sub(visible)) else { return Ok(()) };
         let thinking = reply.filter(|(_, row)| row.holds.contains(Holds::REASONING));
-        let reports: Vec<_> = thinking.map(|(at, _)| (at, std::mem::take(&mut hidden).min(u32::MAX.into()) as u32)).collect();
+        let reports: Vec<_> = thinking
+            .map(|(at, _)| (at, std::mem::take(&mut hidden).min(u32::MAX.into()) as u32))
+            .collect();
         self.report_reasoning(py, reports.into_iter())
     }
 
@@ -122,18 +141,22 @@ impl Session {
 
     pub(super) fn report(&self) -> Status {
         let (ledger, preamble, tip) = (self.sent_ledger(), &self.preamble.priced, self.tip());
-        let differs = |field: fn(&Sent) -> Hash| self.sent.is_some_and(|sent| field(&sent) != field(&tip));
+        let differs =
+            |field: fn(&Sent) -> Hash| self.sent.is_some_and(|sent| field(&sent) != field(&tip));
         Status {
             tokens: ledger.tokens(preamble),
             message_tokens: ledger.tokens_in(0..ledger.len(), preamble),
             unedited_tokens: self.history.ledger.tokens(preamble),
             bytes: ledger.bytes() + self.preamble.bytes,
             estimated: preamble.estimated || ledger.is_estimate(),
+            guesses: ledger.guesses() + u32::from(preamble.estimated),
             max_output: preamble.max_output,
             cache_seconds: ledger.cache_seconds().or(preamble.cache_seconds),
             caches_by_default: preamble.caches_by_default,
             history_on_server: preamble.history_on_server,
-            is_repeat: self.sent.is_some() && !differs(|sent| sent.identity) && !differs(|sent| sent.preamble),
+            is_repeat: self.sent.is_some()
+                && !differs(|sent| sent.identity)
+                && !differs(|sent| sent.preamble),
             history_changed: self.sent.is_some() && !self.extends_sent(),
             preamble_changed: differs(|sent| sent.preamble),
             root_changed: differs(|sent| sent.root),
@@ -144,7 +167,11 @@ impl Session {
         }
     }
 
-    pub(super) fn list<'py>(&self, py: Python<'py>, positions: impl ExactSizeIterator<Item = usize>) -> PyResult<Bound<'py, PyList>> {
+    pub(super) fn list<'py>(
+        &self,
+        py: Python<'py>,
+        positions: impl ExactSizeIterator<Item = usize>,
+    ) -> PyResult<Bound<'py, PyList>> {
         PyList::new(py, positions.map(|at| self.view.object(py, &self.history, at)))
     }
 }

@@ -71,11 +71,18 @@ impl View {
             _ if start < self.summarised => {
                 self.origins.iter().take_while(|o| o.position().is_none_or(|at| at < start)).count()
             }
-            _ => self.origins.partition_point(|origin| origin.position().is_none_or(|at| at < start)),
+            _ => {
+                self.origins.partition_point(|origin| origin.position().is_none_or(|at| at < start))
+            }
         }
     }
 
-    pub fn object<'a, 'py>(&'a self, py: Python<'py>, history: &'a History, at: usize) -> &'a Bound<'py, PyAny> {
+    pub fn object<'a, 'py>(
+        &'a self,
+        py: Python<'py>,
+        history: &'a History,
+        at: usize,
+    ) -> &'a Bound<'py, PyAny> {
         let (made, position) = match self.origin(at) {
             Origin::Untouched(at) => (None, at),
             Origin::Edited(at, index) => (self.edited[index as usize].made.object.as_ref(), at),
@@ -110,7 +117,8 @@ impl View {
 
     /// Forgets the messages of ours that the caller has changed.
     pub fn check(&mut self, py: Python<'_>) {
-        let changed = self.edited.iter().find(|edited| !edited.made.holds(py)).map(|edited| edited.at);
+        let changed =
+            self.edited.iter().find(|edited| !edited.made.holds(py)).map(|edited| edited.at);
         if !self.summary.iter().all(|made| made.holds(py)) {
             self.rewind(0);
         } else if let Some(at) = changed {
@@ -119,7 +127,13 @@ impl View {
     }
 
     /// Brings the view up to the end of the history. After an error, a second call resumes.
-    pub fn extend(&mut self, py: Python<'_>, history: &History, decisions: &Decisions, pricing: &mut Pricing) -> Fallible<Vec<Touched>> {
+    pub fn extend(
+        &mut self,
+        py: Python<'_>,
+        history: &History,
+        decisions: &Decisions,
+        pricing: &mut Pricing,
+    ) -> Fallible<Vec<Touched>> {
         let mut touched = Vec::new();
         if decisions.is_empty() {
             *self = Self::default();
@@ -153,7 +167,12 @@ impl View {
         Ok(touched)
     }
 
-    fn push_summary(&mut self, py: Python<'_>, summary: &Summary, pricing: &mut Pricing) -> Fallible<()> {
+    fn push_summary(
+        &mut self,
+        py: Python<'_>,
+        summary: &Summary,
+        pricing: &mut Pricing,
+    ) -> Fallible<()> {
         for (index, message) in summary.messages.iter().enumerate() {
             let made = Made::new(&to_python(py, message)?, pricing)?;
             self.ledger.iter_mut().for_each(|ledger| ledger.push(&made.reading));
@@ -180,7 +199,8 @@ impl View {
         }
         let recipe = Made::recipe(history, at, edits, by_server);
         self.spare.drain(..self.spare.iter().take_while(|spare| spare.at < at).count());
-        let reusable = |spare: &Edited| spare.at == at && spare.recipe == recipe && spare.made.holds(py);
+        let reusable =
+            |spare: &Edited| spare.at == at && spare.recipe == recipe && spare.made.holds(py);
         let made = match self.spare.front() {
             Some(spare) if reusable(spare) => self.spare.pop_front().map(|spare| spare.made),
             _ => Made::edited(py, (history, at), (edits, by_server), pricing, touched)?,

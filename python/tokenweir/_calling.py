@@ -1,0 +1,74 @@
+"""Calls a summariser, sync or async, and describes what came of it."""
+
+from collections.abc import Awaitable
+from time import perf_counter
+
+from tokenweir._compaction import Outcome
+from tokenweir._errors import InvalidOption, SummaryDeferred, SummaryFailed
+from tokenweir._summary import Summarizer, Summary, SummaryJob
+
+
+def call(summarizer: Summarizer, job: SummaryJob) -> Outcome:
+    began = perf_counter()
+    try:
+        result: object = summarizer(job)
+    except Exception as error:
+        result = error
+    if isinstance(result, Awaitable):
+        import asyncio
+
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            result = asyncio.run(_wait(result, job.timeout))
+        else:
+            getattr(result, "close", bool)()
+            raise InvalidOption("inside an event loop, an async summarizer needs aprepare()")
+    return _outcome(result, job, began)
+
+
+async def acall(summarizer: Summarizer, job: SummaryJob) -> Outcome:
+    began = perf_counter()
+    try:
+        result: object = summarizer(job)
+    except Exception as error:
+        result = error
+    if isinstance(result, Awaitable):
+        result = await _wait(result, job.timeout)
+    return _outcome(result, job, began)
+
+
+async def _wait(pending: Awaitable[object], timeout: float) -> object:
+    import asyncio
+
+    try:
+        async with asyncio.timeout(timeout):
+            return await pending
+    except Exception as error:
+        return error
+
+
+def _outcome(result: object, job: SummaryJob, began: float) -> Outcome:
+    elapsed = perf_counter() - began
+    summary, error = None, None
+    if isinstance(result, Exception):
+        error = _describe(result)
+    elif elapsed > job.timeout:
+        # A sync summariser cannot be interrupted without a thread, but the breaker can stop it.
+        error = "TimeoutError"
+    elif isinstance(result, str | Summary):
+        summary = Summary(result) if isinstance(result, str) else result
+    else:
+        error = f"returned {type(result).__name__}, not text or a Summary"
+    return Outcome(summary, error, elapsed * 1000)
+
+
+def _describe(error: Exception) -> str | None:
+    """Only the kind: an error's message may quote the conversation."""
+    name = type(error).__name__
+    if isinstance(error, SummaryDeferred) or name == "CancelledError":
+        return None
+    if isinstance(error, SummaryFailed):
+        return str(error)
+    status = getattr(error, "status_code", None)
+    return f"{name} {status}" if isinstance(status, int) else name

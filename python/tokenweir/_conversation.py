@@ -1,0 +1,249 @@
+"""One conversation's state, and the request in hand. The tiers work on this; it does no I/O."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from tokenweir import _anthropic, _core
+from tokenweir._breaker import Breaker
+from tokenweir._errors import InvalidRequest
+from tokenweir._events import Event, Kind, Measured, Totals
+from tokenweir._gauge import Gauge
+from tokenweir._limits import Tokenizer, as_request, input_limit_of, model_name
+from tokenweir._models import lookup
+from tokenweir._policy import DEFAULT_POLICY, Policy
+
+#: Events wait for the next plan; a caller who never gets one must not pile them up.
+_MOST_PENDING = 64
+_BREAKS_PREFIX = {"cleared", "shortened", "media_dropped", "compacted", "prefix_changed"}
+
+
+@dataclass(slots=True)
+class Memory:
+    """What one request leaves for the next, besides the core's decisions."""
+
+    #: When the last request began.
+    began_ms: int | None = None
+    #: Old tokens that requests have carried since the last clearing, summed over the requests.
+    carried: int = 0
+    #: The last request's `Measured`, and its reply's figures.
+    sent_local: int | None = None
+    sent_guesses: int = 0
+    output: int | None = None
+    reasoning: int | None = None
+    billed: int = 0
+    cached: int = 0
+    #: The cache lifetime that usage has shown.
+    cache_seconds: int | None = None
+    #: Limits that a refusal taught, for the model of that name.
+    learned_for: str = ""
+    learned_tokens: int | None = None
+    learned_bytes: int | None = None
+    #: Refusals since the conversation last moved on.
+    refusals: int = 0
+
+
+class Mark(NamedTuple):
+    decisions: _core.Checkpoint
+    events: int
+
+
+class Conversation:
+    request: dict[str, Any]
+    status: _core.Status
+
+    def __init__(
+        self,
+        format: str,
+        *,
+        source: str,
+        input_limit: int | None,
+        tokenizer: Tokenizer | None,
+        clock: Callable[[], float],
+        veto: Callable[[Event], object] | None,
+    ) -> None:
+        self.core = _core.Session(format, tokenizer or "o200k_base")
+        self.format = format
+        self.is_subagent = source.startswith("agent:")
+        self.given_limit = input_limit
+        self.tokenizer = tokenizer
+        self.clock = clock
+        self.veto = veto
+        self.policy = DEFAULT_POLICY
+        self.gauge, self.breaker, self.memory = Gauge(), Breaker(), Memory()
+        self.totals = Totals()
+        self.core.set_policy(self.policy)
+        self.model = lookup("", format)
+        self.model_name: str | None = None
+        self.tokens = self.limit = 0
+        self.summarising = False
+        #: For the next plan.
+        self.events: list[Event] = []
+        self._announced = 0
+        self._delivered: list[Event] = []
+
+    @property
+    def fill(self) -> float:
+        return self.tokens / self.limit
+
+    @property
+    def measured(self) -> Measured:
+        return Measured(self.status.tokens, self.status.guesses)
+
+    def now_ms(self) -> int:
+        return round(self.clock() * 1000)
+
+    def use_policy(self, policy: Policy) -> None:
+        if policy is not self.policy:
+            self.core.set_policy(policy)
+            self.policy = policy
+
+    def take_in(self, request: Mapping[str, Any]) -> None:
+        """Counts `request`, and notes whether the caller broke the prefix."""
+        request, memory = as_request(request), self.memory
+        name = model_name(request)
+        if name != self.model_name:
+            self._use_model(name)
+        reply = None if memory.output is None else (memory.output, memory.reasoning)
+        status = self.core.sync(request, reply)
+        self.request, self.status = request, status
+        self.limit = input_limit_of(self.model, self.given_limit, status.max_output)
+        if memory.learned_tokens and memory.learned_for == name:
+            self.limit = min(self.limit, memory.learned_tokens)
+
+        if status.history_on_server:
+            self._follow_server()
+        elif status.root_changed and not status.edited:
+            self.gauge.forget_anchor()
+        self.tokens = self.gauge.tokens(status.tokens)
+        if status.history_on_server:
+            return
+        # An edit of ours that no plan has carried yet has its own event waiting.
+        explained = bool(self.events) and any(event.kind in _BREAKS_PREFIX for event in self.events)
+        if status.edited or status.drops_stale_thinking:
+            self.protect_thinking(quietly_if_unchanged=True)
+        if status.history_changed and self.status.history_changed and not explained:
+            self.report("prefix_changed", "history")
+        elif status.preamble_changed and not explained:
+            self.report("prefix_changed", "system_or_tools")
+
+    def _use_model(self, name: str) -> None:
+        model = lookup(name, self.format)
+        input_limit_of(model, self.given_limit, None)
+        tokenizer = self.tokenizer or model.vocabulary
+        counts_alike = (model.family, model.vocabulary) == (
+            self.model.family,
+            self.model.vocabulary,
+        )
+        if self.model_name is None or not counts_alike:
+            self.core.set_model(model.family, tokenizer)
+        label = tokenizer if isinstance(tokenizer, str) else "callable"
+        learns_ratio = not model.exact or tokenizer != model.vocabulary
+        if (self.gauge.tokenizer, self.gauge.learns_ratio) != (label, learns_ratio):
+            self.gauge = Gauge(label, learns_ratio)
+        self.model, self.model_name = model, name
+
+    def _follow_server(self) -> None:
+        """The server holds the last prompt and its reply, and this request adds its messages."""
+        memory, status = self.memory, self.status
+        if memory.sent_local is not None and not status.is_repeat:
+            held = self.gauge.tokens(memory.sent_local) + (memory.output or 0)
+            self.gauge.anchor(held, Measured(status.tokens - status.message_tokens, -1))
+            memory.sent_local = memory.output = None
+
+    def recount(self) -> None:
+        self.status = self.core.status()
+        self.tokens = self.gauge.tokens(self.status.tokens)
+
+    def protect_thinking(
+        self, *, distrust: bool = False, quietly_if_unchanged: bool = False
+    ) -> None:
+        """Call after each edit: where thinking is bound, it keeps the request valid."""
+        if not (self.model.binds_thinking or distrust) or self.format != "anthropic":
+            return
+        before = self.tokens
+        can_drop = _anthropic.can_drop_thinking(self.request)
+        stripped = self.core.protect_thinking(can_drop, distrust)
+        if stripped is None:
+            return
+        self.recount()
+        if self.status.history_changed or not quietly_if_unchanged:
+            by_provider = self.status.drops_stale_thinking and not stripped
+            reason = "dropped_by_provider" if by_provider else "bound_to_edited_history"
+            self.report("thinking_removed", reason, before, figures={"messages": stripped})
+
+    def event(self, kind: Kind, reason: str, before: int | None = None, **details: Any) -> Event:
+        before = self.tokens if before is None else before
+        details.setdefault("tokens_after", self.tokens)
+        fill = before / self.limit if self.limit else None
+        return Event(
+            kind, reason, before, fill_ratio_before=fill, variant=self.policy.variant, **details
+        )
+
+    def report(self, kind: Kind, reason: str, before: int | None = None, **details: Any) -> None:
+        self.events.append(self.event(kind, reason, before, **details))
+
+    def report_edit(
+        self, kind: Kind, reason: str, touched: tuple[list[str], list[str]], **details: Any
+    ) -> bool:
+        """Follows up an edit that the core has just made. Returns whether it touched anything."""
+        before, (refs, ids) = self.tokens, touched
+        self.recount()
+        if refs:
+            self.report(kind, reason, before, refs=tuple(refs), call_ids=tuple(ids), **details)
+        self.protect_thinking()
+        return bool(refs)
+
+    def is_vetoed(self, kind: Kind, reason: str, saving: int, **details: Any) -> bool:
+        if self.veto is None:
+            return False
+        proposal = self.event(kind, reason, tokens_after=self.tokens - saving, **details)
+        if not self.veto(proposal):
+            return False
+        self.report("vetoed", f"{kind}:{reason}")
+        return True
+
+    def mark(self) -> Mark:
+        """A point to roll back to. It holds until the next `take_in`."""
+        return Mark(self.core.checkpoint(), len(self.events))
+
+    def roll_back(self, mark: Mark) -> None:
+        self.core.roll_back(mark.decisions)
+        del self.events[mark.events :]
+        self.recount()
+
+    def deliver(self) -> tuple[Event, ...]:
+        """The events for a plan."""
+        if not self.events:
+            return ()
+        events = tuple(self.events)
+        self._delivered += events[self._announced :]
+        self.events, self._announced = [], 0
+        return events
+
+    def unannounced(self) -> list[Event]:
+        """The events that the callback has not had."""
+        if not (self.events or self._delivered):
+            return []
+        fresh, self._delivered = self._delivered + self.events[self._announced :], []
+        del self.events[:-_MOST_PENDING]
+        self._announced = len(self.events)
+        return fresh
+
+    def outgoing(self, messages: list[Any] | None) -> dict[str, Any]:
+        """The request with `messages`, and whatever the provider needs to accept them."""
+        request, status = self.request.copy(), self.status
+        if messages is not None:
+            request[self.core.history_key] = messages
+        if status.drops_stale_thinking:
+            _anthropic.drop_stale_thinking(request)
+        if status.cleared_by_server and (keep := self.core.results_kept()) is not None:
+            _anthropic.clear_on_server(request, keep, self.policy.exempt_tools)
+        if betas := status.betas:
+            _anthropic.add_betas(request, betas)
+        return request
+
+    def last_request(self) -> dict[str, Any]:
+        if not hasattr(self, "request"):
+            raise InvalidRequest("request", "is missing: call prepare() on this window first")
+        return self.request

@@ -1,0 +1,128 @@
+"""What a window tells its caller."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, NamedTuple
+
+Kind = Literal[
+    "cleared",
+    "shortened",
+    "media_dropped",
+    "thinking_removed",
+    "compacted",
+    "compaction_failed",
+    "compaction_skipped",
+    "breaker_opened",
+    "breaker_closed",
+    "vetoed",
+    "prefix_changed",
+    "duplicate_result",
+    "usage_distrusted",
+    "limit_learned",
+    "store_unavailable",
+    "state_discarded",
+]
+
+_TROUBLE = {
+    "compaction_failed",
+    "breaker_opened",
+    "usage_distrusted",
+    "store_unavailable",
+    "state_discarded",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """Something that was done or noticed, and why. It never holds conversation text."""
+
+    kind: Kind
+    reason: str
+    tokens_before: int
+    tokens_after: int
+    #: The refs of what can be recalled, and the ids of the calls that it belongs to.
+    refs: tuple[str, ...] = field(default=(), repr=False)
+    call_ids: tuple[str, ...] = field(default=(), repr=False)
+    #: The figures behind the choice.
+    figures: Mapping[str, float] = field(default_factory=dict)
+    fill_ratio_before: float | None = None
+    #: These four are set on Tier 2 events.
+    compact_latency_ms: float | None = field(default=None, compare=False)
+    fail_streak: int | None = None
+    last_error: str | None = None
+    profile: str | None = None
+    variant: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields that are set, ready for JSON."""
+        values = ((each.name, getattr(self, each.name)) for each in fields(self))
+        return {name: value for name, value in values if value not in (None, (), {})}
+
+
+class Measured(NamedTuple):
+    """The local count of a request, which its usage is compared with."""
+
+    local: int
+    #: How many of its messages hold something of unknown size.
+    guesses: int
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """What to send."""
+
+    #: Pass this to the SDK. It stays out of `repr`, since plans get logged.
+    request: dict[str, Any] = field(repr=False)
+    #: The size of the prompt.
+    tokens: int
+    #: `tokens` over `input_limit`.
+    fill: float
+    events: tuple[Event, ...]
+    warning: str | None
+    input_limit: int
+    #: Some of `tokens` is a guess: a stand-in vocabulary, a remote file, an unknown block.
+    estimated: bool
+    _measured: Measured = field(repr=False, compare=False)
+
+
+@dataclass(slots=True)
+class Totals:
+    """A window's sums, by which policy variants can be compared. Retries count once."""
+
+    requests: int = 0
+    tokens_sent: int = 0
+    #: Against sending the caller's whole history each time.
+    tokens_saved: int = 0
+    #: Prompt tokens, and those read from the cache, as `record` was told.
+    tokens_billed: int = 0
+    tokens_cached: int = 0
+    clearings: int = 0
+    compactions: int = 0
+    #: Time in this process, summarisers included. It is not part of `state()`.
+    seconds: float = 0.0
+
+    @property
+    def cache_hit_rate(self) -> float | None:
+        return self.tokens_cached / self.tokens_billed if self.tokens_billed else None
+
+
+def announce(events: Iterable[Event], callback: Callable[[Event], object] | None) -> None:
+    """Sends events to the `tokenweir` logger and to `callback`, whose faults stop no request."""
+    import logging  # It is slow to import, and most requests have no event.
+
+    log = logging.getLogger("tokenweir")
+    for event in events:
+        log.log(
+            logging.WARNING if event.kind in _TROUBLE else logging.INFO,
+            "%s (%s): %d -> %d tokens",
+            event.kind,
+            event.last_error or event.reason,
+            event.tokens_before,
+            event.tokens_after,
+            extra={"tokenweir": event},
+        )
+        if callback is not None:
+            try:
+                callback(event)
+            except Exception:
+                log.exception("the on_event callback failed")

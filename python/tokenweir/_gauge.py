@@ -1,0 +1,98 @@
+"""Corrects local counts by the usage that the provider reports.
+
+    tokens = reported + ratio * (local now - local when it was reported)
+
+The ratio is 1 where we have the model's vocabulary. What the two figures differ by is a constant,
+such as a system prompt that we were not shown, so it outlives clearing and compaction.
+"""
+
+from dataclasses import dataclass
+
+from tokenweir._events import Measured
+
+#: A figure is suspect when it is off by both this factor and this many tokens.
+_SUSPECT_FACTOR = 1.5
+_SUSPECT_TOKENS = 500
+#: Ratios outside this range come from something hidden, not from a vocabulary.
+_RATIOS = (0.3, 3.5)
+#: The first figure may include a hidden constant, so it weighs at most this many tokens.
+_FIRST_WEIGHT = 1000
+_SMALLEST_STEP = 32
+#: Older steps fade once this many tokens have been seen.
+_MEMORY = 200_000
+
+
+@dataclass(slots=True)
+class Gauge:
+    """All fields are integers or text, so that state survives any JSON store exactly."""
+
+    #: The tokenizer that the local figures came from.
+    tokenizer: str = ""
+    learns_ratio: bool = False
+    #: The last trusted figure, and the request that it measured.
+    reported: int = 0
+    local: int = 0
+    guesses: int = 0
+    #: The figure came from a refusal, and the difference is taken to grow with the text.
+    stretched: bool = False
+    #: Sums of steps, which give the ratio.
+    steps_reported: int = 20
+    steps_local: int = 20
+    #: By how much the last suspect figure was off. A second one like it is believed.
+    doubt: int = 0
+
+    @property
+    def ratio(self) -> float:
+        return self.steps_reported / self.steps_local
+
+    def tokens(self, local: int) -> int:
+        ratio = self.steps_reported / self.steps_local
+        # A count that was too high was so because of the text, and shrinks with it.
+        if self.stretched or (local < self.local and self.reported < self.local * ratio):
+            return local * self.reported // self.local
+        return self.reported + round((local - self.local) * ratio)
+
+    def to_local(self, tokens: float) -> int:
+        """A difference in tokens, in local ones."""
+        slope = self.reported / self.local if self.stretched else self.ratio
+        return int(tokens / slope)
+
+    def forget_anchor(self) -> None:
+        self.anchor(0, Measured(0, 0))
+
+    def anchor(self, reported: int, measured: Measured, *, stretched: bool = False) -> None:
+        self.reported, (self.local, self.guesses) = reported, measured
+        self.stretched, self.doubt = stretched and self.local > 0, 0
+
+    def observe(self, reported: int, measured: Measured, limit: int) -> str | None:
+        """Anchors on `reported`, or returns why it is not to be trusted."""
+        expected = self.tokens(measured.local)
+        anchored = self.reported > 0 and not self.stretched
+        off = reported - expected
+        if reported == 0:
+            return "zero"
+        if anchored and reported == self.reported and abs(off) > _SMALLEST_STEP:
+            return "stale"
+        if reported > limit and reported > expected * _SUSPECT_FACTOR:
+            return "above_limit"
+        if abs(off) > _SUSPECT_TOKENS and measured.guesses == self.guesses:
+            too_high = anchored and reported > expected * _SUSPECT_FACTOR
+            slack = _SUSPECT_FACTOR if anchored or not self.learns_ratio else 1 / _RATIOS[0]
+            confirmed = abs(off - self.doubt) < abs(off) / 5
+            if (too_high or reported * slack < expected) and not confirmed:
+                self.doubt = off
+                return "too_high" if too_high else "too_low"
+        if self.learns_ratio and not self.stretched and measured.guesses == self.guesses:
+            self._learn(reported - self.reported, measured.local - self.local, first=not anchored)
+        self.anchor(reported, measured)
+        return None
+
+    def _learn(self, reported: int, local: int, *, first: bool) -> None:
+        if local < _SMALLEST_STEP or not _RATIOS[0] < reported / local < _RATIOS[1]:
+            return
+        weight = min(local, _FIRST_WEIGHT) if first else local
+        self.steps_reported += reported * weight // local
+        self.steps_local += weight
+        if self.steps_local > _MEMORY:
+            self.steps_reported //= 2
+            self.steps_local //= 2

@@ -1,0 +1,50 @@
+"""Checks on the arguments that say how to count, and the input limit that follows from them."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tokenweir._errors import InvalidOption, InvalidRequest, UnknownModel
+from tokenweir._models import Model
+
+#: A vocabulary name, or any function from text to its number of tokens.
+Tokenizer = str | Callable[[str], int]
+
+
+def as_request(request: Mapping[str, Any]) -> dict[str, Any]:
+    if type(request) is dict:
+        return request
+    if not isinstance(request, Mapping):
+        raise InvalidRequest("request", f"must be a dict, not {type(request).__name__}")
+    return dict(request)
+
+
+def model_name(request: Mapping[str, Any]) -> str:
+    """Empty if the request names none, as when the model is part of the URL."""
+    name = request.get("model") or ""
+    if not isinstance(name, str):
+        raise InvalidRequest("model", f"must be text, not {type(name).__name__}")
+    return name
+
+
+def checked_limit(limit: int | None) -> int | None:
+    if limit is not None and (type(limit) is not int or not 0 < limit < 2**40):
+        raise InvalidOption(f"input_limit must be a whole number above zero: {limit!r}")
+    return limit
+
+
+def input_limit_of(model: Model, given: int | None, max_output: int | None) -> int:
+    """The model's input cap, less the requested output where both must fit one window."""
+    if given is not None:
+        return given
+    if model.input_limit is None:
+        subject = f"the model {model.name!r} is unknown" if model.name else "no model is named"
+        raise UnknownModel(f"{subject}; pass input_limit= with the most input tokens it takes")
+    if model.shared_window is None or not max_output:
+        return model.input_limit
+    if max_output >= model.shared_window:
+        raise InvalidRequest(
+            "request",
+            f"asks for {max_output:,} output tokens, which leaves no room for input "
+            f"in a window of {model.shared_window:,}",
+        )
+    return min(model.input_limit, model.shared_window - max_output)

@@ -1,0 +1,89 @@
+"""A conversation as versioned JSON. Every number in it is a small integer."""
+
+import json
+import zlib
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any, TypeVar
+
+from tokenweir._breaker import Breaker
+from tokenweir._conversation import Conversation, Memory
+from tokenweir._errors import InvalidState
+from tokenweir._events import Totals
+from tokenweir._gauge import Gauge
+
+VERSION = 1
+_LARGEST = 2**53
+#: The fields that may be below zero.
+_SIGNED = {"doubt", "guesses", "tokens_saved", "began_ms", "failed_at_ms"}
+
+Section = TypeVar("Section", Gauge, Breaker, Memory, Totals)
+
+_FIELDS = {
+    kind: {field.name: field.type for field in fields(kind) if field.name != "seconds"}
+    for kind in (Gauge, Breaker, Memory, Totals)
+}
+_encode = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+
+
+def _checksum(state: Mapping[str, Any]) -> int:
+    return zlib.crc32(_encode({**state, "checksum": None}).encode())
+
+
+def _section(section: Section) -> dict[str, Any]:
+    return {name: getattr(section, name) for name in _FIELDS[type(section)]}
+
+
+def save(conversation: Conversation) -> dict[str, Any]:
+    state = {
+        "version": VERSION,
+        "format": conversation.format,
+        "decisions": conversation.core.save(),
+        "gauge": _section(conversation.gauge),
+        "breaker": _section(conversation.breaker),
+        "memory": _section(conversation.memory),
+        "totals": _section(conversation.totals),
+    }
+    state["checksum"] = _checksum(state)
+    return state
+
+
+def load(conversation: Conversation, state: Mapping[str, Any]) -> None:
+    if not isinstance(state, Mapping):
+        raise InvalidState(f"state must be the dict from state(), not {type(state).__name__}")
+    version = state.get("version")
+    if type(version) is int and version > VERSION:
+        raise InvalidState(
+            f"the state has version {version} and this release reads up to {VERSION}; "
+            "upgrade tokenweir"
+        )
+    try:
+        intact = version == VERSION and state.get("checksum") == _checksum(state)
+    except (TypeError, ValueError, RecursionError):
+        intact = False
+    if not intact:
+        raise InvalidState("the state is damaged: it does not match its checksum")
+    if state.get("format") != conversation.format:
+        raise InvalidState(
+            f"the state is for the format {state.get('format')!r}, not {conversation.format!r}"
+        )
+    conversation.core.load(_encode(state.get("decisions")))
+    conversation.gauge = gauge = _read(Gauge, state, "gauge")
+    conversation.breaker = _read(Breaker, state, "breaker")
+    conversation.memory = _read(Memory, state, "memory")
+    conversation.totals = _read(Totals, state, "totals")
+    divisors = gauge.steps_local, gauge.steps_reported
+    if not all(divisors) or (gauge.stretched and not (gauge.local and gauge.reported)):
+        raise InvalidState("the state is damaged: gauge has a zero where none can be")
+
+
+def _read(kind: type[Section], state: Mapping[str, Any], key: str) -> Section:
+    values, types = state.get(key), _FIELDS[kind]
+    if not isinstance(values, Mapping) or values.keys() != types.keys():
+        raise InvalidState(f"the state is damaged: {key} has the wrong fields")
+    for name, value in values.items():
+        least = -_LARGEST if name in _SIGNED else 0
+        fits = not isinstance(value, int) or least <= value <= _LARGEST
+        if not (isinstance(value, types[name]) and fits):  # type: ignore[arg-type]
+            raise InvalidState(f"the state is damaged: {key}.{name} has an impossible value")
+    return kind(**values)

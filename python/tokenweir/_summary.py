@@ -1,0 +1,64 @@
+"""What a summariser is given, and what it returns."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tokenweir import _core
+
+#: How providers spell "the model finished".
+_FINISHED = {"end_turn", "stop", "stop_sequence", "completed", "compaction"}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SummaryJob:
+    """A summariser must not change the messages: they are the caller's own."""
+
+    format: str
+    model: str
+    #: The messages that the summary replaces. An earlier summary is among them.
+    messages: list[Any] = field(repr=False)
+    #: The request up to the cut. It begins as the last one sent did, so it can reuse the cache.
+    request: dict[str, Any] = field(repr=False)
+    #: The size of `request`, which may be over `input_limit`.
+    tokens: int
+    input_limit: int
+    #: What the caller wants kept above all.
+    focus: str | None = field(repr=False)
+    #: The size that the summary should stay within.
+    max_tokens: int
+    #: Seconds. An async summariser is cancelled then; a sync one must pass it to its client.
+    timeout: float
+    #: Equal in every process that plans to summarise the same messages.
+    key: str
+    #: Tokens of bare text for this model.
+    count: Callable[[str], int] = field(repr=False)
+
+    def transcript(self) -> list[tuple[str, str]]:
+        """`messages` as `(speaker, text)` pairs, with labels for media and without reasoning.
+
+        The speakers are `earlier summary`, `system`, `user`, `assistant`, `tool call`,
+        `tool result` and `tool error`.
+        """
+        return _core.transcript(self.format, self.messages)
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    text: str = field(default="", repr=False)
+    #: The provider's word for why it stopped. Anything but a normal finish is a failure.
+    stop_reason: str | None = None
+    #: A provider's own compaction output, sent as it is in place of `text`.
+    messages: Sequence[Any] = field(default=(), repr=False, kw_only=True)
+
+    def fault(self) -> str | None:
+        """Why this cannot replace the history, if that shows without counting."""
+        if self.stop_reason is not None and str(self.stop_reason).lower() not in _FINISHED:
+            return f"stopped with {str(self.stop_reason)[:40]!a}"
+        if not self.messages and not (isinstance(self.text, str) and self.text.strip()):
+            return "blank summary"
+        return None
+
+
+#: Events name a summariser by its `profile` attribute, if it has one.
+Summarizer = Callable[[SummaryJob], str | Summary | Awaitable[str | Summary]]
