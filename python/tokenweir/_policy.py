@@ -68,8 +68,9 @@ class Policy:
             value = getattr(self, field.name)
             if value is None and field.default is None:
                 continue
+            check = _CHECKS.get(field.name) or _switch
             try:
-                object.__setattr__(self, field.name, _CHECKS.get(field.name, _switch)(value))
+                object.__setattr__(self, field.name, check(value))
             except ValueError as wanted:
                 raise InvalidOption(f"Policy.{field.name} must be {wanted}: {value!r}") from None
         if self.compact_target > self.compact_at:
@@ -103,7 +104,11 @@ class Policy:
         """
         if not isinstance(values, Mapping):
             raise InvalidOption(f"a policy must be a mapping, not {type(values).__name__}")
-        bases = {"default": cls, "classic": cls.classic, "off": cls.off}
+        bases: dict[str, Callable[[], Policy]] = {
+            "default": cls,
+            "classic": cls.classic,
+            "off": cls.off,
+        }
         changes: dict[str, Any] = {}
         for key, value in values.items():
             name = _PLAIN_NAMES.get(key, key)

@@ -122,7 +122,7 @@ class ContextWindow:
         began, conversation = time.perf_counter(), self._conversation
         with self._lock:
             for each in reply if isinstance(reply, list | tuple) else (reply,):
-                _usage.record(conversation, each, plan and plan._measured)
+                _usage.record(conversation, each, plan._measured if plan else None)
             events = conversation.unannounced()
             conversation.totals.seconds += time.perf_counter() - began
         if events:
