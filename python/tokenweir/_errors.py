@@ -43,3 +43,7 @@ class SummaryDeferred(TokenweirError):
 
 class SummaryFailed(TokenweirError):
     """Raised by a summariser to fail with a cause. Events quote it, so it holds no user's text."""
+
+
+class InvalidLog(TokenweirError, ValueError):
+    """A log cannot be read. The message names the file, the line and the cause."""

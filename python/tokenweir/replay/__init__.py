@@ -1,0 +1,7 @@
+"""Read agent logs, and work out what each policy would have done and cost."""
+
+from tokenweir._errors import InvalidLog
+from tokenweir.replay._log import Log, Step
+from tokenweir.replay._reading import find_logs, parse_logs, read_logs
+
+__all__ = ["InvalidLog", "Log", "Step", "find_logs", "parse_logs", "read_logs"]

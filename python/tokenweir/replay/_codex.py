@@ -1,0 +1,207 @@
+"""Codex logs: Responses API items, with each request's usage in an event of its own."""
+
+from dataclasses import dataclass, field
+
+from tokenweir.replay._log import ASSUMED_PAUSE, NO_RESULT, History, Json, Log, Step
+from tokenweir.replay._records import Record
+
+#: Calls that the client answers, and the type of the answer.
+_OUTPUT_TYPES = {
+    "function_call": "function_call_output",
+    "custom_tool_call": "custom_tool_call_output",
+    "local_shell_call": "function_call_output",
+    "tool_search_call": "tool_search_output",
+}
+#: Codex keeps these for itself.
+_LOCAL_TYPES = ("ghost_snapshot", "other")
+_LOCAL_KEY = "internal_chat_message_metadata_passthrough"
+
+
+@dataclass(slots=True)
+class _Response:
+    line: int
+    time: float
+    parameters: Json
+    usage: Json | None
+    items: list[Json] = field(default_factory=list)
+    outputs: list[Json] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class _Compaction:
+    #: `None` keeps the user's messages, and adds `summary`.
+    history: list[Json] | None
+    summary: str
+
+
+def recognises(value: Json) -> bool:
+    return value.get("type") in ("session_meta", "response_item") and "payload" in value
+
+
+def read(records: list[Record], name: str) -> list[Log]:
+    reader = _Reader(has_usage=any(_usage_info(record) for record in records))
+    for record in records:
+        reader.take(record)
+    return [Log(name, "codex", reader.steps(), reader.source)]
+
+
+def _usage_info(record: Record) -> Json | None:
+    payload = record.value.get("payload")
+    if isinstance(payload, dict) and payload.get("type") == "token_count":
+        return record.maybe(payload, "info", dict)
+    return None
+
+
+def _as_sent(item: Json) -> Json:
+    return {key: value for key, value in item.items() if key != _LOCAL_KEY and value is not None}
+
+
+def _user(text: str) -> Json:
+    return {"type": "message", "role": "user", "content": [{"type": "input_text", "text": text}]}
+
+
+class _Reader:
+    def __init__(self, *, has_usage: bool) -> None:
+        self.source = "main"
+        self._has_usage = has_usage
+        self._parameters: Json = {}
+        #: An input item, a response, a compaction, or a number of user turns to undo.
+        self._entries: list[Json | _Response | _Compaction | int] = []
+        self._response: _Response | None = None
+        self._open_calls: dict[str, tuple[_Response, str]] = {}
+        self._total: Json | None = None
+        #: Early releases write a response's usage before its items.
+        self._early_usage: Json | None = None
+        #: When the latest input was complete.
+        self._ready: float | None = None
+        self._time = 0.0
+
+    def take(self, record: Record) -> None:
+        kind = record.value.get("type")
+        if kind not in ("session_meta", "turn_context", "response_item", "compacted", "event_msg"):
+            return
+        payload = record.need(record.value, "payload", dict)
+        if kind == "response_item":
+            self._take_item(record, _as_sent(payload))
+        elif kind == "session_meta":
+            self._take_session(payload)
+        elif kind == "turn_context" and payload.get("model"):
+            self._parameters = {**self._parameters, "model": record.need(payload, "model", str)}
+        elif kind == "compacted":
+            kept = None
+            if payload.get("replacement_history") is not None:
+                kept = [_as_sent(item) for item in record.objects(payload, "replacement_history")]
+            self._take_input(record, _Compaction(kept, record.maybe(payload, "message", str) or ""))
+        elif payload.get("type") == "thread_rolled_back":
+            turns = payload.get("num_turns")
+            self._take_input(record, turns if isinstance(turns, int) else 0)
+        elif info := _usage_info(record):
+            self._take_usage(record, info)
+
+    def steps(self) -> list[Step]:
+        for call_id, (response, kind) in self._open_calls.items():
+            answer: Json = {"tools": []} if kind == "tool_search_output" else {"output": NO_RESULT}
+            response.outputs.append({"type": kind, "call_id": call_id, **answer})
+        steps = []
+        history = History.of()
+        for entry in self._entries:
+            if isinstance(entry, _Response):
+                # The provider refuses reasoning that nothing follows.
+                while entry.items and entry.items[-1].get("type") == "reasoning":
+                    entry.items.pop()
+                if history.length and (entry.usage or not self._has_usage):
+                    format, parameters, reply = "openai-responses", entry.parameters, entry.items
+                    steps.append(
+                        Step(
+                            entry.time, format, parameters, history, entry.usage, reply, entry.line
+                        )
+                    )
+                history = history.plus(entry.items + entry.outputs)
+            elif isinstance(entry, _Compaction):
+                history = _compacted(history, entry)
+            elif isinstance(entry, int):
+                history = _rolled_back(history, entry)
+            else:
+                history = history.plus([entry])
+        return steps
+
+    def _take_session(self, payload: Json) -> None:
+        instructions = payload.get("base_instructions")
+        text = instructions.get("text") if isinstance(instructions, dict) else instructions
+        if text and isinstance(text, str):
+            self._parameters = {**self._parameters, "instructions": text}
+        origin = payload.get("source")
+        if isinstance(origin, dict) and "subagent" in origin:
+            self.source = f"agent:{payload.get('id', 'codex')}"
+
+    def _take_input(self, record: Record, entry: Json | _Compaction | int) -> None:
+        self._entries.append(entry)
+        self._response = self._early_usage = None
+        self._ready = record.time()
+
+    def _take_item(self, record: Record, item: Json) -> None:
+        kind = record.maybe(item, "type", str) or "message"
+        if kind in _LOCAL_TYPES:
+            return
+        if kind.endswith("_output"):
+            call = self._open_calls.pop(record.maybe(item, "call_id", str) or "", None)
+            if call:
+                call[0].outputs.append(item)
+                self._ready = record.time()
+            if not self._has_usage:
+                self._response = None
+        elif kind == "reasoning" or kind.endswith("_call") or item.get("role") == "assistant":
+            response = self._response or self._begin_response(record)
+            response.items.append(item)
+            if kind in _OUTPUT_TYPES and item.get("execution") != "server":
+                call_id = record.need(item, "call_id", str)
+                self._open_calls[call_id] = response, _OUTPUT_TYPES[kind]
+        else:
+            self._take_input(record, item)
+
+    def _begin_response(self, record: Record) -> _Response:
+        time = self._ready or record.time()
+        self._time = self._time + ASSUMED_PAUSE if time is None else max(time, self._time)
+        self._response = _Response(record.line, self._time, self._parameters, self._early_usage)
+        self._early_usage = self._ready = None
+        self._entries.append(self._response)
+        return self._response
+
+    def _take_usage(self, record: Record, info: Json) -> None:
+        total, last = info.get("total_token_usage"), record.maybe(info, "last_token_usage", dict)
+        is_repeat = total is not None and total == self._total
+        self._total = total
+        if is_repeat or not last or not last.get("input_tokens"):
+            return
+        usage = {
+            "input_tokens": last["input_tokens"],
+            "input_tokens_details": {"cached_tokens": last.get("cached_input_tokens", 0)},
+            "output_tokens": last.get("output_tokens", 0),
+            "output_tokens_details": {"reasoning_tokens": last.get("reasoning_output_tokens", 0)},
+        }
+        if self._response and self._response.usage is None:
+            self._response.usage = usage
+        else:
+            self._early_usage = usage
+        self._response = None
+
+
+def _compacted(history: History, compaction: _Compaction) -> History:
+    if compaction.history is None:
+        asked = [item for item in history.messages() if item.get("role") == "user"]
+        return History.of([*asked, *([_user(compaction.summary)] if compaction.summary else [])])
+    return History.of(
+        item
+        for item in compaction.history
+        if item.get("type") not in _LOCAL_TYPES
+        # A summary whose content was taken out of the log cannot be sent.
+        and (item.get("type") != "compaction" or item.get("encrypted_content"))
+    )
+
+
+def _rolled_back(history: History, turns: int) -> History:
+    length = history.length
+    while turns > 0 and length > 0:
+        length -= 1
+        turns -= history.items[length].get("role") == "user"
+    return History(history.items, length)

@@ -1,0 +1,87 @@
+"""What every reader produces: the requests of one conversation, in order."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+Json = dict[str, Any]
+
+#: Stands in for the result of a call that the log leaves unanswered.
+NO_RESULT = "(interrupted before a result)"
+#: The seconds between requests where a log has no times.
+ASSUMED_PAUSE = 10.0
+
+HISTORY_KEYS = {
+    "anthropic": "messages",
+    "openai-chat": "messages",
+    "openai-responses": "input",
+    "gemini": "contents",
+}
+
+
+class History(NamedTuple):
+    """The first `length` of `items`. Histories share one list until they part ways."""
+
+    items: list[Json]
+    length: int
+
+    @classmethod
+    def of(cls, messages: Iterable[Json] = ()) -> "History":
+        items = list(messages)
+        return cls(items, len(items))
+
+    def plus(self, messages: Iterable[Json]) -> "History":
+        items = self.items if len(self.items) == self.length else self.messages()
+        items.extend(messages)
+        return History(items, len(items))
+
+    def messages(self) -> list[Json]:
+        return self.items[: self.length]
+
+    @property
+    def last(self) -> Json | None:
+        return self.items[self.length - 1] if self.length else None
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """One model call."""
+
+    #: When the request began, in Unix seconds.
+    time: float
+    format: str
+    #: The request without its history.
+    parameters: Json = field(repr=False)
+    history: History = field(repr=False)
+    #: As the provider reported it, if the log has it.
+    usage: Json | None
+    #: The messages or items that the model answered with.
+    reply: list[Json] = field(repr=False)
+    #: Where the log has it.
+    line: int
+
+    @property
+    def request(self) -> Json:
+        """A new dict and list each time, holding the same message objects."""
+        return {**self.parameters, HISTORY_KEYS[self.format]: self.history.messages()}
+
+
+@dataclass(frozen=True, slots=True)
+class Log:
+    """One conversation. Iterating gives its steps."""
+
+    name: str
+    #: `"claude-code"`, `"codex"`, `"pi"`, `"requests"`, `"messages"` or `"demo"`.
+    kind: str
+    steps: list[Step] = field(repr=False)
+    #: For `ContextWindow`: `"main"`, or `"agent:…"` for a subagent.
+    source: str = "main"
+    #: What was assumed or passed over in reading it.
+    notes: tuple[str, ...] = ()
+
+    @property
+    def format(self) -> str:
+        return self.steps[0].format
+
+    def __iter__(self) -> Iterator[Step]:
+        return iter(self.steps)

@@ -1,0 +1,112 @@
+"""JSON values from a file, each with its line. One loop reads JSON and JSON Lines alike."""
+
+import codecs
+import gzip
+import json
+import re
+import zlib
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from tokenweir._errors import InvalidLog
+from tokenweir.replay._log import Json
+
+#: The most that a file may hold once unpacked.
+MOST_BYTES = 1 << 30
+#: Larger numbers are milliseconds: as seconds they would lie beyond the year 5000.
+_MOST_SECONDS = 1e11
+_CHUNK = 1 << 22
+_SPACE = re.compile(r"[\s\ufeff]*")
+
+T = TypeVar("T")
+
+
+class Record(NamedTuple):
+    file: str
+    line: int
+    value: Any
+
+    def error(self, cause: str) -> InvalidLog:
+        return InvalidLog(f"{self.file}, line {self.line}: {cause}")
+
+    def need(self, holder: Json, key: str, kind: type[T]) -> T:
+        value = holder.get(key)
+        if not isinstance(value, kind):
+            wanted = {dict: "an object", list: "a list"}.get(kind, "text")  # type: ignore[call-overload]
+            raise self.error(f'"{key}" is missing or is not {wanted}')
+        return value
+
+    def maybe(self, holder: Json, key: str, kind: type[T]) -> T | None:
+        return None if holder.get(key) is None else self.need(holder, key, kind)
+
+    def objects(self, holder: Json, key: str) -> list[Json]:
+        values = self.need(holder, key, list)
+        if not all(isinstance(value, dict) for value in values):
+            raise self.error(f'"{key}" holds something that is not an object')
+        return values
+
+    def time(self, holder: Json | None = None, key: str = "timestamp") -> float | None:
+        """Unix seconds, from ISO 8601 (UTC unless it says otherwise), seconds or milliseconds."""
+        value = (self.value if holder is None else holder).get(key)
+        if value is None:
+            return None
+        if type(value) in (int, float) and 0 <= value < _MOST_SECONDS * 1000:
+            return float(value if value < _MOST_SECONDS else value / 1000)
+        try:
+            moment = datetime.fromisoformat(value)
+        except (TypeError, ValueError):
+            raise self.error(
+                f'"{key}" is {str(value)[:40]!r}; write it as ISO 8601 or as Unix seconds'
+            ) from None
+        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+
+
+def read_bytes(path: Path) -> bytearray:
+    data = bytearray()
+    try:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            while chunk := file.read(_CHUNK):
+                data += chunk
+                if len(data) > MOST_BYTES:
+                    raise InvalidLog(f"{path}: it holds more than {MOST_BYTES:,} bytes")
+    except (OSError, EOFError, zlib.error) as error:
+        raise InvalidLog(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+    return data
+
+
+def decode(data: bytes | bytearray, name: str, *, final: bool = True) -> str:
+    """Without `final`, a character that the end cuts in two is left out."""
+    try:
+        return codecs.getincrementaldecoder("utf-8-sig")().decode(data, final)
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InvalidLog(f"{name}, line {line}: not UTF-8 text; save the file as UTF-8") from None
+
+
+def parse(text: str, name: str) -> tuple[list[Record], int | None]:
+    """The values in `text`, and the number of its last line if that was cut off."""
+    records: list[Record] = []
+    read_value = json.JSONDecoder().raw_decode
+    line, start, end = 1, 0, 0
+    while True:
+        space = _SPACE.match(text, end)
+        assert space is not None
+        if space.end() == len(text):
+            return records, None
+        line += text.count("\n", start, space.end())
+        start = space.end()
+        try:
+            value, end = read_value(text, start)
+        except RecursionError:
+            raise InvalidLog(f"{name}, line {line}: the JSON is nested too deeply") from None
+        except json.JSONDecodeError as error:
+            if records and text[start] == "{" and "\n" not in text[start:].rstrip():
+                return records, line
+            # In JSON Lines a line that stops short is noticed only on the next one.
+            place = f"line {line}" if records else f"line {error.lineno}, column {error.colno}"
+            cause = error.msg.removesuffix(" at").removesuffix(" starting")
+            raise InvalidLog(f"{name}, {place}: not valid JSON ({cause})") from None
+        except ValueError:
+            raise InvalidLog(f"{name}, line {line}: a number has too many digits") from None
+        records.append(Record(name, line, value))
