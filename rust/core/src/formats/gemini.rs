@@ -1,5 +1,7 @@
 //! Gemini: the REST body and the SDK's `{model, contents, config}`, in either key spelling.
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
 use super::read::{self, WHOLE};
@@ -132,7 +134,18 @@ impl Format for Gemini {
                 patches
             }
             Rewrite::Arguments(arguments) => read::set(path, arguments),
-            Rewrite::Media(text) => read::set(path, json!({"text": text})),
+            Rewrite::Media(text) => {
+                let mut stand_in = json!({"text": text});
+                let old = read::at(message.raw, &path);
+                for key in SIGNATURE {
+                    match old.get(key) {
+                        Json::Text(signature) => stand_in[key] = signature.into(),
+                        Json::Bytes(signature) => stand_in[key] = STANDARD.encode(signature).into(),
+                        _ => {}
+                    }
+                }
+                read::set(path, stand_in)
+            }
             Rewrite::Remove => read::remove(message, part, path),
         }
     }
@@ -265,7 +278,9 @@ fn tools(raw: Json) -> Vec<Tool> {
     const SCHEMA: [&str; 3] = ["parameters", "parametersJsonSchema", "parameters_json_schema"];
     let function = |&raw| Tool::Function(Definition::of(raw, read::first_of(raw, &SCHEMA)));
     match read::first_of(raw, &["functionDeclarations", "function_declarations"]) {
-        Json::Null => vec![Tool::BuiltIn("")],
+        // The SDK takes a Python function, and derives a declaration that we cannot see.
+        Json::Null if raw.entries().is_empty() => vec![Tool::BuiltIn("callable")],
+        Json::Null => vec![Tool::BuiltIn("server")],
         declarations => one_or_many(&declarations).iter().map(function).collect(),
     }
 }

@@ -145,3 +145,6 @@ pub trait Format: Sync {
     /// What answers the call `raw`: a block, a message, an item or a part.
     fn tool_result(&self, raw: Json, text: &str, is_error: bool) -> Value;
 }
+
+#[cfg(test)]
+mod tests;

@@ -26,9 +26,15 @@ pub fn usage(usage: Json, keys: [&str; 4]) -> Option<Usage> {
     (input.count().is_some() || output.count().is_some()).then(|| Usage {
         prompt: input.count(),
         cache_read: input_details.get("cached_tokens").count(),
-        cache_write: input_details.get("cache_write_tokens").count(),
+        cache_write: read::first_of(
+            input_details,
+            &["cache_write_tokens", "cache_creation_tokens"],
+        )
+        .count(),
         output: output.count(),
         reasoning: output_details.get("reasoning_tokens").count(),
+        // The Agents SDK adds up the usage of a run.
+        summed: usage.get("requests").count() > Some(1),
         ..Usage::default()
     })
 }
@@ -36,10 +42,8 @@ pub fn usage(usage: Json, keys: [&str; 4]) -> Option<Usage> {
 /// The tools under `key`, with the members of each namespace in its place.
 pub fn tools<'a>(request: Json<'a>, key: &str) -> Result<Vec<Tool<'a>>, Malformed> {
     let listed = read::each(read::list_at(request, key)?, |raw| {
-        if !read::map(raw, "a tool")?.get("input_schema").is_null() {
-            return Err(read::foreign("this key", "anthropic").in_key("input_schema"));
-        }
-        Ok(std::iter::once(tool(raw)).chain(raw.get("tools").items().iter().copied().map(tool)))
+        let members = read::map(raw, "a tool")?.get("tools").items();
+        Ok(std::iter::once(tool(raw)).chain(members.iter().copied().map(tool)))
     });
     Ok(listed.map_err(|e| e.in_key(key))?.into_iter().flatten().collect())
 }
@@ -53,9 +57,10 @@ fn tool(raw: Json) -> Tool {
     let body = body(raw);
     match raw.get("type").text() {
         _ if body.get("defer_loading").is_true() => Tool::Deferred,
-        None | Some("function" | "namespace") => {
-            Tool::Function(Definition::of(body, body.get("parameters")))
-        }
+        None | Some("function" | "namespace") => Tool::Function(Definition::of(
+            body,
+            read::first_of(body, &["parameters", "input_schema"]),
+        )),
         Some("custom") => {
             let format = body.get("format");
             let grammar = read::first_set([format.get("grammar"), format]).get("definition");

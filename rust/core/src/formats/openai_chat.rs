@@ -91,9 +91,12 @@ impl Format for OpenAiChat {
             "completion_tokens",
             "completion_tokens_details",
         ];
-        [reply.get("usage"), reply.get("chunk").get("usage"), reply]
+        let usage = [reply.get("usage"), reply.get("chunk").get("usage"), reply]
             .into_iter()
-            .find_map(|usage| openai::usage(usage, keys))
+            .find_map(|usage| openai::usage(usage, keys))?;
+        // The output of several choices is added up, and only one of them joins the history.
+        let several = reply.get("choices").items().len() > 1;
+        Some(if several { Usage { output: None, reasoning: None, ..usage } } else { usage })
     }
 
     fn payload(&self, message: &Message, part: &Part) -> Vec<Step> {
@@ -209,6 +212,11 @@ fn block(raw: Json) -> Result<Content, Malformed> {
     };
     Ok(match kind {
         "text" | "refusal" => Content::Text(read::text_at(raw, kind)?),
+        // Gateways pass Claude's thinking through.
+        "thinking" | "redacted_thinking" => Content::Reasoning {
+            text: raw.get("thinking").text().unwrap_or_default().into(),
+            opaque: read::first_of(raw, &["signature", "data"]),
+        },
         "image_url" => attachment(MediaKind::Image, &["url"]),
         "input_audio" => attachment(MediaKind::Audio, &["data"]),
         "file" => attachment(MediaKind::Document, &["file_data", "file_id"]),

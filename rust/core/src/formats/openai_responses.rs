@@ -96,7 +96,7 @@ impl Format for OpenAiResponses {
         let summed = response.get("output").items().iter().any(|&item| {
             item.get("type").text().is_some_and(|kind| kind == "compaction" || hosted(item, kind))
         });
-        Some(Usage { summed, ..usage })
+        Some(Usage { summed: summed || usage.summed, ..usage })
     }
 
     fn payload(&self, message: &Message, part: &Part) -> Vec<Step> {

@@ -35,3 +35,27 @@ fn page_objects(bytes: &[u8]) -> usize {
     };
     memmem::find_iter(bytes, b"/Type").filter(is_page).count()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::pages;
+
+    const TREE: &[u8] = b"<</Type /Pages /Count 2>> <</Type /Page>> <</Type/Page/Parent 1 0 R>>";
+
+    fn packed(objects: &[u8]) -> Vec<u8> {
+        let stream = miniz_oxide::deflate::compress_to_vec_zlib(objects, 6);
+        [b"<</Type /ObjStm>>\nstream\r\n", &stream[..], b"\nendstream\n"].concat()
+    }
+
+    #[test]
+    fn pages_are_found_in_the_open_and_in_object_streams() {
+        assert_eq!(pages(TREE), Some(2));
+        assert_eq!(pages(&[packed(TREE), packed(TREE)].concat()), Some(4));
+        assert_eq!(pages(b"%PDF /Type"), None);
+    }
+
+    #[test]
+    fn a_stream_that_inflates_without_measure_is_left_alone() {
+        assert_eq!(pages(&packed(&TREE.repeat(10_000))), None);
+    }
+}

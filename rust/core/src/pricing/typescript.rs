@@ -140,3 +140,41 @@ fn write_object<'a>(out: &mut String, schema: Json<'a>, references: &References<
     }
     out.push('}');
 }
+
+#[cfg(test)]
+mod tests {
+    use bumpalo::Bump;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn rendered(description: &str, schema: &Value) -> String {
+        let arena = Bump::new();
+        let schema = Json::from_value(schema, &arena);
+        let text = namespace(&[Definition { description, name: "f", schema }]);
+        text.split("\n\n").nth(3).unwrap().to_owned()
+    }
+
+    #[test]
+    fn plain_properties_share_a_line() {
+        let properties = json!({"a": {"type": "integer"}, "b": {"enum": ["x", "y"]}});
+        let schema = json!({"properties": properties, "required": ["a"]});
+        assert_eq!(rendered("", &schema), r#"type f = (_: { a: number, b?: "x" | "y" }) => any;"#);
+    }
+
+    #[test]
+    fn descriptions_titles_and_defaults_are_comments() {
+        let a = json!({"title": "A", "description": "Some", "type": "array", "default": []});
+        assert_eq!(
+            rendered("One\n\n  two", &json!({"properties": {"a": a}})),
+            "// One\n// two\ntype f = (_: {\n// A\n//\n// Some\na?: any[], // default: []\n}) => any;"
+        );
+    }
+
+    #[test]
+    fn a_recursive_reference_is_written_out_once() {
+        let node = json!({"properties": {"next": {"$ref": "#/$defs/Node"}}});
+        let schema = json!({"properties": node["properties"], "$defs": {"Node": node}});
+        assert_eq!(rendered("", &schema), "type f = (_: { next?: { next?: any } }) => any;");
+    }
+}

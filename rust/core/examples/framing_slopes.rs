@@ -1,0 +1,94 @@
+//! For `scripts/fit_framing.py`: counts each request on standard input, and reports how much the
+//! count moves with each constant of the framing table.
+
+use std::collections::HashMap;
+use std::error::Error;
+
+use bumpalo::Bump;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+use tokenweir_core::formats::{self, Meter};
+use tokenweir_core::framing::{self, Framing, Table};
+use tokenweir_core::json::Json;
+use tokenweir_core::ledger::{Ledger, Reader, Tools};
+use tokenweir_core::vocabulary::Vocabulary;
+
+#[derive(Deserialize)]
+struct Case {
+    format: String,
+    family: String,
+    vocabulary: String,
+    request: Value,
+}
+
+/// A family's framing, and a copy for each constant with that constant raised by one.
+struct Variants {
+    plain: &'static Framing,
+    raised: Vec<(String, &'static Framing)>,
+}
+
+fn constants(path: &str, value: &Value, found: &mut Vec<String>) {
+    for (key, value) in value.as_object().into_iter().flatten() {
+        if value.is_i64() {
+            found.push(format!("{path}/{key}"));
+        } else if key == "built_in" {
+            constants(&format!("{path}/{key}"), value, found);
+        }
+    }
+}
+
+fn variants(format: &str, family: &str) -> Result<Variants, Box<dyn Error>> {
+    let table = framing::table();
+    let rows = framing::lineage(&table, format, family);
+    let mut paths = Vec::new();
+    for row in &rows {
+        constants(&format!("/{row}"), &table[*row], &mut paths);
+    }
+    let mut raised = Vec::new();
+    for path in paths {
+        let mut changed = Value::Object(table.clone());
+        let constant = changed.pointer_mut(&path).ok_or("no such constant")?;
+        *constant = (constant.as_i64().unwrap_or_default() + 1).into();
+        let changed: Table = serde_json::from_value(changed)?;
+        raised.push((path, &*Box::leak(Box::new(Framing::resolve(&changed, &rows)?))));
+    }
+    Ok(Variants { plain: Framing::of(format, family), raised })
+}
+
+fn tokens(case: &Case, framing: &'static Framing) -> Result<i64, Box<dyn Error>> {
+    let format = formats::named(&case.format).ok_or("unknown format")?;
+    let vocabulary = Vocabulary::named(&case.vocabulary).ok_or("unknown vocabulary")?;
+    let meter = Meter { count: &|text| vocabulary.count(text), framing };
+    let arena = Bump::new();
+    let request = Json::from_value(&case.request, &arena);
+    let history = request.get(format.history_key());
+    let messages = if let Json::List(messages) = history { messages } else { &[history] };
+    let (mut ledger, mut tools) = (Ledger::new(format, framing), Tools::default());
+    let mut reader = Reader { format, meter, tools: &mut tools };
+    for &message in messages {
+        ledger.push(&reader.read(&format.parse(message).map_err(|e| format!("{e:?}"))?));
+    }
+    let preamble = format.preamble(request, meter).map_err(|e| format!("{e:?}"))?;
+    Ok(ledger.tokens(&preamble) as i64)
+}
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let mut known = HashMap::new();
+    for line in std::io::stdin().lines() {
+        let case: Case = serde_json::from_str(&line?)?;
+        let key = (case.format.clone(), case.family.clone());
+        if !known.contains_key(&key) {
+            known.insert(key.clone(), variants(&case.format, &case.family)?);
+        }
+        let plain = tokens(&case, known[&key].plain)?;
+        let mut slopes = Map::new();
+        for (path, framing) in &known[&key].raised {
+            let slope = tokens(&case, framing)? - plain;
+            if slope != 0 {
+                slopes.insert(path.clone(), slope.into());
+            }
+        }
+        println!("{}", json!({"tokens": plain, "slopes": slopes}));
+    }
+    Ok(())
+}
