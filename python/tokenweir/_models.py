@@ -47,7 +47,7 @@ _OPENAI = (
     (r"gpt-5-4\b", "gpt-5.4"),
     (r"gpt-5-5\b", "gpt-5.5"),
     (r"gpt-5\b(?!-[6-9]\b)", "gpt-5"),
-    (r"gpt-([5-9]|\d\d|[a-z]+-.*latest)", "gpt-5.6"),
+    (r"gpt-([5-9]|\d\d|chat|daybreak)", "gpt-5.6"),
 )
 
 
