@@ -18,17 +18,31 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import Bounds, LinearConstraint, milp
 from scipy.sparse import csr_array, eye_array, hstack
+from tokenweir._models import lookup
 
 from benches.accuracy_rows import FORMATS, is_held_out, is_scored, rows_of
-from tokenweir._models import lookup
 
 ROOT = Path(__file__).parent.parent
 TABLE = ROOT / "rust/core/src/framing.json"
 #: The cost of moving a constant by one token, against errors as shares of a request.
 INERTIA = 2e-4
-#: Constants that correct others. The rest price something, and cannot be negative.
-CORRECTIONS = {"merge", "prefill", "shared_system", "schema_with_tools", "system_message"}
-CORRECTIONS |= {"any_tool", "named_tool", "parallel", "tools", "schema"}
+#: Constants that correct others may be negative, and reasoning is never free.
+LEAST = {"hidden_reasoning": 10} | dict.fromkeys(
+    (
+        "merge",
+        "prefill",
+        "shared_system",
+        "system_message",
+        "parallel",
+        "tools",
+        "any_tool",
+        "named_tool",
+        "schema_with_tools",
+    ),
+    -np.inf,
+)
+#: Anthropic publishes these, and too few recordings of these models exist to tell them apart.
+PUBLISHED = {f"/claude-{family}/tools" for family in ("4.8", "opus-5", "sonnet-5")}
 
 
 def is_usable(row: dict[str, Any]) -> bool:
@@ -74,7 +88,7 @@ def main() -> None:
     rows = [row for format in FORMATS for row in rows_of(format) if is_usable(row)]
     measured = measure(rows)
     table = json.loads(TABLE.read_text(encoding="utf-8"))
-    paths = sorted({path for found in measured for path in found["slopes"]})
+    paths = sorted({path for found in measured for path in found["slopes"]} - PUBLISHED)
     places = []
     for path in paths:
         _, *parents, key = path.split("/")
@@ -85,8 +99,8 @@ def main() -> None:
     moves = best_moves(
         np.array([[found["slopes"].get(path, 0) for path in paths] for found in measured]),
         billed - [found["tokens"] for found in measured],
-        1 / np.maximum(billed, 100) / [lengths[row["conversation"]] ** 0.5 for row in rows],
-        [np.inf if key in CORRECTIONS else holder[key] for holder, key in places],
+        1 / billed / [lengths[row["conversation"]] ** 0.5 for row in rows],
+        [holder[key] - LEAST.get(key, 0) for holder, key in places],
     )
     for path, (holder, key), move in zip(paths, places, moves, strict=True):
         if move:

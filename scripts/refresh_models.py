@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from genai_prices.data import providers
-
 from tokenweir._models import canonical, lookup, undated
 
 TABLE = Path(__file__).parent.parent / "python/tokenweir/models.tsv"
@@ -86,7 +85,7 @@ def main() -> None:
     sources = [f"{name} {importlib.metadata.version(name)}" for name in ("litellm", "genai-prices")]
     lines = [
         f"# Written by scripts/refresh_models.py from {' and '.join(sources)} (both MIT).",
-        "# name, input limit, dollars a million tokens, then multiples: cache read, write, long write",
+        "# name, input limit, dollars a million tokens; multiples: cache read, write, long write",
         *("\t".join((key, *rows[key])) for key in sorted(rows)),
     ]
     TABLE.write_text("\n".join(lines) + "\n", encoding="utf-8")

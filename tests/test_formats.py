@@ -5,7 +5,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from openai.types.chat import ChatCompletionMessage
 from openai.types.responses import ResponseFunctionToolCall
-
 from tokenweir import InvalidRequest, count_request
 
 HISTORY_KEYS = {
@@ -129,10 +128,7 @@ def test_gemini_requests_count_alike_in_every_spelling():
 
 
 WORDS = st.sampled_from(
-    """role type content text parts user assistant tool model tool_use tool_result tool_use_id id
-    name input image source data tool_calls function arguments call_id output function_call
-    function_call_output reasoning functionCall functionResponse inlineData properties $ref items
-    parameters input_schema""".split()
+    ["role", "type", "content", "text", "parts", "user", "assistant", "tool", "model", "tool_use", "tool_result", "tool_use_id", "id", "name", "input", "image", "source", "data", "tool_calls", "function", "arguments", "call_id", "output", "function_call", "function_call_output", "reasoning", "functionCall", "functionResponse", "inlineData", "properties", "$ref", "items", "parameters", "input_schema"]
 )
 DATA = st.recursive(
     st.none() | st.booleans() | st.integers() | st.binary(max_size=4) | WORDS,

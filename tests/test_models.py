@@ -2,7 +2,6 @@ import json
 from pathlib import Path
 
 import pytest
-
 import tokenweir
 from tokenweir import _models
 from tokenweir._errors import UnknownModel
@@ -80,8 +79,10 @@ def test_newer_claude_models_are_taken_to_bind_thinking():
 
 
 @pytest.mark.parametrize(
-    "name", ["", "/", "llama-4", "gpt-17", "gemini-17", "claude-opus-4-11", "\ud83d", "-1" * 10**6]
-, ids=lambda name: ascii(name[:20]))
+    "name",
+    ["", "/", "llama-4", "gpt-17", "gemini-17", "claude-opus-4-11", "\ud83d", "-1" * 10**6],
+    ids=lambda name: ascii(name[:20]),
+)
 def test_an_unknown_name_gets_no_limit(name):
     model = lookup(name)
     assert (model.input_limit, model.exact) == (None, False)

@@ -9,6 +9,8 @@ from tokenweir._errors import UnknownModel
 
 VOCABULARIES = ("o200k_base", "cl100k_base", "claude-v3", "claude-v4.7", "gemini-estimate")
 
+_Version = tuple[int, int]
+
 _LONGEST_NAME = 256
 _NEWEST = (99, 0)
 #: Models that refuse a request whose input and requested output do not fit the window together.
@@ -29,10 +31,11 @@ _CLAUDE = (
     ((0, 0), "", "claude-3.5-haiku"),
 )
 _GEMINI = (
-    ((3, 5), "gemini-3.5"),
-    ((3, 0), "gemini-3"),
-    ((2, 5), "gemini-2.5"),
-    ((0, 0), "gemini-2"),
+    ((3, 5), "", "gemini-3.5"),
+    ((3, 0), "pro", "gemini-3-pro"),
+    ((3, 0), "", "gemini-3"),
+    ((2, 5), "", "gemini-2.5"),
+    ((0, 0), "", "gemini-2"),
 )
 _OPENAI = (
     (r"gpt-4o-mini", "gpt-4o-mini"),
@@ -138,7 +141,7 @@ def _by_name(name: str, key: str) -> Model | None:
     if key.startswith("claude"):
         return _claude(name, key, version)
     if key.startswith("gemini"):
-        return _gemini(name, next(family for since, family in _GEMINI if version >= since))
+        return _gemini(name, _family(_GEMINI, key, version))
     family = next((family for start, family in _OPENAI if re.match(start, key)), None)
     if family is None:
         return None
@@ -153,8 +156,12 @@ def _by_format(name: str, format: str | None) -> Model:
     return (_gemini if format == "gemini" else _plain)(name, "")._replace(exact=False)
 
 
-def _claude(name: str, key: str, version: tuple[int, int]) -> Model:
-    family = next(family for since, line, family in _CLAUDE if version >= since and line in key)
+def _family(rules: tuple[tuple[_Version, str, str], ...], key: str, version: _Version) -> str:
+    return next(family for since, line, family in rules if version >= since and line in key)
+
+
+def _claude(name: str, key: str, version: _Version) -> Model:
+    family = _family(_CLAUDE, key, version)
     on_bedrock, on_vertex = "anthropic." in name, "@" in name
     return _plain(name, family)._replace(
         vocabulary="claude-v4.7" if version >= (4, 7) else "claude-v3",

@@ -31,7 +31,7 @@ fn constants(path: &str, value: &Value, found: &mut Vec<String>) {
     for (key, value) in value.as_object().into_iter().flatten() {
         if value.is_i64() {
             found.push(format!("{path}/{key}"));
-        } else if key == "built_in" {
+        } else if matches!(key.as_str(), "built_in" | "expanded") {
             constants(&format!("{path}/{key}"), value, found);
         }
     }

@@ -103,8 +103,8 @@ pub struct Framing {
     /// A message with several calls, and each result after the first of a batch.
     pub batch: i32,
     pub parallel: i32,
-    /// A result's reference to a deferred tool, which the provider expands.
-    pub tool_reference: i32,
+    /// Blocks that the provider expands, such as a reference to a deferred tool, by their type.
+    pub expanded: BTreeMap<String, i32>,
 
     /// Around readable reasoning, and the guess for reasoning that cannot be read.
     pub reasoning: i32,

@@ -1,6 +1,7 @@
 //! What content costs in a prompt. The model decides that, whichever format carries the request.
 
 mod attachment;
+mod fields;
 mod image;
 mod media;
 mod pdf;
@@ -73,10 +74,10 @@ pub fn content(content: &Content, meter: Meter) -> Price {
             None if summary.opaque.is_null() => Price::default(),
             None => Price::guess(SEALED_SUMMARY),
         },
-        Content::Other(block) if block.get("type").text() == Some("tool_reference") => {
-            Price::guess(0).framed(framing.tool_reference)
+        Content::Other(block) => {
+            let expansion = block.get("type").text().and_then(|kind| framing.expanded.get(kind));
+            Price::guess(unknown(*block, meter)).framed(expansion.copied().unwrap_or_default())
         }
-        Content::Other(block) => Price::guess(unknown(*block, meter)),
     }
 }
 
@@ -127,30 +128,11 @@ fn call_tokens(call: &Call, meter: Meter) -> usize {
 /// Data as the model's dialect writes it.
 fn structured(data: Json, meter: Meter) -> usize {
     match (meter.framing.dialect, data) {
-        (Dialect::Fields | Dialect::Words, _) => fields(data, meter),
+        (Dialect::Fields | Dialect::Words, _) => fields::data(data, meter),
         (_, Json::Text(text)) => (meter.count)(text),
         (Dialect::Tags, _) => (meter.count)(&render::spaced(&data)),
         (Dialect::Typescript, _) => (meter.count)(&data.render()),
     }
-}
-
-fn fields(data: Json, meter: Meter) -> usize {
-    match data {
-        Json::Text(text) => string(text, meter),
-        Json::List(items) => items.iter().map(|&item| fields(item, meter)).sum(),
-        Json::Map(entries) => {
-            entries.iter().map(|&(name, value)| key(name, meter) + fields(value, meter)).sum()
-        }
-        scalar => (meter.count)(&scalar.render()),
-    }
-}
-
-fn key(name: &str, meter: Meter) -> usize {
-    Price::exact((meter.count)(name)).framed(meter.framing.key).tokens
-}
-
-fn string(text: &str, meter: Meter) -> usize {
-    Price::exact((meter.count)(text)).framed(meter.framing.string).tokens
 }
 
 /// The keys and values of a block that we do not know. Ciphertext and attachments are not text.

@@ -73,7 +73,7 @@ impl Serialize for Shown<'_> {
                 for &(key, value) in entries {
                     if key == "properties" || DEFINITIONS.contains(&key) {
                         map.serialize_entry(key, &Named(value))?;
-                    } else if !matches!(key, "required" | "additionalProperties") {
+                    } else if !matches!(key, "required" | "additionalProperties" | "$schema") {
                         map.serialize_entry(key, &Shown(value))?;
                     }
                 }

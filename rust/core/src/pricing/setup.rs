@@ -2,8 +2,7 @@
 
 use serde::Serialize;
 
-use super::schema::{DEFINITIONS, References};
-use super::{contents, fields, key, render, string, typescript, when};
+use super::{contents, fields, render, typescript, when};
 use crate::formats::{Meter, Preamble, Price};
 use crate::framing::{Dialect, Framing};
 use crate::json::Json;
@@ -125,7 +124,7 @@ fn function_tokens(functions: &[Definition], meter: Meter) -> usize {
         _ => {
             count(function.name)
                 + count(function.description)
-                + schema_tokens(function.schema, meter)
+                + fields::schema(function.schema, meter)
         }
     };
     match meter.framing.dialect {
@@ -141,39 +140,8 @@ fn output_tokens(output: Definition, meter: Meter) -> usize {
     match meter.framing.dialect {
         Dialect::Typescript => (meter.count)(&typescript::response_format(output)),
         Dialect::Tags => (meter.count)(&render::indented(&output.schema)),
-        Dialect::Words => schema_tokens(output.schema, meter),
+        Dialect::Words => fields::schema(output.schema, meter),
         // The schema constrains sampling and is not billed.
         Dialect::Fields => 0,
     }
-}
-
-fn schema_tokens(schema: Json, meter: Meter) -> usize {
-    schema_fields(schema, &References::of(schema), meter)
-}
-
-/// A schema with its references written out, in the `Fields` or the `Words` dialect.
-fn schema_fields<'a>(schema: Json<'a>, references: &References<'a>, meter: Meter) -> usize {
-    let nested = |schema| schema_fields(schema, references, meter);
-    let keyword = |&(word, value): &(&str, Json<'a>)| {
-        let tokens = match (word, value) {
-            // An SDK object has every keyword, most of them unset.
-            (_, Json::Null) | ("additionalProperties" | "additional_properties" | "$schema", _) => {
-                return 0;
-            }
-            _ if DEFINITIONS.contains(&word) => return 0,
-            ("properties", _) => value
-                .entries()
-                .iter()
-                .map(|&(name, schema)| key(name, meter) + nested(schema))
-                .sum(),
-            ("items", _) => nested(value),
-            ("anyOf" | "any_of" | "oneOf" | "allOf", _) => {
-                value.items().iter().copied().map(nested).sum()
-            }
-            ("type", _) => string("string", meter),
-            _ => fields(value, meter),
-        };
-        tokens + if meter.framing.dialect == Dialect::Fields { key(word, meter) } else { 0 }
-    };
-    references.follow(schema, |schema| schema.entries().iter().map(keyword).sum())
 }
