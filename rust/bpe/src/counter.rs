@@ -7,7 +7,7 @@ use crate::layout::Encoding;
 use crate::long_piece::{self, WINDOW};
 use crate::merge::Merger;
 use crate::pieces::after_piece;
-use crate::simd::Simd;
+use crate::simd::{Simd, prefetch};
 use crate::tables::Vocabulary;
 
 /// The caches and scratch space for one encoding, used by one thread at a time.
@@ -37,13 +37,13 @@ impl Counter {
         })
     }
 
-    pub fn count(&mut self, simd: impl Simd, mut text: &str) -> usize {
-        while !text.is_empty() {
+    pub fn count(&mut self, simd: impl Simd, text: &str) -> usize {
+        let mut done = 0;
+        while done < text.len() {
             let chunks = simd.run(
                 #[inline(always)]
-                || self.batch.cut(simd, self.vocabulary, text),
+                || self.batch.cut(simd, self.vocabulary, &text[done..]),
             );
-            let mut done = self.batch.start(chunks);
             let misses = simd.run(
                 #[inline(always)]
                 || self.probe(simd, chunks),
@@ -51,21 +51,30 @@ impl Counter {
             if misses > 0 {
                 simd.run(
                     #[inline(always)]
-                    || self.resolve(simd, text, misses),
+                    || self.resolve(simd, text, done, misses),
                 );
             }
-            // A batch with no cut goes piece by piece.
-            while chunks == 0 && done < BATCH.min(text.len()) {
-                let end = text.len() - after_piece(self.vocabulary.encoding, &text[done..]).len();
-                self.add_piece(simd, text.as_bytes(), done, end - done);
-                done = end;
-            }
-            if !(self.narrow.is_empty() && self.wide.is_empty()) {
-                self.merge_queued(simd, text.as_bytes());
-            }
-            text = &text[done..];
+            done = match chunks {
+                0 => self.add_uncut(simd, text, done),
+                _ => done + self.batch.start(chunks),
+            };
+        }
+        if !(self.narrow.is_empty() && self.wide.is_empty()) {
+            self.merge_queued(simd, text.as_bytes());
         }
         std::mem::take(&mut self.total)
+    }
+
+    /// Goes piece by piece through a batch that has no cut, and returns where it stopped.
+    #[cold]
+    fn add_uncut(&mut self, simd: impl Simd, text: &str, mut start: usize) -> usize {
+        let limit = text.len().min(start + BATCH);
+        while start < limit {
+            let end = text.len() - after_piece(self.vocabulary.encoding, &text[start..]).len();
+            self.add_piece(simd, text.as_bytes(), start, end - start);
+            start = end;
+        }
+        start
     }
 
     /// Adds the chunks that are in their home slots, lists the others and returns their number.
@@ -85,13 +94,18 @@ impl Counter {
     }
 
     #[inline(always)]
-    fn resolve(&mut self, simd: impl Simd, text: &str, misses: usize) {
+    fn resolve(&mut self, simd: impl Simd, text: &str, offset: usize, misses: usize) {
+        // One pass for each of the word table's two dependent reads.
         for &chunk in &self.misses[..misses] {
-            simd.prefetch(self.vocabulary.word_slot(self.batch.key(chunk.into())));
+            prefetch(self.vocabulary.word_bucket(self.batch.key(chunk.into())));
+        }
+        for &chunk in &self.misses[..misses] {
+            prefetch(self.vocabulary.word_slot(self.batch.key(chunk.into())));
         }
         for miss in 0..misses {
             let chunk = usize::from(self.misses[miss]);
-            let (start, end) = (self.batch.start(chunk), self.batch.start(chunk + 1));
+            let (start, end) =
+                (offset + self.batch.start(chunk), offset + self.batch.start(chunk + 1));
             if let Some(count) = self.known(self.batch.key(chunk), &text.as_bytes()[start..end]) {
                 self.total += count;
             } else if self.batch.is_plain_word(simd, chunk) {

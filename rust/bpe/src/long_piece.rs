@@ -6,12 +6,9 @@
 //! go further back. How far new text can reach back depends on the vocabulary, not on the piece's
 //! length, so the time is linear.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-
 use foldhash::HashMap;
 
-use crate::layout::NO_TOKEN;
+use crate::layout::{ID_BITS, NO_TOKEN};
 use crate::merge::Merger;
 use crate::simd::Simd;
 use crate::tables::Vocabulary;
@@ -22,6 +19,9 @@ pub const WINDOW: usize = 64;
 const REMEMBERED: usize = 256;
 
 pub fn count(simd: impl Simd, merger: &mut Merger<WINDOW>, piece: &[u8]) -> usize {
+    if piece.len() <= 2 * WINDOW {
+        return merge_wide(simd, merger.vocabulary, piece).len();
+    }
     // The length of each token of `piece[..done]`. No token is longer than 128 bytes.
     let mut lengths: Vec<u8> = Vec::new();
     let mut done = 0;
@@ -42,7 +42,7 @@ pub fn count(simd: impl Simd, merger: &mut Merger<WINDOW>, piece: &[u8]) -> usiz
             *encoded = if window.len() <= WINDOW {
                 lengths_between(merger.merge_alone(simd, window), window.len())
             } else {
-                merge_with_heap(merger.vocabulary, window)
+                merge_wide(simd, merger.vocabulary, window)
             };
         }
         if kept == 0 || encoded[0] == lengths[kept] {
@@ -67,42 +67,64 @@ fn lengths_between(mut starts: u64, len: usize) -> Vec<u8> {
 }
 
 /// The tokens' lengths, for the wide windows that long tokens need.
-fn merge_with_heap(vocabulary: &Vocabulary, bytes: &[u8]) -> Vec<u8> {
-    #[derive(Clone, Copy)]
-    struct Part {
-        token: u32,
-        /// What it forms with the next part.
-        merged: u32,
-        /// Zero once it is absorbed.
-        length: u8,
-        length_before: u8,
-    }
-    let part = |(at, &byte): (usize, &u8)| Part {
-        token: byte.into(),
-        merged: bytes.get(at + 1).map_or(NO_TOKEN, |&next| vocabulary.merge_bytes(byte, next)),
-        length: 1,
-        length_before: 1,
-    };
-    let mut parts: Vec<_> = bytes.iter().enumerate().map(part).collect();
-    let mut heap: BinaryHeap<_> =
-        parts.iter().enumerate().map(|(at, part)| Reverse((part.merged, at))).collect();
+fn merge_wide(simd: impl Simd, vocabulary: &Vocabulary, bytes: &[u8]) -> Vec<u8> {
+    // Both are indexed by the byte at which a token starts. An absorbed token has length zero.
+    let mut tokens: Vec<u32> = bytes.iter().map(|&byte| byte.into()).collect();
+    let mut lengths = vec![1_u8; bytes.len()];
+    let merged = bytes.windows(2).map(|two| vocabulary.merge_bytes(two[0], two[1]));
+    let mut candidates = Candidates::new(merged.chain([NO_TOKEN]));
 
-    while let Some(Reverse((token, at))) = heap.pop().filter(|best| best.0.0 != NO_TOKEN) {
-        let Part { merged, length, length_before, .. } = parts[at];
-        if length == 0 || merged != token {
-            continue;
+    simd.run(
+        #[inline(always)]
+        || {
+            while let Some((token, at)) = candidates.best() {
+                let absorbed = at + usize::from(lengths[at]);
+                lengths[at] += std::mem::take(&mut lengths[absorbed]);
+                tokens[at] = token;
+                candidates.set(absorbed, NO_TOKEN);
+                let next = tokens.get(at + usize::from(lengths[at]));
+                candidates
+                    .set(at, next.map_or(NO_TOKEN, |&next| vocabulary.merge_tokens(token, next)));
+                if let Some(before) = lengths[..at].iter().rposition(|&length| length != 0) {
+                    candidates.set(before, vocabulary.merge_tokens(tokens[before], token));
+                }
+            }
+        },
+    );
+    lengths.retain(|&length| length != 0);
+    lengths
+}
+
+/// For each position, the token that would form there, above the position within its block.
+struct Candidates(Vec<u32>);
+
+impl Candidates {
+    const BLOCK: usize = 1 << (32 - ID_BITS);
+
+    fn new(tokens: impl Iterator<Item = u32>) -> Self {
+        let mut candidates = Self(tokens.collect());
+        // Whole vectors are quicker to search.
+        candidates.0.resize(candidates.0.len().next_multiple_of(64), NO_TOKEN);
+        for at in 0..candidates.0.len() {
+            candidates.set(at, candidates.0[at]);
         }
-        let length = length + std::mem::take(&mut parts[at + usize::from(length)].length);
-        let merged = parts.get_mut(at + usize::from(length)).map_or(NO_TOKEN, |next| {
-            next.length_before = length;
-            vocabulary.merge_tokens(token, next.token)
-        });
-        parts[at] = Part { token, merged, length, length_before };
-        heap.push(Reverse((merged, at)));
-        if let Some(before) = at.checked_sub(length_before.into()) {
-            parts[before].merged = vocabulary.merge_tokens(parts[before].token, token);
-            heap.push(Reverse((parts[before].merged, before)));
-        }
+        candidates
     }
-    parts.iter().map(|part| part.length).filter(|&length| length != 0).collect()
+
+    #[inline(always)]
+    fn set(&mut self, at: usize, token: u32) {
+        self.0[at] = (token as usize * Self::BLOCK + at % Self::BLOCK) as u32;
+    }
+
+    /// The lowest rank, leftmost first, and its position.
+    #[inline(always)]
+    fn best(&self) -> Option<(u32, usize)> {
+        let mut best = (NO_TOKEN, 0);
+        for (index, block) in self.0.chunks(Self::BLOCK).enumerate() {
+            let least = block.iter().fold(u32::MAX, |least, &other| least.min(other)) as usize;
+            best =
+                best.min(((least / Self::BLOCK) as u32, index * Self::BLOCK + least % Self::BLOCK));
+        }
+        (best.0 != NO_TOKEN).then_some(best)
+    }
 }

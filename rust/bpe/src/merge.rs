@@ -4,7 +4,7 @@
 //! one merge a round, with no branch on the data, overlaps those waits.
 
 use crate::layout::{NO_TOKEN, pair};
-use crate::simd::Simd;
+use crate::simd::{Simd, prefetch};
 use crate::tables::Vocabulary;
 
 const QUEUE: usize = 64;
@@ -106,7 +106,7 @@ impl<const N: usize> Merger<N> {
                 let mut active: [u8; QUEUE] = std::array::from_fn(|piece| piece as u8);
                 let mut remaining = self.len;
                 while remaining > 0 {
-                    remaining = self.round(simd, &mut active, remaining);
+                    remaining = self.round(&mut active, remaining);
                 }
             },
         );
@@ -115,7 +115,7 @@ impl<const N: usize> Merger<N> {
 
     /// Makes one merge in each of the `len` active pieces. Those that have none drop out.
     #[inline(always)]
-    fn round(&mut self, simd: impl Simd, active: &mut [u8; QUEUE], len: usize) -> usize {
+    fn round(&mut self, active: &mut [u8; QUEUE], len: usize) -> usize {
         let mut chosen = [0; QUEUE];
         let mut remaining = 0;
         for index in 0..len {
@@ -154,7 +154,7 @@ impl<const N: usize> Merger<N> {
         let lookups = &mut self.lookups[..stale];
         for lookup in &mut *lookups {
             lookup.slot = self.vocabulary.pair_slot(lookup.pair);
-            simd.prefetch(lookup.slot);
+            prefetch(lookup.slot);
         }
         for &Lookup { pair, slot, piece, at } in &*lookups {
             self.pieces[usize::from(piece) % QUEUE].candidates[usize::from(at) % N] =

@@ -30,10 +30,15 @@ impl<const SIZE: usize> PerfectHash<SIZE> {
         Self { buckets, slots: slots.as_chunks().0 }
     }
 
+    #[inline(always)]
+    fn bucket(self, hash: Hash) -> &'static [u8; 4] {
+        &self.buckets.as_chunks().0[hash.bucket()]
+    }
+
     /// The only slot that can hold this hash's entry.
     #[inline(always)]
     fn slot(self, hash: Hash) -> &'static [u8; SIZE] {
-        let bucket = u32::from_le_bytes(self.buckets.as_chunks().0[hash.bucket()]);
+        let bucket = u32::from_le_bytes(*self.bucket(hash));
         // What the filter rules out goes to slot 0, which costs neither a branch nor a cache miss.
         let possible = hash.filter_bits() & !bucket == 0;
         &self.slots[select_unpredictable(possible, hash.slot(bucket >> 16, self.slots.len()), 0)]
@@ -96,6 +101,12 @@ impl Vocabulary {
     pub fn merged(pair: u64, slot: [u8; 8]) -> u32 {
         let entry = u64::from_le_bytes(slot);
         select_unpredictable(entry >> ID_BITS == pair, entry as u32 & NO_TOKEN, NO_TOKEN)
+    }
+
+    /// What `word_slot` reads, for callers that prefetch.
+    #[inline(always)]
+    pub fn word_bucket(&self, key: Key) -> &'static [u8; 4] {
+        self.words.bucket(Hash::of_key(key))
     }
 
     /// Holds the key's bytes if its text counts as one token.

@@ -38,11 +38,13 @@ fn transcode<Point: Copy + Into<u32>>(mut points: &[Point]) -> String {
     let mut bytes = Vec::with_capacity(points.len() + points.len() / 4 + BLOCK);
     while !points.is_empty() {
         while let Some(block) = points.first_chunk::<BLOCK>() {
-            let narrow = block.map(|point| point.into().min(0x80) as u8);
+            let narrow = block.map(|point| point.into().min(0xFF) as u8);
             bytes.extend_from_slice(&narrow);
-            let wide = u128::from_le_bytes(narrow) & u128::from_le_bytes([0x80; BLOCK]);
-            if wide != 0 {
-                let ascii = wide.trailing_zeros() as usize / 8;
+            if block.iter().fold(0, |all, &point| all | point.into()) >= 0x80 {
+                // Read from memory, or the compiler takes the vectors apart for every block.
+                let narrow = u128::from_le_bytes(*std::hint::black_box(&narrow));
+                let ascii =
+                    (narrow & u128::from_le_bytes([0x80; BLOCK])).trailing_zeros() as usize / 8;
                 bytes.truncate(bytes.len() - BLOCK + ascii);
                 points = &points[ascii..];
                 break;

@@ -1,6 +1,7 @@
 //! The instruction sets that the counter is compiled for.
 
 mod portable;
+mod prefetch;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
@@ -8,6 +9,7 @@ use crate::batch::Chunks;
 use crate::cache::ShortCache;
 
 pub use portable::Portable;
+pub use prefetch::prefetch;
 #[cfg(target_arch = "x86_64")]
 pub use x86::{Avx2, Avx512};
 
@@ -59,8 +61,7 @@ pub trait Simd: Copy {
 
     /// Looks for each chunk in its home slot. Returns the sum of the counts found, and a bit for
     /// each chunk that is not there. Bits past the last chunk mean nothing.
+    ///
+    /// It makes all keys before it reads any slot, so that many reads are in flight at once.
     fn probe(self, cache: &ShortCache, chunks: Chunks<'_>) -> (usize, u64);
-
-    /// Starts to fetch memory that is needed soon.
-    fn prefetch<T>(self, place: &T);
 }

@@ -5,6 +5,7 @@ use std::hint::select_unpredictable;
 use super::{ByteClasses, Simd};
 use crate::batch::Chunks;
 use crate::cache::ShortCache;
+use crate::key::Key;
 
 #[derive(Clone, Copy)]
 pub struct Portable;
@@ -82,18 +83,20 @@ impl Simd for Portable {
 
     #[inline(always)]
     fn probe(self, cache: &ShortCache, chunks: Chunks<'_>) -> (usize, u64) {
+        let mut keys = [(Key { low: 0, high: 0 }, 0); 64];
+        let keys = &mut keys[..chunks.len];
+        for (chunk, (key, home)) in keys.iter_mut().enumerate() {
+            *key = chunks.key(chunk);
+            *home = ShortCache::home(*key);
+        }
         let (mut total, mut misses) = (0, 0);
-        for chunk in (0..chunks.len).rev() {
-            let key = chunks.key(chunk);
-            let (found, count) = cache.read(ShortCache::home(key), key);
+        for &(key, home) in keys.iter().rev() {
+            let (found, count) = cache.read(home, key);
             total += select_unpredictable(found, count, 0);
             misses = misses * 2 + u64::from(!found);
         }
         (total, misses)
     }
-
-    #[inline(always)]
-    fn prefetch<T>(self, _: &T) {}
 }
 
 /// Transposes eight rows of eight bytes, by swapping ever smaller blocks across the diagonal.

@@ -51,7 +51,6 @@ impl Simd for Avx2 {
         marks
     }
 
-    /// Makes all keys before it reads any slot, so that many reads are in flight at once.
     #[inline(always)]
     fn probe(self, cache: &ShortCache, chunks: Chunks<'_>) -> (usize, u64) {
         let mut groups = [const { MaybeUninit::<FourKeys>::uninit() }; 16];
@@ -69,12 +68,6 @@ impl Simd for Avx2 {
             }
             (bytemuck::cast::<_, [usize; 4]>(totals).iter().sum(), !hits)
         }
-    }
-
-    #[inline(always)]
-    fn prefetch<T>(self, place: &T) {
-        // SAFETY: SSE is part of x86-64, and a prefetch has no effect that a program can see.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(place).cast()) }
     }
 }
 
@@ -181,23 +174,18 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
-    fn prefetch<T>(self, place: &T) {
-        self.0.prefetch(place);
-    }
-
-    #[inline(always)]
     fn positions(self, bits: u64, base: u16, out: &mut [u16; 64]) {
         let lanes: [u8; 64] = std::array::from_fn(|lane| lane as u8);
-        // SAFETY: `self` proves AVX-512. The unaligned load reads the 64 bytes of `lanes`, and the
-        // unaligned stores write the two 64-byte halves of `out`.
+        let halves = out.as_chunks_mut::<32>().0;
+        // SAFETY: `self` proves AVX-512.
         unsafe {
-            let set = _mm512_maskz_compress_epi8(bits, _mm512_loadu_si512(lanes.as_ptr().cast()));
+            let set = _mm512_maskz_compress_epi8(bits, bytemuck::cast(lanes));
             let base = _mm512_set1_epi16(base as i16);
             let low = _mm512_cvtepu8_epi16(_mm512_castsi512_si256(set));
-            _mm512_storeu_si512(out.as_mut_ptr().cast(), _mm512_add_epi16(low, base));
+            halves[0] = bytemuck::cast(_mm512_add_epi16(low, base));
             if bits.count_ones() > 32 {
                 let high = _mm512_cvtepu8_epi16(_mm512_extracti64x4_epi64::<1>(set));
-                _mm512_storeu_si512(out[32..].as_mut_ptr().cast(), _mm512_add_epi16(high, base));
+                halves[1] = bytemuck::cast(_mm512_add_epi16(high, base));
             }
         }
     }
