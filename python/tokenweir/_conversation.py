@@ -75,6 +75,7 @@ class Conversation:
         self.core.set_policy(self.policy)
         self.model = lookup("", format)
         self.model_name: str | None = None
+        self._has_model = False
         self.tokens = self.limit = 0
         self.summarising = False
         #: For the next plan.
@@ -135,7 +136,8 @@ class Conversation:
             self.model.family,
             self.model.vocabulary,
         )
-        if self.model_name is None or not counts_alike:
+        if not (self._has_model and counts_alike):
+            self._has_model = True
             self.core.set_model(model.family, tokenizer)
         label = tokenizer if isinstance(tokenizer, str) else "callable"
         learns_ratio = not model.exact or tokenizer != model.vocabulary
@@ -243,7 +245,11 @@ class Conversation:
             _anthropic.add_betas(request, betas)
         return request
 
+    def forget_request(self) -> None:
+        """After state is loaded, the next request is checked against it afresh."""
+        self.model_name = None
+
     def last_request(self) -> dict[str, Any]:
-        if not hasattr(self, "request"):
+        if self.model_name is None or not hasattr(self, "request"):
             raise InvalidRequest("request", "is missing: call prepare() on this window first")
         return self.request

@@ -47,3 +47,7 @@ class SummaryFailed(TokenweirError):
 
 class InvalidLog(TokenweirError, ValueError):
     """A log cannot be read. The message names the file, the line and the cause."""
+
+
+class Diverged(TokenweirError):
+    """Internal: a pool offered a window a request of another conversation."""

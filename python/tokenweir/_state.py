@@ -67,14 +67,16 @@ def load(conversation: Conversation, state: Mapping[str, Any]) -> None:
         raise InvalidState(
             f"the state is for the format {state.get('format')!r}, not {conversation.format!r}"
         )
-    conversation.core.load(_encode(state.get("decisions")))
-    conversation.gauge = gauge = _read(Gauge, state, "gauge")
-    conversation.breaker = _read(Breaker, state, "breaker")
-    conversation.memory = _read(Memory, state, "memory")
-    conversation.totals = _read(Totals, state, "totals")
+    gauge, breaker = _read(Gauge, state, "gauge"), _read(Breaker, state, "breaker")
+    memory, totals = _read(Memory, state, "memory"), _read(Totals, state, "totals")
     divisors = gauge.steps_local, gauge.steps_reported
     if not all(divisors) or (gauge.stretched and not (gauge.local and gauge.reported)):
         raise InvalidState("the state is damaged: gauge has a zero where none can be")
+    conversation.core.load(_encode(state.get("decisions")))
+    totals.seconds = conversation.totals.seconds
+    conversation.gauge, conversation.breaker = gauge, breaker
+    conversation.memory, conversation.totals = memory, totals
+    conversation.forget_request()
 
 
 def _read(kind: type[Section], state: Mapping[str, Any], key: str) -> Section:

@@ -180,6 +180,11 @@ class ContextWindow:
         with self._lock:
             return _state.save(self._conversation)
 
+    def restore(self, state: Mapping[str, Any]) -> None:
+        """Like `state=`, but keeps this window's counts. After `InvalidState`, nothing has changed."""
+        with self._lock:
+            _state.load(self._conversation, state)
+
     def _original(self, ref: str) -> tuple[Any, str]:
         with self._lock:
             found = self._conversation.core.recall(ref) if isinstance(ref, str) else None

@@ -8,7 +8,8 @@ use base64::engine::general_purpose::STANDARD;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::json::Json;
-use crate::message::Content;
+use crate::marker::{self, Mark, Original, Ref};
+use crate::message::{Content, Message, Role};
 
 pub fn of_text(text: &str) -> u64 {
     xxh3_64(text.as_bytes())
@@ -38,7 +39,7 @@ fn of_json(json: Json) -> u64 {
     }
 }
 
-pub fn of_content(content: &Content) -> u64 {
+fn of_content(content: &Content) -> u64 {
     let (kind, hash) = match content {
         Content::Text(text) => (0, of_text(text)),
         Content::Data(json) => (1, of_json(*json)),
@@ -58,6 +59,52 @@ pub fn of_content(content: &Content) -> u64 {
         Content::Other(json) => (8, of_json(*json)),
     };
     pair(kind, hash)
+}
+
+/// A part's identity, and what a marker in its place would stand for.
+#[derive(Clone, Copy)]
+pub struct Known {
+    pub hash: u64,
+    /// The mark that a result bears already.
+    pub mark: Option<Mark>,
+    /// Only a result's has a size: no other part needs one on every reading.
+    pub original: Original,
+}
+
+pub fn know(content: &Content) -> Known {
+    let hash = of_content(content);
+    let own = Original { reference: Ref::of(hash), chars: 0 };
+    let Content::Result(result) = content else { return Known { hash, mark: None, original: own } };
+    let text = result.readable();
+    let (mark, original) = match marker::recognise(&text) {
+        Some((mark, original)) => (Some(mark), original),
+        None => (None, Original { chars: text.chars().count() as u32, ..own }),
+    };
+    let hash = match mark {
+        Some(Mark::Shortened(_)) => hash,
+        _ => of_result(original.reference, mark.is_some()),
+    };
+    Known { hash, mark, original }
+}
+
+/// It follows from the ref alone, so that clearing needs no second look at the text.
+pub fn of_result(reference: Ref, cleared: bool) -> u64 {
+    pair(reference.into(), cleared.into())
+}
+
+/// A message's identity is its role's plus these, so that one part can be exchanged.
+pub fn of_part(ordinal: usize, hash: u64) -> u64 {
+    pair(ordinal as u64, hash)
+}
+
+pub fn of_role(role: Role) -> u64 {
+    role as u64
+}
+
+pub fn of_message(message: &Message) -> u64 {
+    let parts =
+        message.parts.iter().enumerate().map(|(at, part)| of_part(at, know(&part.content).hash));
+    parts.fold(of_role(message.role), u64::wrapping_add)
 }
 
 /// The words of a system prompt and tools. Numbers such as `max_tokens` are not part of a prefix.

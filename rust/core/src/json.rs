@@ -46,6 +46,15 @@ impl<'a> Json<'a> {
         self.entries().iter().find(|(name, _)| *name == key).map_or(Self::Null, |&(_, value)| value)
     }
 
+    /// The value that `path` leads to.
+    #[must_use]
+    pub fn at(self, path: &[Step]) -> Self {
+        path.iter().fold(self, |value, step| match *step {
+            Step::Key(key) => value.get(key),
+            Step::Index(index) => value.items().get(index).copied().unwrap_or(Self::Null),
+        })
+    }
+
     pub fn is_null(self) -> bool {
         matches!(self, Self::Null)
     }

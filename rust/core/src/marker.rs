@@ -20,9 +20,10 @@ pub struct Ref(u64);
 
 impl Ref {
     const DIGITS: usize = 15;
+    const RANGE: u64 = 10u64.pow(Self::DIGITS as u32);
 
     pub fn of(hash: u64) -> Self {
-        Self(hash % 10u64.pow(Self::DIGITS as u32))
+        Self(hash % Self::RANGE)
     }
 
     pub fn parse(text: &str) -> Option<Self> {
@@ -31,9 +32,18 @@ impl Ref {
     }
 }
 
+impl From<Ref> for u64 {
+    fn from(reference: Ref) -> Self {
+        reference.0
+    }
+}
+
 impl fmt::Display for Ref {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "r{:01$}", self.0, Self::DIGITS)
+        // A leading 1 pads with zeros faster than a format width does.
+        let mut digits = itoa::Buffer::new();
+        out.write_str("r")?;
+        out.write_str(&digits.format(Self::RANGE + self.0)[1..])
     }
 }
 

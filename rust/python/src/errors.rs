@@ -6,6 +6,7 @@ use pyo3::prelude::*;
 use tokenweir_core::error::Malformed;
 
 pub mod raise {
+    pyo3::import_exception!(tokenweir._errors, Diverged);
     pyo3::import_exception!(tokenweir._errors, InvalidOption);
     pyo3::import_exception!(tokenweir._errors, InvalidRequest);
     pyo3::import_exception!(tokenweir._errors, InvalidState);

@@ -58,8 +58,8 @@ impl Ledger {
     /// Prices the request's system prompt and tools, and appends its messages.
     fn load(&mut self, request: &Bound<'_, PyDict>) -> PyResult<()> {
         guarded(|| {
-            self.preamble =
-                self.pricing.preamble(request.py(), &self.pricing.preamble_values(request)?)?.0;
+            let values = self.pricing.preamble_values(request)?;
+            self.preamble = self.pricing.preamble(request.py(), &values)?.0;
             let (list, _) = self.pricing.history(request, &self.preamble)?;
             list.get_slice(0, list.len())
                 .iter()
@@ -117,7 +117,7 @@ impl Ledger {
     /// Each result's message, part, tool and tokens.
     fn results(&self) -> Vec<(u32, u32, &str, u32)> {
         let describe = |slot: &Slot| {
-            (slot.message, slot.part, self.pricing.tools.name(slot.tool), slot.tokens)
+            (slot.message, slot.part, self.pricing.catalogue.tools.name(slot.tool), slot.tokens)
         };
         self.ledger.slots(Kind::Result).iter().map(describe).collect()
     }
@@ -130,7 +130,8 @@ impl Ledger {
         exempt_tools: Vec<String>,
         only_tools: Option<Vec<String>>,
     ) -> PyResult<(Bound<'py, PyBytes>, usize, u64)> {
-        let tools = ToolFilter::new(&self.pricing.tools, &exempt_tools, only_tools.as_deref());
+        let tools =
+            ToolFilter::new(&self.pricing.catalogue.tools, &exempt_tools, only_tools.as_deref());
         let rules = Rules { keep_recent, tools, pins: &Pins::default() };
         let (mut count, mut saving) = (0, 0);
         let most = self.ledger.slots(Kind::Result).len();

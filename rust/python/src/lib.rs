@@ -19,6 +19,7 @@ mod _core {
     use crate::session::{Checkpoint, PlannedCut, Session, Status};
     #[pymodule_export]
     use crate::wire::{
-        Usage, read_call, read_usage, tool_definition, tool_result, transcript, user_message,
+        Usage, history_key, identify, read_call, read_usage, tool_definition, tool_result,
+        transcript, user_message,
     };
 }

@@ -9,12 +9,12 @@ use tokenweir_core::formats::{self, FORMATS, Format, Meter, Preamble};
 use tokenweir_core::framing::Framing;
 use tokenweir_core::identity;
 use tokenweir_core::json::Json;
-use tokenweir_core::ledger::{Ledger, MAX_MESSAGES, Reader, Reading, Tools};
+use tokenweir_core::ledger::{Catalogue, Ledger, MAX_MESSAGES, Reader, Reading};
 use tokenweir_core::vocabulary::Vocabulary;
 
 use crate::count::DETACH_BYTES;
 use crate::errors::{Failure, Fallible, raise};
-use crate::objects::{Arena, as_list};
+use crate::objects::{Arena, Keys, as_list};
 
 pub fn format_named(name: &str) -> PyResult<&'static dyn Format> {
     formats::named(name).ok_or_else(|| {
@@ -78,7 +78,8 @@ pub struct Pricing {
     pub format: &'static dyn Format,
     pub framing: &'static Framing,
     pub counter: Counter,
-    pub tools: Tools,
+    pub catalogue: Catalogue,
+    pub keys: Keys,
 }
 
 impl Pricing {
@@ -87,7 +88,8 @@ impl Pricing {
             format: format_named(format)?,
             framing: Framing::of(format, family),
             counter: Counter::new(tokenizer)?,
-            tools: Tools::default(),
+            catalogue: Catalogue::default(),
+            keys: Keys::default(),
         })
     }
 
@@ -98,18 +100,30 @@ impl Pricing {
     pub fn read(&mut self, message: &Bound<'_, PyAny>) -> Fallible<Reading> {
         let arena = Arena::new();
         let parsed = self.format.parse(arena.read(message)?)?;
-        Ok(self.counter.with(message.py(), |count| {
+        Ok(self.with_reader(message.py(), |reader| reader.read(&parsed))?)
+    }
+
+    pub fn with_reader<R>(
+        &mut self,
+        py: Python<'_>,
+        work: impl FnOnce(&mut Reader) -> R,
+    ) -> PyResult<R> {
+        self.counter.with(py, |count| {
             let meter = Meter { count, framing: self.framing };
-            Reader { format: self.format, meter, tools: &mut self.tools }.read(&parsed)
-        })?)
+            work(&mut Reader { format: self.format, meter, catalogue: &mut self.catalogue })
+        })
     }
 
     /// The values of the format's preamble keys, in their order.
     pub fn preamble_values<'py>(
-        &self,
+        &mut self,
         request: &Bound<'py, PyDict>,
     ) -> PyResult<Vec<Option<Bound<'py, PyAny>>>> {
-        self.format.preamble_keys().iter().map(|key| request.get_item(key)).collect()
+        self.format
+            .preamble_keys()
+            .iter()
+            .map(|key| request.get_item(self.keys.text(request.py(), key)))
+            .collect()
     }
 
     /// The preamble's price, the identity of its wording, and its bytes.

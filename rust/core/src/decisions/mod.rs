@@ -37,7 +37,7 @@ pub struct Edit {
     pub op: Op,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Summary {
     /// The positions in the caller's history that the summary stands for.
@@ -87,6 +87,17 @@ impl Decisions {
         self.summary.as_ref().is_some_and(hides)
     }
 
+    /// The first history position at which `other` gives another request.
+    pub fn first_difference(&self, other: &Self) -> usize {
+        if self.summary != other.summary || self.cleared_by_server != other.cleared_by_server {
+            return 0;
+        }
+        let same = self.edits.iter().zip(&other.edits).take_while(|(a, b)| a == b).count();
+        let first =
+            |edits: &[Edit]| edits.get(same).map_or(usize::MAX, |edit| edit.message as usize);
+        first(&self.edits).min(first(&other.edits))
+    }
+
     pub fn add(&mut self, edits: &[Edit], history: &Ledger) {
         self.edits.extend(edits);
         self.edits.sort();
@@ -132,8 +143,8 @@ impl Decisions {
         self.guards = self.spans().filter_map(|span| Self::guard(span, history)).collect();
     }
 
-    /// The decisions that fit `history`, and the first position that loses one; `None` if all fit.
-    pub fn reconcile(&self, history: &Ledger) -> Option<(Self, usize)> {
+    /// The decisions that fit `history`; `None` if all do.
+    pub fn reconcile(&self, history: &Ledger) -> Option<Self> {
         let (seen, turn) = (history.last_reply() as u32, history.turn_start() as u32);
         // A rewind can make a cleared result unseen again, or reopen a loop that needs its thinking.
         let applies = |edit: &&Edit| match edit.op {
@@ -150,13 +161,10 @@ impl Decisions {
             return None;
         }
         edits.sort_unstable();
-        let same = edits.iter().zip(&self.edits).take_while(|(new, old)| new == old).count();
-        let first_edit = self.edits.get(same).map_or(usize::MAX, |edit| edit.message as usize);
-        let first = stale.map_or(first_edit, |summary| summary.range.start.min(first_edit));
         let mut fitting = Self { edits, ..self.clone() };
         fitting.summary.take_if(|_| stale.is_some());
         fitting.seal(history);
-        Some((fitting, first))
+        Some(fitting)
     }
 }
 

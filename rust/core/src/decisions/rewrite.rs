@@ -4,20 +4,21 @@ use serde_json::Value;
 
 use super::{Edit, Op};
 use crate::formats::{Format, Rewrite};
+use crate::identity;
 use crate::json::{Json, Patch};
-use crate::ledger::{Slot, Tools, original};
-use crate::marker;
+use crate::ledger::{Slot, Tools};
+use crate::marker::{self, Original};
 use crate::message::{Content, Message};
 
 /// Argument values up to this many bytes stay: they say what the call was about.
 const LONGEST_KEPT_ARGUMENT: usize = 200;
 
-/// `slots` are the message's own. An edit that does not suit its part is passed over.
-pub fn patches<'a>(
+/// `slots` are the message's own, in order. An edit that does not suit its part is passed over.
+pub fn patches(
     format: &dyn Format,
     message: &Message,
     edits: &[Edit],
-    slots: impl Iterator<Item = &'a Slot>,
+    slots: &[Slot],
     tools: &Tools,
 ) -> Vec<Patch> {
     let strips = edits.iter().any(|edit| edit.op == Op::StripReasoning);
@@ -26,8 +27,6 @@ pub fn patches<'a>(
         // Providers refuse an empty message.
         return vec![Patch { path: Vec::new(), value: None }];
     }
-    let mut slots: smallvec::SmallVec<[&Slot; 4]> = slots.collect();
-    slots.sort_unstable_by_key(|slot| slot.part);
     let mut patches = Vec::new();
     for (at, part) in message.parts.iter().enumerate().rev() {
         let mut rewrite = |rewrite: Rewrite| patches.extend(format.rewrite(message, part, rewrite));
@@ -38,7 +37,8 @@ pub fn patches<'a>(
         let own = own.take_while(|edit| edit.part as usize == at && edit.op != Op::StripReasoning);
         let slot = slots.binary_search_by_key(&at, |slot| slot.part as usize).map(|n| slots[n]);
         let (Some(edit), Ok(slot)) = (own.last(), slot) else { continue };
-        let (_, original) = original(&part.content, slot.reference);
+        let original = identity::know(&part.content).original;
+        let sized = |chars: usize| Original { chars: chars as u32, ..original };
         let tool = tools.name(slot.tool);
         match (&part.content, edit.op) {
             (Content::Result(result), Op::Shorten(keep)) if !result.fixed => {
@@ -52,10 +52,12 @@ pub fn patches<'a>(
                 rewrite(Rewrite::Result(&marker::cleared(tool, "result", original)));
             }
             (Content::Call(call), Op::Clear) if !call.fixed => {
-                let marker = marker::cleared(tool, "arguments", original);
+                let marker =
+                    marker::cleared(tool, "arguments", sized(call.readable().chars().count()));
                 rewrite(Rewrite::Arguments(shrunk(call.arguments, &marker)));
             }
             (Content::Media(media), Op::Clear) => {
+                let original = sized(media.source.wire_bytes());
                 rewrite(Rewrite::Media(&marker::cleared(media.kind.name(), "data", original)));
             }
             _ => {}

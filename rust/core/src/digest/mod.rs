@@ -5,8 +5,7 @@ mod tool_line;
 
 use std::collections::{HashMap, VecDeque};
 
-use crate::identity;
-use crate::ledger::original;
+use crate::identity::{self, Known};
 use crate::marker::{self, Ref};
 use crate::message::{Content, Message, Role};
 
@@ -71,8 +70,7 @@ impl Digest {
                     self.entries.push(Entry { voice: Voice::Tool, text: tool_line::call(call) });
                 }
                 Content::Result(result) => {
-                    let own = Ref::of(identity::of_content(&part.content));
-                    let (mark, original) = original(&part.content, own);
+                    let Known { mark, original, .. } = identity::know(&part.content);
                     let text = mark.and_then(|_| recall(original.reference));
                     let text = text.map_or_else(|| result.readable(), Into::into);
                     let outcome = tool_line::outcome(&text, result.is_error, original);

@@ -129,7 +129,7 @@ impl Format for Anthropic {
 
     fn rewrite(&self, message: &Message, part: &Part, rewrite: Rewrite) -> Vec<Patch> {
         let path = self.payload(message, part);
-        let old = read::at(message.raw, &path);
+        let old = message.raw.at(&path);
         match rewrite {
             Rewrite::Result(text) => read::set(path, read::text_content("text", text, old)),
             Rewrite::Arguments(arguments) => read::set(path, arguments),

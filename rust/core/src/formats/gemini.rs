@@ -116,7 +116,7 @@ impl Format for Gemini {
             Content::Result(_) => (RESPONSE, "response"),
             _ => return path,
         };
-        let spelled = key[usize::from(read::at(message.raw, &path).get(key[0]).is_null())];
+        let spelled = key[usize::from(message.raw.at(&path).get(key[0]).is_null())];
         path.extend([Step::Key(spelled), Step::Key(inner)]);
         path
     }
@@ -126,7 +126,7 @@ impl Format for Gemini {
         match rewrite {
             Rewrite::Result(text) => {
                 let holder = &path[..path.len().saturating_sub(1)];
-                let attachments = (!read::at(message.raw, holder).get("parts").is_null())
+                let attachments = (!message.raw.at(holder).get("parts").is_null())
                     .then(|| Patch { path: [holder, &[Step::Key("parts")]].concat(), value: None });
                 let is_error = matches!(&part.content, Content::Result(result) if result.is_error);
                 let mut patches = read::set(path, response(text, is_error));

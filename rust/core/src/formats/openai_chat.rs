@@ -105,7 +105,7 @@ impl Format for OpenAiChat {
             Content::Call(_) if part.index == WHOLE => vec![Key("function_call"), Key("arguments")],
             Content::Call(_) => {
                 let mut path = vec![Key("tool_calls"), Index(part.index)];
-                let (body, arguments) = call_keys(read::at(message.raw, &path));
+                let (body, arguments) = call_keys(message.raw.at(&path));
                 path.extend([Key(body), Key(arguments)]);
                 path
             }
@@ -119,7 +119,7 @@ impl Format for OpenAiChat {
 
     fn rewrite(&self, message: &Message, part: &Part, rewrite: Rewrite) -> Vec<Patch> {
         let path = self.payload(message, part);
-        let old = read::at(message.raw, &path);
+        let old = message.raw.at(&path);
         match rewrite {
             Rewrite::Result(text) => read::set(path, read::text_content("text", text, old)),
             Rewrite::Arguments(arguments) => read::set(path, arguments),

@@ -110,7 +110,7 @@ impl Format for OpenAiResponses {
 
     fn rewrite(&self, message: &Message, part: &Part, rewrite: Rewrite) -> Vec<Patch> {
         let path = self.payload(message, part);
-        let old = read::at(message.raw, &path);
+        let old = message.raw.at(&path);
         match rewrite {
             Rewrite::Result(text)
                 if message.raw.get("type").text() == Some("shell_call_output") =>

@@ -207,14 +207,6 @@ pub fn without_nulls(map: Json) -> Value {
     Value::Object(set.map(|&(key, value)| (key.to_owned(), value.to_value())).collect())
 }
 
-/// The value that `path` leads to.
-pub fn at<'a>(root: Json<'a>, path: &[Step]) -> Json<'a> {
-    path.iter().fold(root, |value, step| match *step {
-        Step::Key(key) => value.get(key),
-        Step::Index(index) => value.items().get(index).copied().unwrap_or(Json::Null),
-    })
-}
-
 pub fn set(path: Vec<Step>, value: Value) -> Vec<Patch> {
     vec![Patch { path, value: Some(value) }]
 }

@@ -1,16 +1,19 @@
 //! Per-message counts and the positions of calls, results and media. It holds no text.
 
+mod catalogue;
 mod cut;
 mod eviction;
 mod reading;
+mod template;
 
 use std::ops::Range;
 
+pub use catalogue::{Catalogue, ToolId, Tools};
 pub use cut::{Cut, CutRules, Opening};
 pub use eviction::{Pins, Rules, ToolFilter};
-pub use reading::{
-    Holds, Kind, NO_PARTNER, Reader, Reading, Row, Slot, ToolId, Tools, Traits, call_key, original,
-};
+pub use reading::{Holds, Kind, NO_PARTNER, Reader, Reading, Row, Slot, Traits, call_key};
+
+use smallvec::SmallVec;
 
 use crate::formats::{Format, Preamble};
 use crate::framing::Framing;
@@ -108,9 +111,7 @@ impl Ledger {
         if reading.beta.is_some() || row.holds.contains(Holds::HIDES_EARLIER) {
             self.compactions.push((at, reading.beta));
         }
-        let mut slots = reading.slots.clone();
-        slots.sort_unstable_by_key(|slot| slot.part);
-        for mut slot in slots {
+        for mut slot in reading.slots.iter().copied() {
             (slot.message, slot.partner) = (at, NO_PARTNER);
             if slot.kind == Kind::Result {
                 self.pair(&mut slot);
@@ -160,9 +161,14 @@ impl Ledger {
     /// A row and its slots, to be pushed elsewhere without counting again.
     pub fn reading(&self, at: usize) -> Reading {
         let compaction = self.compactions.binary_search_by_key(&(at as u32), |entry| entry.0);
+        let mut slots = SmallVec::new();
+        for kind in [Kind::Result, Kind::Call, Kind::Media] {
+            slots.extend_from_slice(self.slots_in(kind, at..at + 1));
+        }
+        slots.sort_unstable_by_key(|slot: &Slot| slot.part);
         Reading {
             row: self.rows[at],
-            slots: self.slots_of(at).copied().collect(),
+            slots,
             beta: compaction.ok().and_then(|found| self.compactions[found].1),
         }
     }

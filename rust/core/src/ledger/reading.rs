@@ -1,14 +1,15 @@
 //! Turns one message into the few numbers that the ledger keeps.
 
-use std::collections::HashMap;
-
 use bitflags::bitflags;
 use smallvec::SmallVec;
 
+use super::catalogue::{Catalogue, ToolId};
+use super::template::TemplateId;
 use crate::formats::{Format, Meter};
-use crate::identity;
-use crate::marker::{self, MARKER_TOKENS, Mark, Original, Ref};
-use crate::message::{Content, Message, Part, Role, ToolResult};
+use crate::identity::{self, Known};
+use crate::marker::{self, MARKER_TOKENS, Mark, Ref};
+use crate::message::{Content, Message, Role};
+use crate::pricing;
 
 /// Smaller content is never cleared: a marker could be as long.
 const SMALLEST_CHARS: u32 = 120;
@@ -79,6 +80,10 @@ pub struct Slot {
     pub tool: ToolId,
     /// The message of a result's call, or of a call's final result.
     pub partner: u32,
+    /// The size of a result that has a template.
+    pub chars: u32,
+    pub bytes: u32,
+    pub template: TemplateId,
     pub kind: Kind,
     pub traits: Traits,
 }
@@ -88,73 +93,33 @@ pub const NO_PARTNER: u32 = u32::MAX;
 #[derive(Clone, Debug)]
 pub struct Reading {
     pub row: Row,
-    pub slots: SmallVec<[Slot; 2]>,
+    /// In the order of their parts.
+    pub slots: SmallVec<[Slot; 1]>,
     pub beta: Option<&'static str>,
-}
-
-pub type ToolId = u32;
-
-/// Tool names, each stored once. Id zero is for results whose call is missing.
-#[derive(Default)]
-pub struct Tools {
-    ids: HashMap<Box<str>, ToolId>,
-    names: Vec<Box<str>>,
-}
-
-impl Tools {
-    fn intern(&mut self, name: &str) -> ToolId {
-        self.id(name).unwrap_or_else(|| {
-            self.names.push(name.into());
-            self.ids.insert(name.into(), self.names.len() as ToolId);
-            self.names.len() as ToolId
-        })
-    }
-
-    pub fn id(&self, name: &str) -> Option<ToolId> {
-        self.ids.get(name).copied()
-    }
-
-    pub fn name(&self, id: ToolId) -> &str {
-        id.checked_sub(1).and_then(|at| self.names.get(at as usize)).map_or("tool", |name| name)
-    }
 }
 
 pub fn call_key(id: &str) -> u32 {
     identity::of_text(id) as u32
 }
 
-fn narrow(n: usize) -> u32 {
+pub(super) fn narrow(n: usize) -> u32 {
     n.try_into().unwrap_or(u32::MAX)
-}
-
-/// What a marker for `content` would stand for, and the mark that it bears already, if any.
-pub fn original(content: &Content, reference: Ref) -> (Option<Mark>, Original) {
-    let chars = if let Content::Media(media) = content {
-        media.source.wire_bytes()
-    } else {
-        let text = content.readable();
-        if let Some((mark, original)) = marker::recognise(&text) {
-            return (Some(mark), original);
-        }
-        text.chars().count()
-    };
-    (None, Original { reference, chars: narrow(chars) })
 }
 
 pub struct Reader<'a> {
     pub format: &'static dyn Format,
     pub meter: Meter<'a>,
-    pub tools: &'a mut Tools,
+    pub catalogue: &'a mut Catalogue,
 }
 
 impl Reader<'_> {
     pub fn read(&mut self, message: &Message) -> Reading {
         let mut holds = if message.standing { Holds::STANDING } else { Holds::empty() };
-        let (mut tokens, mut reasoning, mut identity) = (0, 0, message.role as u64);
+        let (mut tokens, mut reasoning, mut identity) = (0, 0, identity::of_role(message.role));
         let (mut slots, mut beta) = (SmallVec::new(), None);
         for (ordinal, part) in message.parts.iter().enumerate() {
-            let hash = identity::of_content(&part.content);
-            identity = identity::pair(identity, hash);
+            let known = identity::know(&part.content);
+            identity = identity.wrapping_add(identity::of_part(ordinal, known.hash));
             let price = self.format.part_price(message, part, self.meter);
             let found = holds_of(&part.content, message.role);
             let guessed = price.estimated && found != Holds::REASONING;
@@ -163,7 +128,7 @@ impl Reader<'_> {
             if let Content::Compaction(block) = &part.content {
                 beta = block.beta;
             }
-            slots.extend(self.slot(message, ordinal, hash, price.tokens));
+            slots.extend(self.slot(message, ordinal, known, price.tokens));
         }
         let frame = self.format.message_frame(message, self.meter);
         let row = Row {
@@ -178,7 +143,7 @@ impl Reader<'_> {
         Reading { row, slots, beta }
     }
 
-    fn slot(&mut self, message: &Message, at: usize, hash: u64, price: usize) -> Option<Slot> {
+    fn slot(&mut self, message: &Message, at: usize, known: Known, price: usize) -> Option<Slot> {
         let part = &message.parts[at];
         let (mut traits, mut tokens) = (Traits::empty(), price);
         let (kind, id, tool) = match &part.content {
@@ -187,12 +152,15 @@ impl Reader<'_> {
                 traits.set(Traits::MEDIA, result.content.iter().any(is_media));
                 traits.set(Traits::FIXED, result.fixed);
                 traits.set(Traits::RUNNING, result.running);
-                tokens = price.saturating_sub(self.empty_price(message, part, result));
+                tokens = price
+                    .saturating_add_signed(
+                        -pricing::result_frame(result, self.meter.framing) as isize
+                    );
                 (Kind::Result, result.id, 0)
             }
             Content::Call(call) => {
                 traits.set(Traits::FIXED, call.fixed);
-                (Kind::Call, call.id, self.tools.intern(call.name))
+                (Kind::Call, call.id, self.catalogue.tools.intern(call.name))
             }
             Content::Media(_) => {
                 traits = Traits::MEDIA;
@@ -200,18 +168,28 @@ impl Reader<'_> {
             }
             _ => return None,
         };
-        let mut reference = Ref::of(hash);
-        let mut large = tokens > SMALLEST_TOKENS;
-        if kind == Kind::Result {
-            let (mark, original) = original(&part.content, reference);
-            traits.set(Traits::CLEARED, mark == Some(Mark::Cleared));
-            traits.set(Traits::SHORTENED, matches!(mark, Some(Mark::Shortened(_))));
-            large &= original.chars > SMALLEST_CHARS || traits.contains(Traits::MEDIA);
-            reference = original.reference;
-        }
-        let clearable = large && !traits.intersects(Traits::FIXED | Traits::CLEARED);
+        let Known { mark, original, .. } = known;
+        traits.set(Traits::CLEARED, mark == Some(Mark::Cleared));
+        traits.set(Traits::SHORTENED, matches!(mark, Some(Mark::Shortened(_))));
+        let is_short_text = !traits.contains(Traits::MEDIA)
+            && kind == Kind::Result
+            && original.chars <= SMALLEST_CHARS;
+        let clearable = tokens > SMALLEST_TOKENS
+            && !is_short_text
+            && !traits.intersects(Traits::FIXED | Traits::CLEARED);
+        let (template, bytes) = match &part.content {
+            Content::Result(result) if clearable && mark.is_none() => self
+                .catalogue
+                .templates
+                .learn(self.format, message, part, result)
+                .unwrap_or_default(),
+            _ => (0, 0),
+        };
         Some(Slot {
-            reference,
+            reference: original.reference,
+            chars: original.chars,
+            bytes,
+            template,
             message: 0,
             part: at as u32,
             tokens: narrow(tokens),
@@ -222,12 +200,6 @@ impl Reader<'_> {
             kind,
             traits,
         })
-    }
-
-    fn empty_price(&self, message: &Message, part: &Part, result: &ToolResult) -> usize {
-        let content = Content::Result(ToolResult { content: Vec::new(), ..*result });
-        let empty = Part { index: part.index, content };
-        self.format.part_price(message, &empty, self.meter).tokens
     }
 }
 

@@ -17,7 +17,7 @@ pub use setup::{Choice, Definition, Setup, Tool};
 use crate::formats::{Meter, Price};
 use crate::framing::{Dialect, Framing};
 use crate::json::Json;
-use crate::message::{Call, Content, Message, Role};
+use crate::message::{Call, Content, Message, Role, ToolResult};
 
 /// The guess for a summary that only the provider can read.
 const SEALED_SUMMARY: usize = 2000;
@@ -67,8 +67,9 @@ pub fn content(content: &Content, meter: Meter) -> Price {
             Price::guess(0).framed(framing.hidden_reasoning)
         }
         Content::Call(call) => Price::exact(call_tokens(call, meter)).framed(framing.call),
-        Content::Result(result) => contents(&result.content, meter)
-            .framed(framing.result + when(result.is_error, framing.error)),
+        Content::Result(result) => {
+            result_content(&result.content, meter).framed(result_frame(result, framing))
+        }
         Content::Compaction(summary) => match summary.text {
             Some(text) => Price::guess(count(text)),
             None if summary.opaque.is_null() => Price::default(),
@@ -79,6 +80,15 @@ pub fn content(content: &Content, meter: Meter) -> Price {
             Price::guess(unknown(*block, meter)).framed(expansion.copied().unwrap_or_default())
         }
     }
+}
+
+/// The ledger clears a result by arithmetic, so its price must stay this plus `result_frame`.
+pub fn result_content(content: &[Content], meter: Meter) -> Price {
+    contents(content, meter)
+}
+
+pub fn result_frame(result: &ToolResult, framing: &Framing) -> i32 {
+    framing.result + when(result.is_error, framing.error)
 }
 
 fn contents(contents: &[Content], meter: Meter) -> Price {

@@ -11,5 +11,5 @@ mod write;
 pub use node::as_list;
 pub use read::Arena;
 pub use watch::Watch;
-pub use watched::{Source, Watched};
-pub use write::{follow, patched, to_python};
+pub use watched::{Changes, Source, Watched};
+pub use write::{Keys, changed, follow, patched, to_python};

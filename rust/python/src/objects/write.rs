@@ -4,7 +4,7 @@ use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyString};
 use serde_json::Value;
-use tokenweir_core::json::{Patch, Step};
+use tokenweir_core::json::Step;
 
 use super::node::{self, Classifier, Node};
 use super::raw;
@@ -32,6 +32,11 @@ pub fn to_python<'py>(py: Python<'py>, value: &Value) -> PyResult<Bound<'py, PyA
     }
 }
 
+/// A path that we read earlier leads nowhere now: another thread has edited the message.
+pub fn changed<Cause>(_: Cause) -> Failure {
+    Failure::new("changed while it was being read")
+}
+
 /// A new dict or list with the same children. An SDK object becomes a dict of the fields that are
 /// set, which every SDK accepts in its place.
 fn shallow_copy<'py>(object: &Bound<'py, PyAny>) -> Fallible<Bound<'py, PyAny>> {
@@ -48,14 +53,28 @@ fn shallow_copy<'py>(object: &Bound<'py, PyAny>) -> Fallible<Bound<'py, PyAny>> 
             }
             dict.into_any()
         }
-        _ => return Err(Failure::new("changed while it was being read")),
+        _ => return Err(changed(())),
     })
 }
 
-fn key(py: Python<'_>, step: Step) -> PyResult<Bound<'_, PyAny>> {
-    match step {
-        Step::Key(key) => Ok(PyString::new(py, key).into_any()),
-        Step::Index(at) => at.into_bound_py_any(py),
+/// The few keys that a format has, as Python strings that are made and hashed once.
+#[derive(Default)]
+pub struct Keys(Vec<(Box<str>, Py<PyString>)>);
+
+impl Keys {
+    pub fn text<'py>(&mut self, py: Python<'py>, key: &str) -> Bound<'py, PyAny> {
+        let at = self.0.iter().position(|(known, _)| **known == *key).unwrap_or_else(|| {
+            self.0.push((key.into(), PyString::intern(py, key).unbind()));
+            self.0.len() - 1
+        });
+        self.0[at].1.bind(py).clone().into_any()
+    }
+
+    fn step<'py>(&mut self, py: Python<'py>, step: Step) -> PyResult<Bound<'py, PyAny>> {
+        match step {
+            Step::Key(key) => Ok(self.text(py, key)),
+            Step::Index(at) => at.into_bound_py_any(py),
+        }
     }
 }
 
@@ -64,26 +83,31 @@ fn is_plain(object: &Bound<'_, PyAny>) -> bool {
 }
 
 /// The caller's own object at `path`.
-pub fn follow<'py>(root: &Bound<'py, PyAny>, path: &[Step]) -> Fallible<Bound<'py, PyAny>> {
+pub fn follow<'py>(
+    root: &Bound<'py, PyAny>,
+    path: &[Step],
+    keys: &mut Keys,
+) -> Fallible<Bound<'py, PyAny>> {
     path.iter().try_fold(root.clone(), |object, &step| {
         let container = if is_plain(&object) { object } else { shallow_copy(&object)? };
-        Ok(container.get_item(key(root.py(), step)?)?)
+        container.get_item(keys.step(root.py(), step)?).map_err(changed)
     })
 }
 
 /// A copy of `message` with `patches` applied, sharing all that they leave alone.
 /// `None` if they remove the message.
-pub fn patched<'py>(
+pub fn patched<'a, 'py>(
     message: &Bound<'py, PyAny>,
-    patches: &[Patch],
+    patches: impl IntoIterator<Item = (&'a [Step], Option<&'a Value>)>,
+    keys: &mut Keys,
 ) -> Fallible<Option<Bound<'py, PyAny>>> {
     let py = message.py();
     let mut root = message.clone();
     // The copies along the last patch's path. Neighbouring patches share most of it.
-    let mut copies: Vec<Bound<'py, PyAny>> = Vec::with_capacity(4);
+    let mut copies = smallvec::SmallVec::<[Bound<'py, PyAny>; 4]>::new();
     let mut copied: &[Step] = &[];
-    for Patch { path, value } in patches {
-        let value = value.as_ref().map(|value| to_python(py, value)).transpose()?;
+    for (path, value) in patches {
+        let value = value.map(|value| to_python(py, value)).transpose()?;
         let Some((&last, parents)) = path.split_last() else { return Ok(value) };
         if copies.is_empty() {
             root = shallow_copy(&root)?;
@@ -92,16 +116,16 @@ pub fn patched<'py>(
         let shared = copied.iter().zip(parents).take_while(|(a, b)| a == b).count();
         copies.truncate(shared + 1);
         for (depth, &step) in parents.iter().enumerate().skip(shared) {
-            let key = key(py, step)?;
-            let child = shallow_copy(&copies[depth].get_item(&key)?)?;
+            let key = keys.step(py, step)?;
+            let child = shallow_copy(&copies[depth].get_item(&key).map_err(changed)?)?;
             copies[depth].set_item(key, &child)?;
             copies.push(child);
         }
         copied = parents;
-        let (container, key) = (&copies[parents.len()], key(py, last)?);
+        let (container, key) = (&copies[parents.len()], keys.step(py, last)?);
         match value {
-            Some(value) => container.set_item(key, value)?,
-            None => container.del_item(key)?,
+            Some(value) => container.set_item(key, value).map_err(changed)?,
+            None => container.del_item(key).map_err(changed)?,
         }
     }
     Ok(Some(root))

@@ -1,7 +1,5 @@
 //! Carries out edits to single parts: clearing, shortening, dropping media and stale thinking.
 
-use std::sync::Arc;
-
 use pyo3::prelude::*;
 use tokenweir_core::decisions::{Edit, Op};
 use tokenweir_core::ledger::{Holds, Kind, Rules, Slot, ToolFilter, Traits};
@@ -21,12 +19,13 @@ pub struct Clearable {
 }
 
 /// The refs and call ids of what an edit touched.
-pub type Touched = (Vec<String>, Vec<String>);
+pub type Touched = (Vec<String>, Vec<Py<PyAny>>);
 
 impl Session {
     fn for_each_clearable(&self, mut visit: impl FnMut(&Slot)) {
         let Clearable { keep_recent, exempt_tools, only_tools, shrink_arguments } = &self.clearable;
-        let tools = ToolFilter::new(&self.pricing.tools, exempt_tools, only_tools.as_deref());
+        let tools =
+            ToolFilter::new(&self.pricing.catalogue.tools, exempt_tools, only_tools.as_deref());
         let rules = Rules { keep_recent: *keep_recent, tools, pins: &self.decisions.pins };
         self.sent_ledger().clearable_results(&rules).for_each(&mut visit);
         if *shrink_arguments {
@@ -71,7 +70,7 @@ impl Session {
 
     fn set_cleared_by_server(&mut self, by_server: bool) {
         if self.decisions.cleared_by_server != by_server {
-            Arc::make_mut(&mut self.decisions).cleared_by_server = by_server;
+            self.decisions.change().cleared_by_server = by_server;
             if let Some(first) = self.first_cleared() {
                 self.view.rewind(first);
                 self.note_edit(first);
@@ -156,7 +155,7 @@ impl Session {
         touched.retain(|&(message, part, _)| {
             edits.binary_search_by_key(&(message, part), |e| (e.message, e.part)).is_ok()
         });
-        touched.dedup();
+        touched.dedup_by_key(|&mut (message, part, _)| (message, part));
         let refs = chosen.iter().map(|(_, slot)| slot.reference.to_string()).collect();
         Ok((refs, touched.into_iter().map(|(.., id)| id).collect()))
     }
@@ -167,7 +166,7 @@ impl Session {
         edits: &[Edit],
     ) -> Fallible<Vec<super::edited::Touched>> {
         if let Some(first) = edits.first() {
-            Arc::make_mut(&mut self.decisions).add(edits, &self.history.ledger);
+            self.decisions.change().add(edits, &self.history.ledger);
             self.view.rewind(first.message as usize);
         }
         self.refresh(py)
@@ -204,7 +203,7 @@ impl Session {
         };
         let edits: Vec<Edit> = thinking.filter_map(strip).collect();
         // Once stale thinking has been sent with the setting, it must be there while that is.
-        Arc::make_mut(&mut self.decisions).drops_stale_thinking =
+        self.decisions.change().drops_stale_thinking =
             keeps_loop || (can_drop && self.decisions.drops_stale_thinking);
         self.add_edits(py, &edits)?;
         self.edited_from = None;

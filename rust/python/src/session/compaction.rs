@@ -1,7 +1,5 @@
 //! Plans a compaction, and commits a summary if the plan still holds.
 
-use std::sync::Arc;
-
 use foldhash::HashMap;
 use pyo3::prelude::*;
 use serde_json::Value;
@@ -159,7 +157,7 @@ impl Session {
         if !(by_provider && follows_directly) {
             self.note_edit(range.start);
         }
-        Arc::make_mut(&mut self.decisions).summarise(range, kept, messages, &self.history.ledger);
+        self.decisions.change().summarise(range, kept, messages, &self.history.ledger);
         self.view.rewind(0);
         self.refresh(py).map(drop)
     }

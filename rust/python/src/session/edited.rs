@@ -3,14 +3,16 @@
 use std::hash::BuildHasher;
 
 use pyo3::prelude::*;
+use pyo3::types::PyString;
 use pyo3::{PyTraverseError, PyVisit};
+use smallvec::SmallVec;
 use tokenweir_core::decisions::{Edit, Op, patches};
 use tokenweir_core::ledger::{Kind, Reading};
 use tokenweir_core::message::Content;
 
 use super::history::History;
 use crate::errors::Fallible;
-use crate::objects::{Arena, Watch, patched};
+use crate::objects::{Arena, Watch, changed, follow, patched};
 use crate::pricing::Pricing;
 
 pub struct Made {
@@ -23,7 +25,7 @@ pub struct Made {
 }
 
 /// A part that an edit touched, with the id of its call.
-pub type Touched = (u32, u32, String);
+pub type Touched = (u32, u32, Py<PyAny>);
 
 impl Made {
     pub fn new(object: &Bound<'_, PyAny>, pricing: &mut Pricing) -> Fallible<Self> {
@@ -52,30 +54,30 @@ impl Made {
         touched: &mut Vec<Touched>,
     ) -> Fallible<Option<Self>> {
         let source = history.object(py, at);
+        let reading = history.ledger.reading(at);
+        // Edits are sorted and distinct, so these are to different parts.
+        if edits.iter().all(|edit| edit.op == Op::Clear && reading.has_template(edit.part)) {
+            return Self::by_template(source, reading, (edits, by_server), pricing, touched)
+                .map(Some);
+        }
         let arena = Arena::new();
         let message = pricing.format.parse(arena.read(source)?)?;
         let content = |edit: &Edit| message.parts.get(edit.part as usize).map(|part| &part.content);
-        for edit in edits {
-            match content(edit) {
-                Some(Content::Result(result)) => {
-                    touched.push((edit.message, edit.part, result.id.to_owned()))
-                }
-                Some(Content::Call(call)) => {
-                    touched.push((edit.message, edit.part, call.id.to_owned()))
-                }
-                _ => {}
-            }
-        }
-        let apply = |edits: &[Edit], pricing: &Pricing| {
+        touched.extend(edits.iter().filter_map(|edit| {
+            let id = match content(edit)? {
+                Content::Result(result) => result.id,
+                Content::Call(call) => call.id,
+                _ => return None,
+            };
+            Some((edit.message, edit.part, PyString::new(py, id).into_any().unbind()))
+        }));
+        let apply = |edits: &[Edit], pricing: &mut Pricing| {
+            let patches =
+                patches(pricing.format, &message, edits, &reading.slots, &pricing.catalogue.tools);
             patched(
                 source,
-                &patches(
-                    pricing.format,
-                    &message,
-                    edits,
-                    history.ledger.slots_of(at),
-                    &pricing.tools,
-                ),
+                patches.iter().map(|patch| (&patch.path[..], patch.value.as_ref())),
+                &mut pricing.keys,
             )
         };
         let Some(object) = apply(edits, pricing)? else { return Ok(None) };
@@ -106,6 +108,37 @@ impl Made {
             made.reading.row.bytes = history.ledger.rows()[at].bytes;
         }
         Ok(Some(made))
+    }
+
+    fn by_template(
+        source: &Bound<'_, PyAny>,
+        mut reading: Reading,
+        (edits, by_server): (&[Edit], bool),
+        pricing: &mut Pricing,
+        touched: &mut Vec<Touched>,
+    ) -> Fallible<Self> {
+        let (py, bytes) = (source.py(), reading.row.bytes);
+        let markers: SmallVec<[_; 2]> = pricing.with_reader(py, |reader| {
+            edits.iter().filter_map(|edit| reader.clear(&mut reading, edit.part)).collect()
+        })?;
+        let Pricing { catalogue, keys, .. } = pricing;
+        let writes =
+            markers.iter().filter_map(|(id, marker)| Some((catalogue.templates.get(*id)?, marker)));
+        let patches = writes.clone().map(|(template, marker)| (&template.path[..], Some(marker)));
+        let object = patched(source, patches, keys)?.unwrap_or_else(|| source.clone());
+        for (edit, (template, _)) in edits.iter().zip(writes) {
+            let holder = follow(&object, &template.path[..template.path.len() - 1], keys)?;
+            touched.push((
+                edit.message,
+                edit.part,
+                holder.get_item(keys.text(py, &template.id_key)).map_err(changed)?.unbind(),
+            ));
+        }
+        if by_server {
+            reading.row.bytes = bytes;
+            return Ok(Self { object: None, reading, watch: None });
+        }
+        Ok(Self { watch: Some(Watch::new(&object)?), object: Some(object.unbind()), reading })
     }
 
     #[inline]

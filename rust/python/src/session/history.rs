@@ -7,7 +7,7 @@ use tokenweir_core::ledger::{Ledger, Reading};
 
 use super::recall::Archive;
 use crate::errors::Fallible;
-use crate::objects::{Source, Watched};
+use crate::objects::{Changes, Source, Watched};
 use crate::pricing::Pricing;
 
 pub struct History {
@@ -25,16 +25,25 @@ impl History {
         self.watched.objects()[at].bind(py)
     }
 
-    /// Counts what is new or changed, and returns the first such position.
-    pub fn sync(
+    /// Counts what is new or changed.
+    pub fn compare(
         &mut self,
         list: &Bound<'_, PyList>,
         pricing: &mut Pricing,
         decisions: &Decisions,
-    ) -> Fallible<usize> {
+    ) -> Fallible<Changes<Reading>> {
         let unsent =
             decisions.summary.as_ref().map_or((&(0..0), &[][..]), |s| (&s.range, &s.kept[..]));
-        let changes = self.watched.compare(list, unsent, |message| pricing.read(message))?;
+        self.watched.compare(list, unsent, |message| pricing.read(message))
+    }
+
+    pub fn commit(
+        &mut self,
+        py: Python<'_>,
+        changes: Changes<Reading>,
+        pricing: &Pricing,
+        decisions: &Decisions,
+    ) {
         let first = changes.first();
         let old: Vec<Reading> =
             (first..self.ledger.len()).map(|at| self.ledger.reading(at)).collect();
@@ -62,11 +71,10 @@ impl History {
             let gone =
                 self.ledger.rows().get(at).is_none_or(|row| row.identity != reading.row.identity);
             if gone && (decisions.hides(at) || !decisions.edits_of(at).is_empty()) {
-                let message = self.watched.objects()[at].bind(list.py());
+                let message = self.watched.objects()[at].bind(py);
                 self.archive.keep(message, reading, decisions.edits_of(at));
             }
         }
         self.watched.commit(changes.update);
-        Ok(first)
     }
 }

@@ -6,15 +6,14 @@ mod edited;
 mod history;
 mod preamble;
 mod recall;
+mod standing;
 mod sync;
 mod view;
-
-use std::sync::Arc;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyString};
 use pyo3::{PyTraverseError, PyVisit};
-use tokenweir_core::decisions::{Decisions, Hash, Packed, Saved, Sent};
+use tokenweir_core::decisions::{Hash, Packed, Saved, Sent};
 use tokenweir_core::framing::Framing;
 use tokenweir_core::ledger::{Kind, Traits, call_key};
 use tokenweir_core::marker::Ref;
@@ -23,6 +22,7 @@ use self::clearing::{Clearable, Touched};
 pub use self::compaction::PlannedCut;
 use self::history::History;
 use self::preamble::WatchedPreamble;
+use self::standing::Standing;
 pub use self::sync::Status;
 use self::view::View;
 use crate::errors::{Failure, guarded, raise};
@@ -37,20 +37,20 @@ pub struct Session {
     preamble: WatchedPreamble,
     history: History,
     history_is_list: bool,
-    /// Shared with checkpoints.
-    decisions: Arc<Decisions>,
+    decisions: Standing,
     view: View,
     clearable: Clearable,
     sent: Option<Sent>,
     /// The first history position that our decisions changed since `sent`.
     edited_from: Option<usize>,
-    /// From saved state, until there is a history to apply it to.
-    restored_reasoning: Vec<[u32; 2]>,
+    /// The reported reasoning in loaded state, until that is checked against a history.
+    loaded: Option<Vec<[u32; 2]>>,
+    expects_continuation: bool,
 }
 
 /// The decisions at one moment. It holds until the next `sync`.
 #[pyclass(frozen, module = "tokenweir._core")]
-pub struct Checkpoint(Arc<Decisions>, Option<usize>);
+pub struct Checkpoint(Standing, Option<usize>);
 
 #[pymethods]
 impl Session {
@@ -62,12 +62,13 @@ impl Session {
             pricing,
             preamble: WatchedPreamble::default(),
             history_is_list: true,
-            decisions: Arc::default(),
+            decisions: Standing::default(),
             view: View::default(),
             clearable: Clearable::default(),
             sent: None,
             edited_from: None,
-            restored_reasoning: Vec::new(),
+            loaded: None,
+            expects_continuation: false,
         })
     }
 
@@ -103,6 +104,17 @@ impl Session {
             }
             Ok(self.report())
         })
+    }
+
+    /// Makes the next `sync` raise `Diverged`, and change nothing, if it is given another conversation.
+    fn expect_continuation(&mut self) {
+        self.expects_continuation = true;
+    }
+
+    /// Changes whenever the decisions do.
+    #[getter]
+    fn revision(&self) -> u64 {
+        self.decisions.revision
     }
 
     fn status(&self) -> PyResult<Status> {
@@ -285,15 +297,11 @@ impl Session {
         }
         guarded(|| {
             if let Ok(id) = target.cast::<PyString>() {
-                set(
-                    &mut Arc::make_mut(&mut self.decisions).pins.calls,
-                    call_key(&utf8(id)?),
-                    pinned,
-                );
+                set(&mut self.decisions.change().pins.calls, call_key(&utf8(id)?), pinned);
             } else {
                 let identity =
                     self.pricing.read(target).map_err(|f| f.in_key("message"))?.row.identity;
-                set(&mut Arc::make_mut(&mut self.decisions).pins.messages, Hash(identity), pinned);
+                set(&mut self.decisions.change().pins.messages, Hash(identity), pinned);
             }
             Ok(())
         })
@@ -303,14 +311,16 @@ impl Session {
         guarded(|| {
             let rows = (0..).zip(self.sent_ledger().rows());
             let reported = rows.filter_map(|(at, row)| Some([at, row.reported_reasoning()?]));
-            let reasoning =
-                Packed::from_records(reported.chain(self.restored_reasoning.iter().copied()));
+            let reasoning = match &self.loaded {
+                Some(loaded) => Packed::from_records(loaded.iter().copied()),
+                None => Packed::from_records(reported),
+            };
             let saved = serde_json::to_value(Saved::new(&self.decisions, self.sent, reasoning));
             Ok(to_python(py, &saved.unwrap_or_default())?)
         })
     }
 
-    /// Only for a new session. `saved` is JSON text.
+    /// `saved` is JSON text. Counts are kept, and after an error everything is.
     fn load(&mut self, py: Python<'_>, saved: &str) -> PyResult<()> {
         guarded(|| {
             let damaged = |cause: &str| {
@@ -318,8 +328,7 @@ impl Session {
             };
             let saved: Saved = serde_json::from_str(saved)
                 .map_err(|_| damaged("a field is missing or has the wrong type"))?;
-            self.sent = saved.sent;
-            self.restored_reasoning = saved.reported_reasoning().map_err(damaged)?;
+            let (sent, reasoning) = (saved.sent, saved.reported_reasoning().map_err(damaged)?);
             let decisions = saved.decisions().map_err(damaged)?;
             for message in decisions.summary.iter().flat_map(|summary| &summary.messages) {
                 let arena = crate::objects::Arena::new();
@@ -328,7 +337,8 @@ impl Session {
                     .parse(arena.read(&to_python(py, message)?)?)
                     .map_err(|_| damaged("its summary is no message"))?;
             }
-            self.decisions = Arc::new(decisions);
+            self.view.rewind(self.decisions.replace(decisions));
+            (self.sent, self.loaded, self.edited_from) = (sent, Some(reasoning), None);
             Ok(())
         })
     }

@@ -17,7 +17,7 @@ pub struct WatchedPreamble {
 }
 
 impl WatchedPreamble {
-    pub fn sync(&mut self, request: &Bound<'_, PyDict>, pricing: &Pricing) -> Fallible<()> {
+    pub fn sync(&mut self, request: &Bound<'_, PyDict>, pricing: &mut Pricing) -> Fallible<()> {
         let values = pricing.preamble_values(request)?;
         let changes =
             self.watched.compare(&PyList::new(request.py(), &values)?, (&(0..0), &[]), |_| Ok(()));

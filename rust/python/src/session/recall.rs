@@ -5,13 +5,13 @@ use pyo3::prelude::*;
 use pyo3::{PyTraverseError, PyVisit};
 use tokenweir_core::decisions::Edit;
 use tokenweir_core::formats::Format;
-use tokenweir_core::identity;
-use tokenweir_core::ledger::{Kind, Reading, Slot, Traits, original};
+use tokenweir_core::identity::{self, Known};
+use tokenweir_core::ledger::{Kind, Reading, Slot, Traits};
 use tokenweir_core::marker::{Mark, Ref};
 
 use super::history::History;
 use crate::errors::Fallible;
-use crate::objects::{Arena, follow};
+use crate::objects::{Arena, Keys, follow};
 
 /// Originals that have left the caller's history: a message and a part of it.
 #[derive(Default)]
@@ -72,10 +72,9 @@ impl History {
             let parsed = format.parse(arena.read(message)?)?;
             let Some(part) = parsed.parts.get(part as usize) else { continue };
             // The caller may have edited the message in place since we read it.
-            let (mark, found) =
-                original(&part.content, Ref::of(identity::of_content(&part.content)));
-            if found.reference == reference && mark != Some(Mark::Cleared) {
-                let object = follow(message, &format.payload(&parsed, part))?;
+            let Known { mark, original, .. } = identity::know(&part.content);
+            if original.reference == reference && mark != Some(Mark::Cleared) {
+                let object = follow(message, &format.payload(&parsed, part), &mut Keys::default())?;
                 return Ok(Some(Recalled { object, text: part.content.readable().into_owned() }));
             }
         }

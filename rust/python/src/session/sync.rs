@@ -1,15 +1,14 @@
 //! Takes in a request, and reports on what would be sent.
 
-use std::sync::Arc;
-
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList};
 use tokenweir_core::decisions::{Hash, Sent};
-use tokenweir_core::ledger::{Holds, Ledger};
+use tokenweir_core::ledger::{Holds, Ledger, Reading};
 use tokenweir_core::message::Role;
 
 use super::Session;
-use crate::errors::Fallible;
+use crate::errors::{Fallible, raise};
+use crate::objects::{Changes, Source};
 
 /// The request as it would be sent now. Counts are local: no usage has corrected them.
 #[pyclass(frozen, get_all, module = "tokenweir._core")]
@@ -47,21 +46,28 @@ impl Session {
 
     pub(super) fn take_in(&mut self, request: &Bound<'_, PyDict>) -> Fallible<()> {
         let py = request.py();
-        self.preamble.sync(request, &self.pricing)?;
+        let must_continue = std::mem::take(&mut self.expects_continuation);
+        self.preamble.sync(request, &mut self.pricing)?;
         let (list, is_list) = self.pricing.history(request, &self.preamble.priced)?;
         let key = self.pricing.format.history_key();
-        let known = self.history.ledger.len();
-        let first = self
+        let changes = self
             .history
-            .sync(&list, &mut self.pricing, &self.decisions)
+            .compare(&list, &mut self.pricing, &self.decisions)
             .map_err(|f| f.in_key(key))?;
-        self.history_is_list = is_list;
-        self.view.rewind(first);
+        let is_append = changes.first() == self.history.ledger.len();
+        if must_continue && !is_append && !self.is_continued_by(&changes) {
+            return Err(
+                raise::Diverged::new_err("the request belongs to another conversation").into()
+            );
+        }
+        self.view.rewind(changes.first());
         self.view.check(py);
-        if (first < known || known == 0)
-            && let Some((fitting, lost)) = self.decisions.reconcile(&self.history.ledger)
+        self.history.commit(py, changes, &self.pricing, &self.decisions);
+        self.history_is_list = is_list;
+        if (!is_append || self.loaded.is_some())
+            && let Some(fitting) = self.decisions.reconcile(&self.history.ledger)
         {
-            self.decisions = Arc::new(fitting);
+            let lost = self.decisions.replace(fitting);
             self.view.rewind(lost);
             self.note_edit(lost);
         }
@@ -70,8 +76,32 @@ impl Session {
             // The caller adopted our request, so losing the decisions changed nothing.
             self.edited_from = None;
         }
-        let restored = std::mem::take(&mut self.restored_reasoning);
-        self.report_reasoning(py, restored.into_iter().map(|[at, tokens]| (at as usize, tokens)))
+        let loaded = self.loaded.take().into_iter().flatten();
+        self.report_reasoning(py, loaded.map(|[at, tokens]| (at as usize, tokens)))
+    }
+
+    /// Whether the new history keeps the old one, or the view of it, up to the last reply and
+    /// through every decision. Leading system messages may differ.
+    fn is_continued_by(&self, changes: &Changes<Reading>) -> bool {
+        let (history, decisions) = (&self.history.ledger, &self.decisions);
+        let identity =
+            |at: usize| match changes.sources.binary_search_by_key(&at, |source| source.0) {
+                Err(_) => (at < changes.len).then(|| history.rows()[at].identity),
+                Ok(found) => Some(match &changes.sources[found].1 {
+                    Source::Moved(from) => history.rows()[*from].identity,
+                    Source::Read(reading) => reading.row.identity,
+                }),
+            };
+        let keeps = |old: &Ledger, start: usize, end: usize| {
+            (start.max(old.head())..end.min(old.len()))
+                .all(|at| identity(at) == Some(old.rows()[at].identity))
+        };
+        let edited = decisions.edits().last().map_or(0, |edit| edit.message as usize);
+        let hidden = decisions.summary.as_ref().map_or(0, |summary| summary.range.end);
+        let view = self.sent_ledger();
+        keeps(history, changes.first(), history.last_reply().max(edited).max(hidden) + 1)
+            || (!decisions.is_empty()
+                && keeps(view, 0, view.last_reply().max(self.view.find(edited)) + 1))
     }
 
     pub(super) fn refresh(&mut self, py: Python<'_>) -> Fallible<Vec<super::edited::Touched>> {
@@ -100,8 +130,13 @@ impl Session {
         let reports: Vec<_> = reports
             .filter_map(|(at, tokens)| Some((self.view.origin(at).position()?, tokens)))
             .collect();
+        let rows = self.history.ledger.rows();
+        let known = reports
+            .iter()
+            .take_while(|&&(at, tokens)| rows[at].reported_reasoning() == Some(tokens));
+        let reports = &reports[known.count()..];
         if let Some(&(first, _)) = reports.first() {
-            self.history.ledger.report_reasoning(&reports);
+            self.history.ledger.report_reasoning(reports);
             self.view.rewind(first);
             self.refresh(py)?;
         }
