@@ -136,7 +136,7 @@ impl Format for Gemini {
             Rewrite::Arguments(arguments) => read::set(path, arguments),
             Rewrite::Media(text) => {
                 let mut stand_in = json!({"text": text});
-                let old = read::at(message.raw, &path);
+                let old = message.raw.at(&path);
                 for key in SIGNATURE {
                     match old.get(key) {
                         Json::Text(signature) => stand_in[key] = signature.into(),
