@@ -68,6 +68,16 @@ impl Ledger {
         }
     }
 
+    /// Makes room for the usual agent history, in which half the messages are calls and half results.
+    #[must_use]
+    pub fn with_capacity(mut self, messages: usize) -> Self {
+        self.rows.reserve(messages);
+        self.sums.reserve(messages);
+        self.slots[Kind::Call as usize].reserve(messages / 2);
+        self.slots[Kind::Result as usize].reserve(messages / 2);
+        self
+    }
+
     pub fn len(&self) -> usize {
         self.rows.len()
     }

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 
 use pyo3::prelude::*;
 use pyo3::{PyTraverseError, PyVisit};
-use tokenweir_core::decisions::{Decisions, Summary};
+use tokenweir_core::decisions::{Decisions, Edit, Summary};
 use tokenweir_core::ledger::Ledger;
 
 use super::edited::{Made, Touched};
@@ -139,28 +139,50 @@ impl View {
             *self = Self::default();
             return Ok(touched);
         }
-        self.ledger.get_or_insert_with(|| pricing.ledger());
+        let by_server = decisions.cleared_by_server;
+        let unsent = decisions.summary.as_ref().map_or(0, |summary| summary.range.len());
+        self.ledger.get_or_insert_with(|| {
+            pricing.ledger().with_capacity(history.ledger.len().saturating_sub(unsent))
+        });
         if let Some(summary) = decisions.summary.as_ref().filter(|_| self.summarised == 0) {
             self.summarised = summary.range.end;
             self.covered = summary.range.end;
             let mut start = || {
                 for at in 0..summary.range.start {
-                    self.push(py, (history, at), decisions, pricing, &mut touched)?;
+                    self.push(
+                        py,
+                        (history, at),
+                        (decisions.edits_of(at), by_server),
+                        pricing,
+                        &mut touched,
+                    )?;
                 }
                 self.push_summary(py, summary, pricing)?;
                 for &at in &summary.kept {
                     // A provider's summary may repeat the user's messages itself.
                     let identity = history.ledger.rows()[at].identity;
                     if self.summary.iter().all(|made| made.reading.row.identity != identity) {
-                        self.push(py, (history, at), decisions, pricing, &mut touched)?;
+                        self.push(
+                            py,
+                            (history, at),
+                            (decisions.edits_of(at), by_server),
+                            pricing,
+                            &mut touched,
+                        )?;
                     }
                 }
                 Fallible::Ok(())
             };
             start().inspect_err(|_| self.rewind(0))?;
         }
+        let mut later = decisions.edits_from(self.covered);
+        self.edited.reserve(later.len());
         while self.covered < history.ledger.len() {
-            self.push(py, (history, self.covered), decisions, pricing, &mut touched)?;
+            let edits;
+            (edits, later) = later.split_at(
+                later.iter().take_while(|edit| edit.message as usize == self.covered).count(),
+            );
+            self.push(py, (history, self.covered), (edits, by_server), pricing, &mut touched)?;
             self.covered += 1;
         }
         self.spare = VecDeque::new();
@@ -186,12 +208,11 @@ impl View {
         &mut self,
         py: Python<'_>,
         (history, at): (&History, usize),
-        decisions: &Decisions,
+        (edits, by_server): (&[Edit], bool),
         pricing: &mut Pricing,
         touched: &mut Vec<Touched>,
     ) -> Fallible<()> {
         let Some(ledger) = &mut self.ledger else { return Ok(()) };
-        let (edits, by_server) = (decisions.edits_of(at), decisions.cleared_by_server);
         if edits.is_empty() {
             ledger.push(&history.ledger.reading(at));
             self.origins.push(Origin::Untouched(at as u32));
