@@ -1,0 +1,75 @@
+"""What goes into the fake provider and what comes out, in no particular format."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from tokenweir._errors import TokenweirError
+
+Json = dict[str, Any]
+#: An HTTP status such as 429 or 529, no answer in time, or a 200 with nothing in it.
+Fault = int | Literal["timeout", "empty"]
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    name: str
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    #: The provider makes one up if this is empty.
+    id: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    text: str = ""
+    calls: Sequence[Call] = ()
+    #: Chat Completions sends no reasoning back, and leaves this out.
+    thinking: str | None = None
+    #: Whether it stopped at the output limit. Text over the request's limit is always cut off.
+    cut_off: bool = False
+
+
+@dataclass(slots=True)
+class Received:
+    """One request as the provider saw it."""
+
+    #: `"create"`, or `"compact"` for a request that asks only for a compaction.
+    endpoint: str
+    model: str
+    body: Json = field(repr=False)
+    betas: frozenset[str]
+    size_bytes: int
+    time: float
+    #: The prompt's size after the server's own edits, cached tokens included.
+    tokens: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    #: Tool results that the server cleared, and thinking blocks that it dropped.
+    cleared: int = 0
+    dropped_thinking: int = 0
+    fault: Fault | None = None
+    #: Why the request was refused. An injected fault is not a refusal.
+    refusal: str | None = None
+
+
+class ProviderError(TokenweirError):
+    """An HTTP error from a direct call. Like an SDK's, it can be given to `recover`."""
+
+    def __init__(self, status_code: int, body: Json) -> None:
+        super().__init__(status_code, body)
+        self.status_code = status_code
+        self.body = body
+
+    def __str__(self) -> str:
+        return f"Error code: {self.status_code} - {json.dumps(self.body)}"
+
+
+class Refused(Exception):
+    """A broken rule, before it is put in a format's error body."""
+
+    def __init__(self, message: str, code: str | None = None, status: int = 400) -> None:
+        super().__init__(message)
+        self.message = message
+        self.code = code
+        self.status = status

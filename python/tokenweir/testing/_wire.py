@@ -1,0 +1,60 @@
+"""Turns an SDK's keyword arguments into what the SDK would put on the wire."""
+
+import base64
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from tokenweir.testing._exchange import Json
+
+_NOT_IN_BODY = {"betas", "extra_body", "extra_headers", "extra_query", "timeout"}
+
+
+def _is_given(value: Any) -> bool:
+    return type(value).__name__ not in ("NotGiven", "Omit")
+
+
+def _as_data(value: Any) -> Any:
+    if hasattr(value, "model_dump"):
+        if type(value).__module__.startswith("google."):
+            return value.model_dump(mode="json", exclude_none=True)
+        hidden = getattr(value, "__api_exclude__", None)
+        return value.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude=hidden)
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    return dict(value) if isinstance(value, Mapping) else list(value)
+
+
+def to_json(value: Any) -> str:
+    return json.dumps(value, default=_as_data, ensure_ascii=False, separators=(",", ":"))
+
+
+def encode(request: Mapping[str, Any]) -> tuple[bytes, frozenset[str]]:
+    """The body and the beta flags."""
+    body = {key: value for key, value in request.items() if key not in _NOT_IN_BODY}
+    body |= request.get("extra_body") or {}
+    text = to_json({key: value for key, value in body.items() if _is_given(value)})
+    betas: Iterable[str] = request.get("betas") or ()
+    for name, value in (request.get("extra_headers") or {}).items():
+        # As in the SDK, this header replaces `betas`.
+        if name.lower() == "anthropic-beta":
+            betas = split_betas(value or "")
+    return text.encode(errors="surrogatepass"), frozenset(betas)
+
+
+def split_betas(header: str) -> frozenset[str]:
+    return frozenset(header.replace(",", " ").split())
+
+
+def fingerprint(*values: Any) -> str:
+    """Key order and spacing make no difference."""
+    return hashlib.blake2b(json.dumps(values, sort_keys=True).encode(), digest_size=6).hexdigest()
+
+
+def bare(block: Json) -> Json:
+    """A block without its cache markers and null fields, neither of which the model reads."""
+    kept = {key: v for key, v in block.items() if v is not None and key != "cache_control"}
+    if isinstance(kept.get("content"), list):
+        kept["content"] = [bare(v) if isinstance(v, dict) else v for v in kept["content"]]
+    return kept
