@@ -1,5 +1,6 @@
 """Anthropic Messages."""
 
+import re
 from typing import Any
 
 from tokenweir._ledger import Ledger
@@ -17,7 +18,7 @@ _ERROR_TYPES = {
     429: "rate_limit_error",
     529: "overloaded_error",
 }
-_TAKE_PREFILL = ("claude-3", "claude-haiku-4-5", "claude-sonnet-4-5", "claude-opus-4-5")
+_TAKES_PREFILL = re.compile(r"claude-(3|\w+-4(-[015]|-\d{8}|$))")
 _MOST_BREAKPOINTS = 4
 _LOOKBACK_BLOCKS = 20
 #: `read` leaves these in the prompt for `answer`.
@@ -41,7 +42,7 @@ class Anthropic(Service):
         rules.check_content(messages)
         signatures.check_compaction_blocks(received, messages)
         messages = editing.from_last_summary(messages)
-        is_old = model.family in ("claude-4", "claude-4.5") or model.name.startswith(_TAKE_PREFILL)
+        is_old = bool(_TAKES_PREFILL.search(model.name))
         rules.check_roles(messages, allows_prefill=on_demand or is_old)
         rules.check_pairing(messages, "compaction_incomplete_turn" if on_demand else None)
         signatures.check_opening_thinking(body, messages)

@@ -89,9 +89,11 @@ def check_content(messages: list[Json]) -> None:
             raise Refused(f"messages.{at}: all messages must have non-empty content")
     for path, role, block in each_block(messages):
         kind = block["type"]
+        # The model's own replies may hold a block of spaces, and are taken back as they were.
+        spaces = "" if role == "assistant" else None
         inner = block.get("content") if kind == "tool_result" else None
         for each in inner if isinstance(inner, list) else (block,):
-            if each["type"] == "text" and not each["text"].strip():
+            if each["type"] == "text" and not each["text"].strip(spaces):
                 raise Refused(f"{path}: text content blocks must contain non-whitespace text")
         owner = "user" if kind == "tool_result" else "assistant"
         if kind in ("tool_result", "tool_use", "thinking", "redacted_thinking") and role != owner:
@@ -101,9 +103,8 @@ def check_content(messages: list[Json]) -> None:
 
 
 def check_roles(messages: list[Json], *, allows_prefill: bool) -> None:
-    first = messages[0]
-    if first["role"] != "user" and not any(b["type"] == "compaction" for b in first["content"]):
-        raise Refused("messages.0: the first message must be from the user")
+    if messages[0]["role"] == "system":
+        raise Refused("messages.0: a system message cannot be the first")
     last = messages[-1]
     if last["role"] == "assistant" and last["content"] and not allows_prefill:
         paused = any(b["type"] in ("compaction", "server_tool_use") for b in last["content"])

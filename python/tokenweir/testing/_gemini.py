@@ -30,7 +30,7 @@ class Gemini(Service):
 
     def read(self, received: Received) -> Json:
         given = received.body["contents"]
-        contents = [
+        contents: list[Json] = [
             {"role": "user", "parts": [{"text": each}]} if isinstance(each, str) else each
             for each in (given if isinstance(given, list) else [given])
         ]

@@ -17,6 +17,7 @@ _CALLS = (
     "apply_patch_call",
     "shell_call",
 )
+_OUTPUTS = (*(f"{kind}_output" for kind in _CALLS), "tool_search_output")
 #: The id of an item that came after reasoning ends with the reasoning's id.
 _LED_BY = re.compile(r"_(rs_fake\d+)$")
 _SEALED = "fake."
@@ -131,9 +132,10 @@ def _check_pairing(items: list[Json], on_server: bool) -> None:
     waiting: list[str] = []
     for item in items:
         kind, call = item.get("type") or "", item.get("call_id") or item.get("id") or ""
-        if kind in _CALLS:
+        by_client = item.get("execution") == "client"
+        if kind in _CALLS or (kind == "tool_search_call" and by_client):
             waiting.append(call)
-        elif kind.removesuffix("_output") in _CALLS:
+        elif kind in _OUTPUTS and (by_client or kind != "tool_search_output"):
             if call in waiting:
                 waiting.remove(call)
             elif not on_server:

@@ -26,7 +26,12 @@ def _halves(text: str) -> list[str]:
 
 def _anthropic(reply: Json) -> Iterator[Json]:
     usage = reply["usage"]
-    start = {**reply, "content": [], "stop_reason": None, "usage": {**usage, "output_tokens": 1}}
+    start: Json = {
+        **reply,
+        "content": [],
+        "stop_reason": None,
+        "usage": {**usage, "output_tokens": 1},
+    }
     yield {"type": "message_start", "message": start}
     for index, block in enumerate(reply["content"]):
         blank, deltas = _anthropic_deltas(block)
@@ -71,7 +76,7 @@ def _chat(body: Json, reply: Json) -> Iterator[Json]:
 
 
 def _responses(reply: Json) -> Iterator[Json]:
-    start = {**reply, "status": "in_progress", "output": [], "usage": None}
+    start: Json = {**reply, "status": "in_progress", "output": [], "usage": None}
     yield {"type": "response.created", "response": start}
     for index, item in enumerate(reply["output"]):
         blanks: Json = {"message": {"content": []}, "function_call": {"arguments": ""}}
