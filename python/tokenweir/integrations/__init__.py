@@ -1,0 +1,1 @@
+"""Adapters for SDKs, frameworks and services. Each module needs its own extra."""

@@ -1,0 +1,240 @@
+"""`Call`: one model call on its way through a pool."""
+
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from tokenweir import _planning, _refusals
+from tokenweir._compaction import Outcome
+from tokenweir._errors import Diverged
+from tokenweir._events import Event, Plan, announce
+from tokenweir._planning import Steps
+from tokenweir._policy import Policy
+from tokenweir._summary import Summarizer, SummaryJob
+from tokenweir._window import ContextWindow
+from tokenweir.pool._content import Bearings, Trail
+from tokenweir.pool._effects import Flow, Send, Summarise, T, arun, run
+from tokenweir.pool._finding import Finder, Parent, key_of
+from tokenweir.pool._journal import Journal
+from tokenweir.pool._shelf import Entry
+
+if TYPE_CHECKING:
+    from tokenweir.pool._pool import WindowPool
+
+#: How often a request is planned before it goes out without its state being stored.
+_MOST_ROUNDS = 3
+_BYTES_PER_TOKEN = 4
+_DEFERRED = Outcome(None, None, 0.0)
+
+#: What to do with the window, once it is found.
+Work = Callable[[ContextWindow], Steps]
+
+
+class Call:
+    """Made by `WindowPool.prepare`. Each method that may wait has an async twin."""
+
+    #: What to send. A recovery replaces it.
+    plan: Plan
+    _entry: Entry
+
+    def __init__(
+        self,
+        pool: "WindowPool",
+        format: str,
+        request: dict[str, Any],
+        conversation: str | None,
+        *,
+        state: Mapping[str, Any] | None,
+        source: str,
+        policy: Policy | Callable[[], Policy],
+        summarizer: Summarizer | None,
+    ) -> None:
+        self._pool, self._format, self._request, self._id = pool, format, request, conversation
+        self._state, self._source = state, source
+        self._policy, self._summarizer = policy, summarizer
+        self._bearings: Bearings | None = None
+        self._summaries: dict[str, Outcome] = {}
+        self._has_repaired = False
+        self._mark = 0
+
+    @property
+    def conversation(self) -> str:
+        """The id that was given, or the pool's own for a conversation without one."""
+        return self._entry.key if self._id is None else self._id
+
+    @property
+    def window(self) -> ContextWindow:
+        if self._id is None and self._entry.ends[0][0] != self._mark:
+            # It has moved on, perhaps with another conversation that began the same way.
+            found = self._pool.find(self._format, self._request, source=self._source)
+            return found or self._entry.window
+        return self._entry.window
+
+    def state(self) -> dict[str, Any]:
+        """For a host that keeps state itself. Give it to the next `prepare`."""
+        state = self._entry.window.state()
+        self._entry.host_has = state["checksum"]
+        return state
+
+    def send(self, function: Callable[[dict[str, Any]], T]) -> T:
+        """Calls `function(plan.request)`, and again after each refusal that `recover` mends."""
+        return run(self._send(function))  # type: ignore[no-any-return]
+
+    async def asend(self, function: Callable[[dict[str, Any]], Awaitable[T]]) -> T:
+        return await arun(self._send(function))  # type: ignore[no-any-return]
+
+    def recover(self, error: BaseException) -> Plan:
+        """A new plan after an overflow or stale thinking. Any other error is raised again."""
+        return run(self._recover(error))
+
+    async def arecover(self, error: BaseException) -> Plan:
+        return await arun(self._recover(error))
+
+    def record(self, reply: Any) -> None:
+        """As `ContextWindow.record`. Give a stream's events as one list, to write once."""
+        self._entry.window.record(reply, self.plan)
+        if self._pool._is_shared:
+            run(self._save_usage())
+
+    async def arecord(self, reply: Any) -> None:
+        self._entry.window.record(reply, self.plan)
+        if self._pool._is_shared:
+            await arun(self._save_usage())
+
+    def _send(self, function: Callable[[dict[str, Any]], Any]) -> Flow[Any]:
+        while True:
+            try:
+                return (yield Send(function, self.plan.request))
+            except Exception as error:
+                yield from self._recover(error)
+
+    def _recover(self, error: BaseException) -> Flow[Plan]:
+        if _refusals.read_refusal(error) is not None:
+            remedy = ContextWindow._recovery
+        elif _refusals.is_stale_thinking(error) and not self._has_repaired:
+            remedy, self._has_repaired = ContextWindow._repair, True
+        else:
+            raise error
+
+        def work(window: ContextWindow) -> Steps:
+            # Another call may have used the window since, and a remedy works on its last request.
+            window._conversation.take_in(self._request)
+            return (yield from remedy(window, error))
+
+        earlier = self.plan.events
+        yield from self._make_plan(work)
+        self.plan = replace(self.plan, events=earlier + self.plan.events)
+        return self.plan
+
+    def _save_usage(self) -> Flow[None]:
+        journal = Journal(self._pool._guard)
+        # If another worker has moved on, this usage is out of date anyway.
+        yield from journal.save(self._entry)
+        self._announce(journal)
+
+    def _preparation(self, window: ContextWindow) -> Steps:
+        return _planning.prepare(window._conversation, self._request, window._profile())
+
+    def _make_plan(self, work: Work) -> Flow["Call"]:
+        pool, journal = self._pool, Journal(self._pool._guard)
+        finder = Finder(pool._shelf, journal, pool._is_shared, self._new_window)
+        try:
+            for _ in range(_MOST_ROUNDS):
+                if self._id is None:
+                    yield from self._plan_by_content(finder, work)
+                else:
+                    entry = yield from finder.named(key_of(self._format, self._source, self._id))
+                    yield from self._plan_on(entry, journal, work)
+                if not pool._is_shared or (yield from journal.save(self._entry)):
+                    break
+            else:
+                journal.troubles.setdefault("store_unavailable", "contended")
+            if pool._is_shared:
+                yield from journal.release()
+        finally:
+            journal.abandon()
+            pool._evict()
+        self._state = None
+        if events := self._announce(journal):
+            self.plan = replace(self.plan, events=events + self.plan.events)
+        return self
+
+    def _plan_by_content(self, finder: Finder, work: Work) -> Flow[None]:
+        scope = self._pool._scope(self._format, self._source)
+        self._bearings = bearings = Bearings(self._format, scope, self._request)
+        hinted = yield from finder.hinted(bearings)
+        if hinted and (yield from self._plan_on(hinted, finder.journal, work)):
+            return
+        trail = Trail(self._format, self._request, bearings)
+        found = yield from finder.traced(trail)
+        if isinstance(found, Entry):
+            if (yield from self._plan_on(found, finder.journal, work)):
+                return
+            found = Parent(found.key, found.window.state())
+        name: str | None = bearings.name(trail.marks[-1] if trail.marks else 0, with_system=True)
+        while not (yield from self._plan_on(finder.branch(found, name), finder.journal, work)):
+            name = None
+
+    def _plan_on(self, entry: Entry, journal: Journal, work: Work) -> Flow[bool]:
+        """Returns false, with the window untouched, if it holds some other conversation."""
+        window, began = entry.window, time.perf_counter()
+        steps = self._steps(entry, journal, work)
+        try:
+            step = self._advance(entry, steps, None)
+            while isinstance(step, SummaryJob):
+                step = self._advance(entry, steps, (yield from self._summary(entry, journal, step)))
+        except Diverged:
+            return False
+        finally:
+            window._end(steps, began)
+        self._entry, self.plan = entry, step
+        return True
+
+    def _steps(self, entry: Entry, journal: Journal, work: Work) -> Steps:
+        if (state := self._state) is not None:
+            checksum = state.get("checksum") if isinstance(state, Mapping) else None
+            if checksum is None or checksum != entry.host_has:
+                journal.restore(entry, state)
+                entry.host_has = checksum
+        if self._id is None:
+            entry.window._conversation.core.expect_continuation()
+        return (yield from work(entry.window))
+
+    def _advance(self, entry: Entry, steps: Steps, outcome: Outcome | None) -> SummaryJob | Plan:
+        window, shelf = entry.window, self._pool._shelf
+        with window._lock:
+            window.policy, window.summarizer = self._policy, self._summarizer
+            try:
+                step = window._advance(steps, outcome)
+            finally:
+                status = getattr(window._conversation, "status", None)
+                size = max(status.bytes, status.unedited_tokens * _BYTES_PER_TOKEN) if status else 0
+                shelf.use(entry, size)
+            if (bearings := self._bearings) is not None:
+                entry.ends = window._conversation.core.marks()
+                self._mark = entry.ends[0][0]
+                if entry.opening is None:
+                    entry.opening = self._mark
+                shelf.index(entry, bearings.hints_left(), bearings.links_left(entry))
+        return step
+
+    def _summary(self, entry: Entry, journal: Journal, job: SummaryJob) -> Flow[Outcome]:
+        """A summary is kept for the next round, in case another worker writes meanwhile."""
+        if job.key not in self._summaries:
+            if self._pool._is_shared and not (yield from journal.lease(entry, job.timeout)):
+                return _DEFERRED
+            assert self._summarizer is not None
+            self._summaries[job.key] = yield Summarise(self._summarizer, job)
+        return self._summaries[job.key]
+
+    def _new_window(self) -> ContextWindow:
+        return self._pool._new_window(self._format, self._source)
+
+    def _announce(self, journal: Journal) -> tuple[Event, ...]:
+        if not journal.troubles:
+            return ()
+        window = self._entry.window
+        events = tuple(window._conversation.event(*each) for each in journal.troubles.items())
+        announce(events, window.on_event)
+        return events

@@ -1,0 +1,218 @@
+"""`WindowPool`: a window for each of many conversations."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from datetime import timedelta
+from functools import lru_cache
+from typing import Any, TypedDict, Unpack
+
+from tokenweir import _core
+from tokenweir._errors import InvalidOption
+from tokenweir._limits import as_request
+from tokenweir._policy import Policy
+from tokenweir._summary import Summarizer
+from tokenweir._window import ContextWindow, _require
+from tokenweir.pool._call import Call
+from tokenweir.pool._content import Bearings, Trail
+from tokenweir.pool._effects import Flow, arun, run
+from tokenweir.pool._finding import key_of, live_leads
+from tokenweir.pool._guard import Guard
+from tokenweir.pool._journal import record_of
+from tokenweir.pool._shelf import Shelf
+from tokenweir.stores import MemoryStore, Store
+from tokenweir.stores._interface import checked_duration, checked_size
+
+_WINDOW_OPTIONS = inspect.signature(ContextWindow).parameters.keys() - {"format", "state"}
+
+
+class CallOptions(TypedDict, total=False):
+    #: What `Call.state` returned, for a host that keeps state itself.
+    state: Mapping[str, Any] | None
+    #: These stand in for the pool's own. Each source of a conversation has its own window.
+    policy: Policy | Callable[[], Policy]
+    summarizer: Summarizer | None
+    source: str
+
+
+class WindowPool:
+    """Finds each request's window, by id or by content. It is safe under threads, asyncio and fork.
+
+    Args:
+        store: Where workers share state. Without one, state stays in this process.
+        max_windows: Past this many, the window used longest ago is evicted. Its decisions stay.
+        max_bytes: The same, for the size of the messages that the windows keep alive.
+        store_timeout: The longest that a request waits for the store to answer.
+        options: Those of `ContextWindow`.
+    """
+
+    def __init__(
+        self,
+        store: Store | None = None,
+        *,
+        max_windows: int = 10_000,
+        max_bytes: int = 1 << 30,
+        store_timeout: float | timedelta = 0.5,
+        **options: Any,
+    ) -> None:
+        _require(store is None or isinstance(store, Store), "store", "a Store", store)
+        if unknown := options.keys() - _WINDOW_OPTIONS:
+            raise InvalidOption(f"a pool has no option {min(unknown)!r}")
+        # It also shows a bad option now, not on the first request.
+        sample = ContextWindow("anthropic", **options)
+        self._defaults: dict[str, Any] = {
+            "state": None,
+            "source": options.pop("source", "main"),
+            "policy": sample.policy,
+            "summarizer": sample.summarizer,
+        }
+        self._options = options
+        self._is_shared = store is not None
+        timeout = checked_duration("store_timeout", store_timeout)
+        self._guard = Guard(MemoryStore() if store is None else store, timeout)
+        self._shelf = Shelf(
+            checked_size("max_windows", max_windows), checked_size("max_bytes", max_bytes)
+        )
+
+    @property
+    def size(self) -> int:
+        """How many windows are live."""
+        return len(self._shelf.entries)
+
+    def prepare(
+        self,
+        format: str,
+        request: Mapping[str, Any],
+        conversation: str | None = None,
+        **options: Unpack[CallOptions],
+    ) -> Call:
+        """As `ContextWindow.prepare`. Without a `conversation` id, the content decides."""
+        call = self._call(format, request, conversation, options)
+        return run(call._make_plan(call._preparation))
+
+    async def aprepare(
+        self,
+        format: str,
+        request: Mapping[str, Any],
+        conversation: str | None = None,
+        **options: Unpack[CallOptions],
+    ) -> Call:
+        call = self._call(format, request, conversation, options)
+        return await arun(call._make_plan(call._preparation))
+
+    def compact(
+        self,
+        format: str,
+        request: Mapping[str, Any],
+        conversation: str | None = None,
+        *,
+        focus: str | None = None,
+        **options: Unpack[CallOptions],
+    ) -> Call:
+        """As `ContextWindow.compact`."""
+        return run(_compaction(self._call(format, request, conversation, options), focus))
+
+    async def acompact(
+        self,
+        format: str,
+        request: Mapping[str, Any],
+        conversation: str | None = None,
+        *,
+        focus: str | None = None,
+        **options: Unpack[CallOptions],
+    ) -> Call:
+        return await arun(_compaction(self._call(format, request, conversation, options), focus))
+
+    def find(
+        self,
+        format: str,
+        request: Mapping[str, Any] | None = None,
+        conversation: str | None = None,
+        *,
+        source: str | None = None,
+    ) -> ContextWindow | None:
+        """The window to recall from. It decides nothing and does not ask the store.
+
+        If none is live, a window that has only read `request` is made, since the originals are
+        there. So with a request the result is never `None`.
+        """
+        source = self._defaults["source"] if source is None else source
+        _check_names(format, conversation, source)
+        entry = None
+        if conversation is not None:
+            entry = self._shelf.entries.get(key_of(format, source, conversation))
+        if request is None:
+            return entry.window if entry else None
+        request = as_request(request)
+        if conversation is None:
+            bearings = Bearings(format, self._scope(format, source), request)
+            entry = next(live_leads(self._shelf, Trail(format, request, bearings)), None)
+        # Other workers may have served the turns since this one last did.
+        if entry is not None and not (self._is_shared and _lags(entry.window, request)):
+            return entry.window
+        window = self._new_window(format, source)
+        window._conversation.core.sync(request, None)
+        return window
+
+    def forget(self, format: str, conversation: str, *, source: str | None = None) -> None:
+        """Deletes a conversation's window and its stored state. A store's error is raised."""
+        source = self._defaults["source"] if source is None else source
+        _check_names(format, conversation, source)
+        key, store = key_of(format, source, conversation), self._guard.store
+        self._shelf.remove(self._shelf.entries.get(key))
+        while (record := store.read([key])[0]) and not store.write(key, None, record.version):
+            pass
+
+    def _call(
+        self,
+        format: str,
+        request: Mapping[str, Any],
+        conversation: str | None,
+        options: CallOptions,
+    ) -> Call:
+        given = self._defaults
+        if options:
+            if unknown := options.keys() - given.keys():
+                raise InvalidOption(f"a call has no option {min(unknown)!r}")
+            given = {**given, **options}
+            summarizer = given["summarizer"]
+            _require(summarizer is None or callable(summarizer), "summarizer", "callable", summarizer)
+        _check_names(format, conversation, given["source"])
+        return Call(self, format, as_request(request), conversation, **given)
+
+    def _new_window(self, format: str, source: str) -> ContextWindow:
+        return ContextWindow(format, source=source, **self._options)
+
+    @staticmethod
+    @lru_cache(256)
+    def _scope(format: str, source: str) -> str:
+        return key_of(format, source)[:16]
+
+    def _evict(self) -> None:
+        while (entry := self._shelf.surplus()) is not None:
+            if not self._is_shared:
+                store = self._guard.store
+                (held,) = store.read([entry.key])
+                replaces, links = held.version if held else None, entry.milestones | entry.links
+                store.write(entry.key, record_of(entry, replaces), replaces, also=links)
+            self._shelf.remove(entry)
+
+
+def _lags(window: ContextWindow, request: dict[str, Any]) -> bool:
+    """Whether `request` holds more than the window's last one, that one's reply and its results."""
+    marks, _, last_reply = _core.trail(window.format, request)
+    with window._lock:
+        ends = window._conversation.core.marks()
+    return last_reply is not None and not any(whole in marks[last_reply - 1 :] for whole, _ in ends)
+
+
+def _compaction(call: Call, focus: str | None) -> Flow[Call]:
+    return call._make_plan(lambda window: window._compaction(call._request, focus))
+
+
+def _check_names(format: object, conversation: object, source: object) -> None:
+    _require(isinstance(format, str), "format", "text", format)
+    _require(isinstance(source, str), "source", "text", source)
+    if conversation is not None and not (isinstance(conversation, str) and conversation):
+        # An empty id is a missing one, and would join every conversation that lacks it.
+        kind = "empty" if conversation == "" else type(conversation).__name__
+        raise InvalidOption(f"conversation must be some text or None, not {kind}")

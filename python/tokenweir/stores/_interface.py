@@ -1,0 +1,53 @@
+"""What a store must do."""
+
+import math
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import NamedTuple, Protocol, runtime_checkable
+
+from tokenweir._errors import InvalidOption
+from tokenweir._policy import seconds
+
+DEFAULT_TTL = timedelta(days=7)
+
+
+class Record(NamedTuple):
+    #: One word, which differs from write to write.
+    version: str
+    data: str
+
+
+@runtime_checkable
+class Store(Protocol):
+    """Methods are called from several threads. They may block or raise: the pool guards them."""
+
+    def read(self, keys: Sequence[str]) -> list[Record | None]:
+        """The record under each key."""
+
+    def write(
+        self,
+        key: str,
+        record: Record | None,
+        replaces: str | None,
+        *,
+        also: Mapping[str, Record] = ...,
+        ttl: float | None = None,
+    ) -> bool:
+        """In one atomic step, if `key` holds the version `replaces`, stores `record` and `also`.
+
+        `None` stands for no record, so it creates or deletes. `ttl`, in seconds, overrides the
+        store's own. Returns whether anything was done.
+        """
+
+
+def checked_duration(name: str, duration: float | timedelta) -> float:
+    value = seconds(duration)
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
+        raise InvalidOption(f"{name} must be a timedelta or seconds, above zero: {duration!r}")
+    return value
+
+
+def checked_size(name: str, size: int) -> int:
+    if type(size) is not int or size < 1:
+        raise InvalidOption(f"{name} must be a whole number above zero: {size!r}")
+    return size
