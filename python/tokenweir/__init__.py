@@ -1,5 +1,7 @@
 """Count, clear and compact an LLM agent's context before every model call."""
 
+from typing import TYPE_CHECKING
+
 from tokenweir._core import count
 from tokenweir._errors import (
     ContextOverflow,
@@ -19,6 +21,9 @@ from tokenweir._recall import recall_tool
 from tokenweir._summary import Summary, SummaryJob
 from tokenweir._window import ContextWindow
 
+if TYPE_CHECKING:
+    from tokenweir.pool import WindowPool
+
 __all__ = [
     "ContextOverflow",
     "ContextWindow",
@@ -37,7 +42,19 @@ __all__ = [
     "Totals",
     "UnknownModel",
     "UnknownRef",
+    "WindowPool",
     "count",
     "count_request",
     "recall_tool",
 ]
+
+_LAZY = {"WindowPool": "tokenweir.pool"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'tokenweir' has no attribute {name!r}")
+        from importlib import import_module
+
+        return getattr(import_module(_LAZY[name]), name)

@@ -2,12 +2,12 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import timedelta
 from functools import lru_cache
 from typing import Any, TypedDict, Unpack
 
-from tokenweir import _core
-from tokenweir._errors import InvalidOption
+from tokenweir._errors import InvalidOption, UnknownRef
 from tokenweir._limits import as_request
 from tokenweir._policy import Policy
 from tokenweir._summary import Summarizer
@@ -132,8 +132,7 @@ class WindowPool:
     ) -> ContextWindow | None:
         """The window to recall from. It decides nothing and does not ask the store.
 
-        If none is live, a window that has only read `request` is made, since the originals are
-        there. So with a request the result is never `None`.
+        With `request`, which holds the originals, it works in any process and is never `None`.
         """
         source = self._defaults["source"] if source is None else source
         _check_names(format, conversation, source)
@@ -146,12 +145,10 @@ class WindowPool:
         if conversation is None:
             bearings = Bearings(format, self._scope(format, source), request)
             entry = next(live_leads(self._shelf, Trail(format, request, bearings)), None)
-        # Other workers may have served the turns since this one last did.
-        if entry is not None and not (self._is_shared and _lags(entry.window, request)):
+        if entry is not None and not self._is_shared:
             return entry.window
-        window = self._new_window(format, source)
-        window._conversation.core.sync(request, None)
-        return window
+        # Other workers may have served the turns since this one last did.
+        return _Reader(format, request, entry.window if entry else None)
 
     def forget(self, format: str, conversation: str, *, source: str | None = None) -> None:
         """Deletes a conversation's window and its stored state. A store's error is raised."""
@@ -175,7 +172,9 @@ class WindowPool:
                 raise InvalidOption(f"a call has no option {min(unknown)!r}")
             given = {**given, **options}
             summarizer = given["summarizer"]
-            _require(summarizer is None or callable(summarizer), "summarizer", "callable", summarizer)
+            _require(
+                summarizer is None or callable(summarizer), "summarizer", "callable", summarizer
+            )
         _check_names(format, conversation, given["source"])
         return Call(self, format, as_request(request), conversation, **given)
 
@@ -197,12 +196,20 @@ class WindowPool:
             self._shelf.remove(entry)
 
 
-def _lags(window: ContextWindow, request: dict[str, Any]) -> bool:
-    """Whether `request` holds more than the window's last one, that one's reply and its results."""
-    marks, _, last_reply = _core.trail(window.format, request)
-    with window._lock:
-        ends = window._conversation.core.marks()
-    return last_reply is not None and not any(whole in marks[last_reply - 1 :] for whole, _ in ends)
+class _Reader(ContextWindow):
+    """Recalls from a live window, if there is one, or else from a request."""
+
+    def __init__(self, format: str, request: dict[str, Any], live: ContextWindow | None) -> None:
+        super().__init__(format, tokenizer=len)
+        self._request, self._live = request, live
+
+    def _original(self, ref: str) -> tuple[Any, str]:
+        if self._live is not None:
+            with suppress(UnknownRef):
+                return self._live._original(ref)
+        with self._lock:
+            self._conversation.core.sync(self._request, None)
+        return super()._original(ref)
 
 
 def _compaction(call: Call, focus: str | None) -> Flow[Call]:

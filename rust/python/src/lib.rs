@@ -7,6 +7,7 @@ mod objects;
 mod pricing;
 mod session;
 mod text;
+mod trail;
 mod wire;
 
 #[pyo3::pymodule]
@@ -18,8 +19,9 @@ mod _core {
     #[pymodule_export]
     use crate::session::{Checkpoint, PlannedCut, Session, Status};
     #[pymodule_export]
+    use crate::trail::{bearings, trail};
+    #[pymodule_export]
     use crate::wire::{
-        Usage, history_key, identify, read_call, read_usage, tool_definition, tool_result,
-        transcript, user_message,
+        Usage, read_call, read_usage, tool_definition, tool_result, transcript, user_message,
     };
 }

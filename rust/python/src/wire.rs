@@ -2,8 +2,8 @@
 
 use pyo3::prelude::*;
 use pyo3::types::PyString;
+use tokenweir_core::marker;
 use tokenweir_core::message::{Content, Role};
-use tokenweir_core::{identity, marker};
 
 use crate::errors::{Fallible, guarded};
 use crate::objects::{Arena, to_python};
@@ -116,28 +116,4 @@ pub fn transcript(
     };
     guarded(|| messages.iter().try_for_each(&mut add))?;
     Ok(entries)
-}
-
-#[pyfunction]
-pub fn history_key(format: &str) -> PyResult<&'static str> {
-    Ok(format_named(format)?.history_key())
-}
-
-/// Each message's identity, the same in every process, and its role: 0 system, 1 assistant, 2 other.
-#[pyfunction]
-pub fn identify(format: &str, messages: Vec<Bound<'_, PyAny>>) -> PyResult<Vec<(u64, u8)>> {
-    let format = format_named(format)?;
-    let identify = |message| -> Fallible<_> {
-        let arena = Arena::new();
-        let message = format.parse(arena.read(message)?)?;
-        let role = match message.role {
-            Role::System => 0,
-            Role::Assistant => 1,
-            Role::User | Role::Tool => 2,
-        };
-        Ok((identity::of_message(&message), role))
-    };
-    let located =
-        |(at, message)| identify(message).map_err(|f| f.in_item(at).in_key(format.history_key()));
-    guarded(|| messages.iter().enumerate().map(located).collect())
 }

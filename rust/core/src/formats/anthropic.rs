@@ -24,6 +24,10 @@ impl Format for Anthropic {
         "messages"
     }
 
+    fn system_paths(&self) -> &'static [&'static [&'static str]] {
+        &[&["system"]]
+    }
+
     fn preamble_keys(&self) -> &'static [&'static str] {
         &[
             "system",

@@ -30,6 +30,15 @@ impl Format for Gemini {
         "contents"
     }
 
+    fn system_paths(&self) -> &'static [&'static [&'static str]] {
+        &[
+            &["systemInstruction"],
+            &["system_instruction"],
+            &["config", "systemInstruction"],
+            &["config", "system_instruction"],
+        ]
+    }
+
     fn preamble_keys(&self) -> &'static [&'static str] {
         &[
             "config",

@@ -100,6 +100,11 @@ pub trait Format: Sync {
     /// Every other request key that `preamble` reads.
     fn preamble_keys(&self) -> &'static [&'static str];
 
+    /// Where a system prompt may be, outside the history.
+    fn system_paths(&self) -> &'static [&'static [&'static str]] {
+        &[]
+    }
+
     /// Reads one item of the history. Text stands for a history given as a bare string.
     fn parse<'a>(&self, raw: Json<'a>) -> Result<Message<'a>, Malformed>;
 

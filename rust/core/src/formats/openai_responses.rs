@@ -26,6 +26,10 @@ impl Format for OpenAiResponses {
         "input"
     }
 
+    fn system_paths(&self) -> &'static [&'static [&'static str]] {
+        &[&["instructions"]]
+    }
+
     fn preamble_keys(&self) -> &'static [&'static str] {
         &[
             "instructions",

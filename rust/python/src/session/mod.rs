@@ -117,6 +117,11 @@ impl Session {
         self.decisions.revision
     }
 
+    /// See `trail::ends`: for the caller's history, and for what is sent.
+    fn marks(&self) -> PyResult<[(u64, Option<u64>); 2]> {
+        guarded(|| Ok([&self.history.ledger, self.sent_ledger()].map(crate::trail::ends)))
+    }
+
     fn status(&self) -> PyResult<Status> {
         guarded(|| Ok(self.report()))
     }
