@@ -5,6 +5,7 @@ import os
 import random
 import subprocess
 import sys
+import sysconfig
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -135,6 +136,32 @@ def test_many_threads_agree():
         assert (
             list(threads.map(lambda text: count(text, "o200k_base"), texts * 20)) == expected * 20
         )
+
+
+def test_only_large_texts_let_other_threads_run():
+    small, large = corpus("base64", 20_000), corpus("base64", 150_000)
+    asked, answered = threading.Event(), threading.Event()
+    thread = threading.Thread(target=lambda: asked.wait() and answered.set())
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(60)
+    thread.start()
+    try:
+        asked.set()
+        for _ in range(200):
+            count(small, "o200k_base")
+        assert not answered.is_set() or sysconfig.get_config_var("Py_GIL_DISABLED")
+        assert any(count(large, "o200k_base") and answered.is_set() for _ in range(5000))
+    finally:
+        sys.setswitchinterval(interval)
+        thread.join()
+
+
+def test_the_first_count_fits_a_small_stack():
+    script = (
+        "import threading, tokenweir; threading.stack_size(128 * 1024); "
+        "threading.Thread(target=lambda: print(tokenweir.count(' ' * 1280, 'o200k_base'))).start()"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "10\n"
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

@@ -38,7 +38,7 @@ struct Lookup {
 pub struct Merger<const N: usize> {
     pub vocabulary: &'static Vocabulary,
     len: usize,
-    pieces: [Piece<N>; QUEUE],
+    pieces: Box<[Piece<N>; QUEUE]>,
     /// Where each piece's tokens start, one bit a byte.
     starts: [u64; QUEUE],
     /// Where each piece is in the caller's text, and its length.
@@ -48,10 +48,12 @@ pub struct Merger<const N: usize> {
 
 impl<const N: usize> Merger<N> {
     pub fn new(vocabulary: &'static Vocabulary) -> Box<Self> {
+        // Built on the heap, since the calling thread may have a small stack.
+        let pieces = vec![Piece { candidates: [NONE; N], tokens: [0; N] }; QUEUE];
         Box::new(Self {
             vocabulary,
             len: 0,
-            pieces: [Piece { candidates: [NONE; N], tokens: [0; N] }; QUEUE],
+            pieces: pieces.try_into().ok().expect("the length is right"),
             starts: [0; QUEUE],
             places: [(0, 0); QUEUE],
             lookups: [Lookup { pair: 0, slot: &[0; 8], piece: 0, at: 0 }; 2 * QUEUE],
