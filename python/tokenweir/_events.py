@@ -111,6 +111,8 @@ def announce(events: Iterable[Event], callback: Callable[[Event], object] | None
     import logging  # It is slow to import, and most requests have no event.
 
     log = logging.getLogger("tokenweir")
+    if not log.handlers:
+        log.addHandler(logging.NullHandler())
     for event in events:
         log.log(
             logging.WARNING if event.kind in _TROUBLE else logging.INFO,

@@ -41,7 +41,7 @@ impl Ledger {
         let reading =
             self.pricing.read(message).map_err(|failure| failure.in_item(at).in_key(key))?;
         self.ledger.push(&reading);
-        Ok(u64::from(reading.row.tokens) + u64::from(reading.row.reasoning))
+        Ok(u64::from(reading.row.tokens) + u64::from(reading.row.reasoning()))
     }
 }
 

@@ -97,8 +97,10 @@ pub struct Saved {
     pins: Pins,
     drops_stale_thinking: bool,
     cleared_by_server: bool,
+    last_cleared: Hash,
     pub sent: Option<Sent>,
-    /// Reported reasoning tokens, by position in the request that was sent.
+    /// For each reply with reported reasoning: its position in the history, how much earlier it
+    /// stands in the request that was sent (which the caller may adopt), and the tokens.
     pub reasoning: Packed,
 }
 
@@ -117,12 +119,13 @@ impl Saved {
             pins: decisions.pins.clone(),
             drops_stale_thinking: decisions.drops_stale_thinking,
             cleared_by_server: decisions.cleared_by_server,
+            last_cleared: decisions.last_cleared,
             sent,
             reasoning,
         }
     }
 
-    pub fn reported_reasoning(&self) -> Result<Vec<[u32; 2]>, &'static str> {
+    pub fn reported_reasoning(&self) -> Result<Vec<[u32; 3]>, &'static str> {
         self.reasoning.records().ok_or("reasoning cannot be unpacked")
     }
 
@@ -143,6 +146,7 @@ impl Saved {
             pins: self.pins,
             drops_stale_thinking: self.drops_stale_thinking,
             cleared_by_server: self.cleared_by_server,
+            last_cleared: self.last_cleared,
         };
         if !decisions.edits.is_sorted() || decisions.spans().count() != decisions.guards.len() {
             return Err("edits do not match their guards");

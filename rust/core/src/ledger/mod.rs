@@ -132,7 +132,7 @@ impl Ledger {
         let joint = self.format.joint(before, Some(row.role), self.framing);
         self.sums.push(Sums {
             tokens: sums.tokens + i64::from(row.tokens) + i64::from(joint),
-            reasoning: sums.reasoning + u64::from(row.reasoning),
+            reasoning: sums.reasoning + u64::from(row.reasoning()),
             bytes: sums.bytes + u64::from(row.bytes) + 1,
             identity: sums.identity.wrapping_add(identity::pair(row.identity, at.into())),
             slots: self.slots.each_ref().map(|arena| arena.len() as u32),
@@ -207,14 +207,14 @@ impl Ledger {
         self.compactions.retain(|&(at, _)| at < end);
     }
 
-    /// Replaces the estimates for reasoning with what the provider reported. Positions ascend.
-    pub fn report_reasoning(&mut self, reports: &[(usize, u32)]) {
+    /// Sets or withdraws what the provider reported for reasoning. Positions ascend.
+    pub fn report_reasoning(&mut self, reports: &[(usize, Option<u32>)]) {
         for &(at, tokens) in reports {
-            self.rows[at].report_reasoning(tokens);
+            self.rows[at].set_report(tokens);
         }
         for at in reports.first().map_or(self.len(), |report| report.0)..self.len() {
             self.sums[at + 1].reasoning =
-                self.sums[at].reasoning + u64::from(self.rows[at].reasoning);
+                self.sums[at].reasoning + u64::from(self.rows[at].reasoning());
             self.sums[at + 1].unreported =
                 self.sums[at].unreported + u32::from(self.rows[at].is_unreported());
         }
@@ -308,29 +308,5 @@ impl Ledger {
         }
         let slots: usize = self.slots.iter().map(held).sum();
         held(&self.rows) + held(&self.sums) + held(&self.turns) + held(&self.cached) + slots
-    }
-}
-
-impl Row {
-    fn is_unreported(&self) -> bool {
-        self.holds & (Holds::REASONING | Holds::REPORTED_REASONING) == Holds::REASONING
-    }
-
-    pub fn report_reasoning(&mut self, tokens: u32) {
-        if self.holds.contains(Holds::REASONING) {
-            self.reasoning = tokens;
-            self.holds |= Holds::REPORTED_REASONING;
-        }
-    }
-
-    pub fn reported_reasoning(&self) -> Option<u32> {
-        self.holds.contains(Holds::REPORTED_REASONING).then_some(self.reasoning)
-    }
-
-    /// Keeps a reported figure when a message is read again.
-    pub fn inherit_reasoning(&mut self, from: &Self) {
-        if let Some(tokens) = from.reported_reasoning() {
-            self.report_reasoning(tokens);
-        }
     }
 }

@@ -22,7 +22,7 @@ bitflags! {
         const REQUEST = 1;
         const RESULT = 1 << 1;
         const REASONING = 1 << 2;
-        /// `Row::reasoning` comes from the provider's usage.
+        /// The provider's usage has priced the reasoning.
         const REPORTED_REASONING = 1 << 3;
         const STANDING = 1 << 4;
         const SUMMARY = 1 << 5;
@@ -50,11 +50,34 @@ pub struct Row {
     pub identity: u64,
     /// Without reasoning, which not every model keeps.
     pub tokens: u32,
-    pub reasoning: u32,
+    /// An estimate, and the provider's figure once `REPORTED_REASONING` is set.
+    estimated_reasoning: u32,
+    reported_reasoning: u32,
     pub bytes: u32,
     pub cache_seconds: u32,
     pub role: Role,
     pub holds: Holds,
+}
+
+impl Row {
+    pub fn reasoning(&self) -> u32 {
+        self.report().unwrap_or(self.estimated_reasoning)
+    }
+
+    /// The provider's figure for the reasoning.
+    pub fn report(&self) -> Option<u32> {
+        self.holds.contains(Holds::REPORTED_REASONING).then_some(self.reported_reasoning)
+    }
+
+    pub fn set_report(&mut self, tokens: Option<u32>) {
+        let applies = tokens.is_some() && self.holds.contains(Holds::REASONING);
+        self.holds.set(Holds::REPORTED_REASONING, applies);
+        self.reported_reasoning = tokens.unwrap_or(0);
+    }
+
+    pub(super) fn is_unreported(&self) -> bool {
+        self.holds & (Holds::REASONING | Holds::REPORTED_REASONING) == Holds::REASONING
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -134,7 +157,8 @@ impl Reader<'_> {
         let row = Row {
             identity,
             tokens: narrow(tokens).saturating_add_signed(frame),
-            reasoning: narrow(reasoning),
+            estimated_reasoning: narrow(reasoning),
+            reported_reasoning: 0,
             bytes: narrow(message.raw.wire_bytes()),
             cache_seconds: message.cache_seconds.unwrap_or(0),
             role: message.role,

@@ -1,7 +1,7 @@
 //! Carries out edits to single parts: clearing, shortening, dropping media and stale thinking.
 
 use pyo3::prelude::*;
-use tokenweir_core::decisions::{Edit, Op};
+use tokenweir_core::decisions::{Edit, Hash, Op};
 use tokenweir_core::ledger::{Holds, Kind, Rules, Slot, ToolFilter, Traits};
 use tokenweir_core::marker::{self, MARKER_TOKENS};
 
@@ -47,7 +47,22 @@ impl Session {
         let mut slots = Vec::new();
         self.for_each_clearable(|slot| slots.push((*slot, Op::Clear)));
         self.set_cleared_by_server(by_server && self.server_could_clear());
+        if let Some((last, _)) = slots.iter().rfind(|(slot, _)| slot.kind == Kind::Result) {
+            self.decisions.change().last_cleared = Hash(last.reference.into());
+        }
         self.apply(py, &slots)
+    }
+
+    /// Finds again what the server clears, after the caller's history has moved under the edits.
+    pub(super) fn resume_server_clearing(&mut self, py: Python<'_>) -> Fallible<()> {
+        let is_last = |slot: &&Slot| self.decisions.last_cleared == Hash(slot.reference.into());
+        let Some(last) = self.sent_ledger().slots(Kind::Result).iter().find(is_last) else {
+            return Ok(());
+        };
+        let mut slots = Vec::new();
+        self.for_each_clearable(|slot| slots.push((*slot, Op::Clear)));
+        slots.retain(|(slot, _)| (slot.message, slot.part) <= (last.message, last.part));
+        self.apply(py, &slots).map(drop)
     }
 
     /// The server's edit can name neither a pinned result nor a list of allowed tools.

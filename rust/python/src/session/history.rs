@@ -59,7 +59,7 @@ impl History {
                 Some((_, Source::Moved(from))) => self.ledger.push(&old[from - first]),
                 Some((_, Source::Read(mut reading))) => {
                     if let Some(before) = old.get(at - first) {
-                        reading.row.inherit_reasoning(&before.row);
+                        reading.row.set_report(before.row.report());
                     }
                     self.ledger.push(&reading);
                 }

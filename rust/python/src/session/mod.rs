@@ -5,6 +5,7 @@ mod compaction;
 mod edited;
 mod history;
 mod preamble;
+mod reasoning;
 mod recall;
 mod standing;
 mod sync;
@@ -13,7 +14,7 @@ mod view;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyString};
 use pyo3::{PyTraverseError, PyVisit};
-use tokenweir_core::decisions::{Hash, Packed, Saved, Sent};
+use tokenweir_core::decisions::{Hash, Saved, Sent};
 use tokenweir_core::framing::Framing;
 use tokenweir_core::ledger::{Kind, Traits, call_key};
 use tokenweir_core::marker::Ref;
@@ -44,7 +45,7 @@ pub struct Session {
     /// The first history position that our decisions changed since `sent`.
     edited_from: Option<usize>,
     /// The reported reasoning in loaded state, until that is checked against a history.
-    loaded: Option<Vec<[u32; 2]>>,
+    loaded: Option<Vec<[u32; 3]>>,
     expects_continuation: bool,
 }
 
@@ -314,12 +315,7 @@ impl Session {
 
     fn save<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         guarded(|| {
-            let rows = (0..).zip(self.sent_ledger().rows());
-            let reported = rows.filter_map(|(at, row)| Some([at, row.reported_reasoning()?]));
-            let reasoning = match &self.loaded {
-                Some(loaded) => Packed::from_records(loaded.iter().copied()),
-                None => Packed::from_records(reported),
-            };
+            let reasoning = self.packed_reasoning();
             let saved = serde_json::to_value(Saved::new(&self.decisions, self.sent, reasoning));
             Ok(to_python(py, &saved.unwrap_or_default())?)
         })

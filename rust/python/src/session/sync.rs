@@ -3,8 +3,7 @@
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList};
 use tokenweir_core::decisions::{Hash, Sent};
-use tokenweir_core::ledger::{Holds, Ledger, Reading};
-use tokenweir_core::message::Role;
+use tokenweir_core::ledger::{Ledger, Reading};
 
 use super::Session;
 use crate::errors::{Fallible, raise};
@@ -64,20 +63,26 @@ impl Session {
         self.view.check(py);
         self.history.commit(py, changes, &self.pricing, &self.decisions);
         self.history_is_list = is_list;
-        if (!is_append || self.loaded.is_some())
-            && let Some(fitting) = self.decisions.reconcile(&self.history.ledger)
-        {
-            let lost = self.decisions.replace(fitting);
+        let earlier = self.decisions.clone();
+        let fitting =
+            (!is_append || self.loaded.is_some()).then(|| earlier.reconcile(&self.history.ledger));
+        let lost = fitting.flatten().map(|fitting| self.decisions.replace(fitting));
+        if let Some(lost) = lost {
             self.view.rewind(lost);
             self.note_edit(lost);
         }
         self.refresh(py)?;
-        if self.extends_sent() {
-            // The caller adopted our request, so losing the decisions changed nothing.
-            self.edited_from = None;
+        if lost.is_some() && self.decisions.cleared_by_server {
+            self.resume_server_clearing(py)?;
         }
-        let loaded = self.loaded.take().into_iter().flatten();
-        self.report_reasoning(py, loaded.map(|[at, tokens]| (at as usize, tokens)))
+        let is_adopted = lost.is_some() && self.extends_sent();
+        if is_adopted {
+            // The history has our edits in it, so losing the decisions changed nothing.
+            self.edited_from = None;
+        } else if let (Some(summary), None) = (&earlier.summary, &self.decisions.summary) {
+            self.forget_hidden_reasoning(py, summary)?;
+        }
+        self.apply_loaded_reasoning(py, is_adopted)
     }
 
     /// Whether the new history keeps the old one, or the view of it, up to the last reply and
@@ -117,51 +122,6 @@ impl Session {
         self.sent.is_some_and(|sent| {
             sent.messages <= ledger.len() && ledger.identity(0..sent.messages) == sent.identity.0
         })
-    }
-
-    /// `reports` are by position in the view.
-    fn report_reasoning(
-        &mut self,
-        py: Python<'_>,
-        reports: impl Iterator<Item = (usize, u32)>,
-    ) -> Fallible<()> {
-        let len = self.sent_ledger().len();
-        let reports = reports.filter(|report| report.0 < len);
-        let reports: Vec<_> = reports
-            .filter_map(|(at, tokens)| Some((self.view.origin(at).position()?, tokens)))
-            .collect();
-        let rows = self.history.ledger.rows();
-        let known = reports
-            .iter()
-            .take_while(|&&(at, tokens)| rows[at].reported_reasoning() == Some(tokens));
-        let reports = &reports[known.count()..];
-        if let Some(&(first, _)) = reports.first() {
-            self.history.ledger.report_reasoning(reports);
-            self.view.rewind(first);
-            self.refresh(py)?;
-        }
-        Ok(())
-    }
-
-    /// Prices the hidden reasoning of the reply to the last request from that reply's usage.
-    pub(super) fn price_reply(
-        &mut self,
-        py: Python<'_>,
-        output: u64,
-        reasoning: Option<u64>,
-    ) -> Fallible<()> {
-        let Some(sent) = self.sent else { return Ok(()) };
-        // Not `extends_sent`: hosts that rewrite an earlier message still append the reply here.
-        let later = self.sent_ledger().rows().iter().enumerate().skip(sent.messages);
-        let reply = later.take_while(|(_, row)| row.role == Role::Assistant);
-        let visible: u64 = reply.clone().map(|(_, row)| u64::from(row.tokens)).sum();
-        // An output figure below the visible text is one from the start of a stream.
-        let Some(mut hidden) = reasoning.or(output.checked_sub(visible)) else { return Ok(()) };
-        let thinking = reply.filter(|(_, row)| row.holds.contains(Holds::REASONING));
-        let reports: Vec<_> = thinking
-            .map(|(at, _)| (at, std::mem::take(&mut hidden).min(u32::MAX.into()) as u32))
-            .collect();
-        self.report_reasoning(py, reports.into_iter())
     }
 
     pub(super) fn tip(&self) -> Sent {

@@ -227,7 +227,7 @@ impl View {
             _ => Made::edited(py, (history, at), (edits, by_server), pricing, touched)?,
         };
         if let Some(mut made) = made {
-            made.reading.row.inherit_reasoning(&history.ledger.rows()[at]);
+            made.reading.row.set_report(history.ledger.rows()[at].report());
             ledger.push(&made.reading);
             self.origins.push(Origin::Edited(at as u32, self.edited.len() as u32));
             self.edited.push(Edited { at, recipe, made });
