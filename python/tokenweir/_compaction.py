@@ -137,6 +137,7 @@ def _job(conversation: Conversation, room: Room, focus: str | None) -> SummaryJo
         max_tokens=int(room.budget * min(ratio, 1)),
         timeout=seconds(conversation.policy.summary_timeout),
         key=f"{room.cut.identity:016x}{zlib.crc32(ascii(focus).encode()):08x}",
+        cache_seconds=conversation.status.cache_seconds,
         count=count,
     )
 
@@ -153,6 +154,7 @@ def _conclude(
     if summary is None and error is None:
         return _report(conversation, "compaction_skipped", "deferred", profile, latency=latency)
     before, policy = conversation.tokens, conversation.policy
+    profile = (summary.profile if summary else None) or profile
     if summary is not None and not (error := summary.fault()):
         if not conversation.core.is_current(room.cut):
             return _report(conversation, "compaction_skipped", "stale", profile, latency=latency)

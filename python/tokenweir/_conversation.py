@@ -239,7 +239,10 @@ class Conversation:
             request[self.core.history_key] = messages
         if status.drops_stale_thinking:
             _anthropic.drop_stale_thinking(request)
-        if status.cleared_by_server and (keep := self.core.results_kept()) is not None:
+        if (
+            status.cleared_by_server
+            and (keep := self.core.results_kept(len(messages or ()))) is not None
+        ):
             _anthropic.clear_on_server(request, keep, self.policy.exempt_tools)
         if betas := status.betas:
             _anthropic.add_betas(request, betas)

@@ -31,6 +31,8 @@ class SummaryJob:
     timeout: float
     #: Equal in every process that plans to summarise the same messages.
     key: str
+    #: The lifetime of the conversation's cache, whose marker may lie beyond the cut.
+    cache_seconds: int | None = None
     #: Tokens of bare text for this model.
     count: Callable[[str], int] = field(repr=False)
 
@@ -50,6 +52,8 @@ class Summary:
     stop_reason: str | None = None
     #: A provider's own compaction output, sent as it is in place of `text`.
     messages: Sequence[Any] = field(default=(), repr=False, kw_only=True)
+    #: Events name this in place of the summariser's own `profile`, as after a fallback.
+    profile: str | None = field(default=None, kw_only=True)
 
     def fault(self) -> str | None:
         """Why this cannot replace the history, if that shows without counting."""

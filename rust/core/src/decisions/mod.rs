@@ -60,8 +60,6 @@ pub struct Decisions {
     pub drops_stale_thinking: bool,
     /// The provider carries out the clearing of results.
     pub cleared_by_server: bool,
-    /// The ref of the last result that it is to clear. An adopted history shows no marker there.
-    pub last_cleared: Hash,
 }
 
 impl Decisions {

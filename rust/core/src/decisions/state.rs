@@ -86,6 +86,8 @@ pub struct Sent {
     /// The first message after the leading system ones.
     pub root: Hash,
     pub preamble: Hash,
+    /// The ref of the last result that the server cleared. An adopted history has no marker there.
+    pub last_cleared: Option<Hash>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -97,7 +99,6 @@ pub struct Saved {
     pins: Pins,
     drops_stale_thinking: bool,
     cleared_by_server: bool,
-    last_cleared: Hash,
     pub sent: Option<Sent>,
     /// For each reply with reported reasoning: its position in the history, how much earlier it
     /// stands in the request that was sent (which the caller may adopt), and the tokens.
@@ -119,7 +120,6 @@ impl Saved {
             pins: decisions.pins.clone(),
             drops_stale_thinking: decisions.drops_stale_thinking,
             cleared_by_server: decisions.cleared_by_server,
-            last_cleared: decisions.last_cleared,
             sent,
             reasoning,
         }
@@ -146,7 +146,6 @@ impl Saved {
             pins: self.pins,
             drops_stale_thinking: self.drops_stale_thinking,
             cleared_by_server: self.cleared_by_server,
-            last_cleared: self.last_cleared,
         };
         if !decisions.edits.is_sorted() || decisions.spans().count() != decisions.guards.len() {
             return Err("edits do not match their guards");

@@ -47,15 +47,14 @@ impl Session {
         let mut slots = Vec::new();
         self.for_each_clearable(|slot| slots.push((*slot, Op::Clear)));
         self.set_cleared_by_server(by_server && self.server_could_clear());
-        if let Some((last, _)) = slots.iter().rfind(|(slot, _)| slot.kind == Kind::Result) {
-            self.decisions.change().last_cleared = Hash(last.reference.into());
-        }
         self.apply(py, &slots)
     }
 
     /// Finds again what the server clears, after the caller's history has moved under the edits.
     pub(super) fn resume_server_clearing(&mut self, py: Python<'_>) -> Fallible<()> {
-        let is_last = |slot: &&Slot| self.decisions.last_cleared == Hash(slot.reference.into());
+        let is_last = |slot: &&Slot| {
+            self.sent.and_then(|sent| sent.last_cleared) == Some(Hash(slot.reference.into()))
+        };
         let Some(last) = self.sent_ledger().slots(Kind::Result).iter().find(is_last) else {
             return Ok(());
         };
@@ -93,12 +92,13 @@ impl Session {
         }
     }
 
-    /// How many results follow the last cleared one.
-    pub(super) fn results_after_cleared(&self) -> Option<usize> {
-        let results = self.sent_ledger().slots(Kind::Result).iter().rev();
-        results
-            .filter(|slot| !slot.traits.contains(Traits::FIXED))
-            .position(|slot| slot.traits.contains(Traits::CLEARED))
+    /// Of the results in the first `messages`: how many follow the last that the server is to
+    /// clear, and that one.
+    pub(super) fn last_cleared_by_server(&self, messages: usize) -> Option<(usize, &Slot)> {
+        let ledger = self.decisions.cleared_by_server.then(|| self.sent_ledger())?;
+        let results = ledger.slots_in(Kind::Result, 0..messages.min(ledger.len())).iter().rev();
+        let results = results.filter(|slot| !slot.traits.contains(Traits::FIXED));
+        results.enumerate().find(|(_, slot)| slot.traits.contains(Traits::CLEARED))
     }
 
     /// Shortens the largest results, or only those that the model has not seen.

@@ -151,14 +151,22 @@ impl Session {
         kept.sort_unstable();
         kept.dedup();
 
-        // A provider's summary vouches for the thinking in a tail that follows it directly.
         let follows_directly = kept.is_empty()
             && ledger.rows()[cut.range.end - 1].role != ledger.rows()[cut.range.end].role;
-        if !(by_provider && follows_directly) {
-            self.note_edit(range.start);
-        }
+        let start = range.start;
         self.decisions.change().summarise(range, kept, messages, &self.history.ledger);
         self.view.rewind(0);
-        self.refresh(py).map(drop)
+        self.refresh(py)?;
+        // A block that the provider signed vouches for the thinking in a tail right behind it.
+        let is_signed = by_provider
+            && !self
+                .sent_ledger()
+                .rows()
+                .iter()
+                .any(|row| row.holds.contains(Holds::HIDES_EARLIER));
+        if !(is_signed && follows_directly) {
+            self.note_edit(start);
+        }
+        Ok(())
     }
 }

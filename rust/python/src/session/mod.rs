@@ -166,8 +166,8 @@ impl Session {
         self.server_could_clear()
     }
 
-    fn results_kept(&self) -> Option<usize> {
-        self.results_after_cleared()
+    fn results_kept(&self, messages: usize) -> Option<usize> {
+        self.last_cleared_by_server(messages).map(|(kept, _)| kept)
     }
 
     fn shorten(&mut self, py: Python<'_>, excess: u64, unseen_only: bool) -> PyResult<Touched> {

@@ -131,6 +131,9 @@ impl Session {
             identity: Hash(ledger.identity(0..ledger.len())),
             root: Hash(ledger.rows().get(ledger.head()).map_or(0, |row| row.identity)),
             preamble: Hash(self.preamble.identity),
+            last_cleared: self
+                .last_cleared_by_server(ledger.len())
+                .map(|(_, slot)| Hash(slot.reference.into())),
         }
     }
 
