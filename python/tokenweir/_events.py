@@ -83,6 +83,8 @@ class Plan:
     #: Some of `tokens` is a guess: a stand-in vocabulary, a remote file, an unknown block.
     estimated: bool
     _measured: Measured = field(repr=False, compare=False)
+    #: Where each message came from, for adapters. See `Session.origins`.
+    _origins: bytes | None = field(default=None, repr=False, compare=False)
 
 
 @dataclass(slots=True)

@@ -98,7 +98,8 @@ def _plan(conversation: Conversation, now_ms: int, recovering: bool) -> Plan:
     is_calm = not events and fill < conversation.policy.advise_at
     warning = None if is_calm else _warning(conversation, events)
     estimated = status.estimated or conversation.gauge.learns_ratio
-    return Plan(request, tokens, fill, events, warning, conversation.limit, estimated, measured)
+    limit, origins = conversation.limit, conversation.core.origins()
+    return Plan(request, tokens, fill, events, warning, limit, estimated, measured, origins)
 
 
 def _warning(conversation: Conversation, events: tuple[Event, ...]) -> str | None:

@@ -109,9 +109,17 @@ impl Watch {
 #[derive(Default)]
 pub struct Walker<'py> {
     classifier: Classifier<'py>,
+    ignored: Ignored,
 }
 
+/// Attributes of an item, or of the objects in its lists, that are not walked.
+pub type Ignored = Option<std::sync::Arc<[String]>>;
+
 impl<'py> Walker<'py> {
+    pub fn ignoring(ignored: Ignored) -> Self {
+        Self { ignored, ..Self::default() }
+    }
+
     /// `earlier` is the watch on what stood in this place before.
     pub fn watch(
         &mut self,
@@ -120,6 +128,7 @@ impl<'py> Walker<'py> {
     ) -> Fallible<Watch> {
         let mut walk = Walk {
             classifier: &mut self.classifier,
+            ignored: self.ignored.as_deref().unwrap_or_default(),
             hasher: HASHER.build_hasher(),
             probes: SmallVec::new(),
             earlier: earlier.map_or(&[], |watch| &watch.probes),
@@ -132,6 +141,7 @@ impl<'py> Walker<'py> {
 
 struct Walk<'a, 'py> {
     classifier: &'a mut Classifier<'py>,
+    ignored: &'a [String],
     hasher: foldhash::fast::FoldHasher<'static>,
     probes: SmallVec<[Probe; 5]>,
     earlier: &'a [Probe],
@@ -167,7 +177,13 @@ impl<'py> Walk<'_, 'py> {
                 // From 3.13, setting an attribute can bypass the dict. Pydantic writes to the dict.
                 let stamp =
                     (is_model || cfg!(not(Py_3_13))).then(|| stamp::start(&fields)).flatten();
-                self.dict(&fields, node::public_entries(&fields), stamp, depth)?;
+                let ignored = if depth <= 2 { self.ignored } else { &[] };
+                let entries = node::public_entries(&fields).filter(|(key, _)| {
+                    let name = key.cast::<PyString>().ok().and_then(|key| text::storage(key).ok());
+                    !name
+                        .is_some_and(|name| ignored.iter().any(|n| n.as_bytes() == name.as_bytes()))
+                });
+                self.dict(&fields, entries, stamp, depth)?;
                 if let Some(extra) = extra {
                     self.dict(&extra, raw::entries(&extra), stamp::start(&extra), depth)?;
                 }

@@ -8,7 +8,7 @@ use pyo3::types::PyList;
 use pyo3::{PyTraverseError, PyVisit};
 
 use super::raw;
-use super::watch::{Walker, Watch};
+use super::watch::{Ignored, Walker, Watch};
 use crate::errors::{Failure, Fallible};
 
 /// Items that are not sent are searched for edits in place only this many at a time, in turn.
@@ -19,6 +19,7 @@ pub struct Watched {
     objects: Vec<Py<PyAny>>,
     watches: Vec<Watch>,
     patrolled: usize,
+    ignored: Ignored,
 }
 
 pub enum Source<T> {
@@ -41,6 +42,16 @@ pub struct Update {
 }
 
 impl Watched {
+    /// For items with attributes that are never sent, and that may hold anything.
+    pub fn ignoring(names: Vec<String>) -> Self {
+        Self { ignored: Some(names.into()), ..Self::default() }
+    }
+
+    /// The hash that `object` would have as an item.
+    pub fn fingerprint(&self, object: &Bound<'_, PyAny>) -> Fallible<u64> {
+        Ok(Walker::ignoring(self.ignored.clone()).watch(object, None)?.hash().unwrap_or_default())
+    }
+
     pub fn objects(&self) -> &[Py<PyAny>] {
         &self.objects
     }
@@ -95,7 +106,7 @@ impl Watched {
 
         let len = shared + rest.len();
         let (mut sources, mut items) = (Vec::new(), Vec::new());
-        let mut walker = Walker::default();
+        let mut walker = Walker::ignoring(self.ignored.clone());
         let mut by_content: Option<HashMap<u64, usize>> = None;
         for (at, object) in edited.into_iter().chain((shared..).zip(rest.iter())) {
             let earlier = self.watches.get(at);

@@ -136,6 +136,16 @@ impl Session {
         })
     }
 
+    /// Each sent message's place in the history, as little-endian `u32`s; the largest for a
+    /// summary's. `None` while the history is sent as it is.
+    fn origins<'py>(&self, py: Python<'py>) -> Option<Bound<'py, pyo3::types::PyBytes>> {
+        let place = |at| self.view.origin(at).position().map_or(u32::MAX, |at| at as u32);
+        (!self.decisions.is_empty()).then(|| {
+            let places = (0..self.sent_ledger().len()).map(|at| place(at).to_le_bytes());
+            pyo3::types::PyBytes::new(py, places.collect::<Vec<_>>().as_flattened())
+        })
+    }
+
     fn checkpoint(&self) -> Checkpoint {
         Checkpoint(self.decisions.clone(), self.edited_from)
     }
