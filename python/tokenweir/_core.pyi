@@ -114,3 +114,20 @@ class Ledger:
     def candidates(
         self, keep_recent: int, exempt_tools: Sequence[str], only_tools: Sequence[str] | None
     ) -> tuple[bytes, int, int]: ...
+
+@final
+class Mirror:
+    def __new__(cls, ignored: Sequence[str]) -> Self: ...
+    def fingerprint(self, message: Any) -> int: ...
+    def last_fingerprints(self, count: int) -> list[int | None]: ...
+    def sync(
+        self, messages: list[Any], convert: Callable[[Any], tuple[list[Any], bool]]
+    ) -> list[Any]: ...
+    def restore(
+        self,
+        sent: list[Any],
+        origins: bytes,
+        head: int,
+        revise: Callable[[Any, Any, Any], Any],
+        introduce: Callable[[Any], Any],
+    ) -> list[Any]: ...

@@ -3,6 +3,7 @@
 mod count;
 mod errors;
 mod ledger;
+mod mirror;
 mod objects;
 mod pricing;
 mod session;
@@ -16,6 +17,8 @@ mod _core {
     use crate::count::count;
     #[pymodule_export]
     use crate::ledger::Ledger;
+    #[pymodule_export]
+    use crate::mirror::Mirror;
     #[pymodule_export]
     use crate::session::{Checkpoint, PlannedCut, Session, Status};
     #[pymodule_export]

@@ -1,0 +1,133 @@
+"""Pydantic AI's messages, as turns and back. A response is one turn; so is a request's part."""
+
+from dataclasses import replace
+from typing import Any
+
+from pydantic_ai import messages as m
+
+from tokenweir.integrations import _wire
+from tokenweir.integrations._bridge import Dialect
+from tokenweir.integrations._wire import Json, Revision, Turn
+
+#: The parts that a summary can stand for. The rest record which instructions, tools and settings
+#: are in force, so they outlast it.
+_SPOKEN = {"user-prompt", "tool-return", "retry-prompt", "retry-feedback", "speech", "compaction"}
+
+
+def _is_lasting(part: Any) -> bool:
+    if part.part_kind == "capability":
+        return part.compaction_survival is not None or isinstance(part, m.InstructionCapabilityPart)
+    return part.part_kind not in _SPOKEN
+
+
+def _block(item: Any) -> Json:
+    if isinstance(item, str):
+        return _wire.text(item)
+    if isinstance(item, m.TextContent):
+        return _wire.text(item.content)
+    if isinstance(item, m.BinaryContent):
+        return _wire.media(item.is_image, base64=item.base64, mime=item.media_type)
+    if isinstance(item, m.FileUrl):
+        return _wire.media(isinstance(item, m.ImageUrl), url=item.url)
+    return _wire.media(False)
+
+
+def _items(content: Any) -> list[Any]:
+    items = [content] if isinstance(content, str | m.TextContent) else content
+    return [item for item in items if not isinstance(item, m.CachePoint)]
+
+
+def _turn(part: Any) -> Turn | None:
+    """`None` for a part with no words of its own."""
+    kind = part.part_kind
+    if kind == "tool-return":
+        if type(part) is not m.ToolReturnPart:
+            # The framework reads its own tools' results, so the window is shown nothing to clear.
+            return "user", [_wire.result(part.tool_call_id, "")]
+        output, files = part.model_response_str(wrap_if_error=False), part.files
+        content = [_wire.text(output), *map(_block, files)] if files else output
+        return "user", [_wire.result(part.tool_call_id, content, part.outcome != "success")]
+    if kind == "user-prompt":
+        return "user", list(map(_block, _items(part.content)))
+    if kind == "retry-prompt" and part.tool_name is not None:
+        return "user", [_wire.result(part.tool_call_id, part.model_response(), True)]
+    if kind in ("retry-prompt", "retry-feedback"):
+        return "user", [_wire.text(part.model_response())]
+    if kind == "capability":
+        return "system", list(map(_block, _items(_model_content(part))))
+    words = getattr(part, "content", None) or getattr(part, "transcript", None)
+    if not isinstance(words, str):
+        return None
+    return "user" if kind in _SPOKEN else "system", [_wire.text(words)]
+
+
+def _model_content(part: m.CapabilityPart) -> Any:
+    try:
+        return part.model_content()
+    except NotImplementedError:
+        return ()
+
+
+def _reply_block(part: Any) -> Json:
+    kind = part.part_kind
+    if kind == "tool-call":
+        return _wire.call(part.tool_call_id, part.tool_name, part.args or {})
+    if kind == "thinking":
+        return _wire.thinking(part.content, part.signature)
+    if kind == "compaction" and part.provider_name == "anthropic":
+        return {"type": "compaction", "content": part.content, **(part.provider_details or {})}
+    if isinstance(part, m.NativeToolCallPart):
+        return _wire.text(part.args_as_json_str())
+    if isinstance(part, m.BaseToolReturnPart):
+        return _wire.text(part.model_response_str())
+    words = getattr(part, "content", None) or getattr(part, "transcript", None)
+    return _wire.text(words if isinstance(words, str) else "")
+
+
+def _describe(message: m.ModelMessage) -> tuple[list[Turn], bool]:
+    if isinstance(message, m.ModelResponse):
+        return [("assistant", list(map(_reply_block, message.parts)))], False
+    turns = [turn for part in message.parts if (turn := _turn(part))]
+    return turns, any(_is_lasting(part) for part in message.parts)
+
+
+def _revise(message: m.ModelMessage, revisions: list[Revision | None]) -> m.ModelMessage | None:
+    if isinstance(message, m.ModelResponse):
+        return None if revisions[0] is None else _revised_reply(message, revisions[0])
+    parts, remaining = [], iter(revisions)
+    for part in message.parts:
+        revision = next(remaining) if _turn(part) else None
+        if revision is not None:
+            parts.append(_revised_part(part, revision))
+        elif _is_lasting(part):
+            parts.append(part)
+    return replace(message, parts=parts) if parts else None
+
+
+def _revised_part(part: Any, revision: Revision) -> Any:
+    if revision.results:
+        return replace(part, content=revision.results[part.tool_call_id])
+    if not revision.media or part.part_kind != "user-prompt":
+        return part
+    new = iter(_wire.with_media(_items(part.content), revision, str))
+    content = [item if isinstance(item, m.CachePoint) else next(new) for item in part.content]
+    return replace(part, content=content)
+
+
+def _revised_reply(message: m.ModelResponse, revision: Revision) -> m.ModelResponse:
+    parts = [
+        replace(part, args=revision.arguments[part.tool_call_id])
+        if type(part) is m.ToolCallPart and part.tool_call_id in revision.arguments
+        else part
+        for part in message.parts
+        if not (revision.without_thinking and isinstance(part, m.ThinkingPart))
+    ]
+    return replace(message, parts=parts)
+
+
+DIALECT = Dialect(
+    _describe,
+    _revise,
+    lambda text: m.ModelRequest([m.UserPromptPart(text)]),
+    ignored=("metadata", "usage", "instructions", "failed_attempts", "workspace_ref", "timestamp"),
+)
