@@ -6,11 +6,11 @@ import re
 from contextlib import ExitStack
 
 import pytest
+from tokenweir import Policy
+from tokenweir.testing import Call, FakeClock, FakeProvider, Reply
 
 from tests.support import hosts
 from tests.support.hosts import OWN_BETA, SYSTEM, shell
-from tokenweir import Policy
-from tokenweir.testing import Call, FakeClock, FakeProvider, Reply
 
 LIMIT = 6000
 FORMATS = ("anthropic", "openai-chat", "openai-responses")
@@ -29,7 +29,8 @@ def routes(*modes, formats=FORMATS):
         pytest.param((host, format, mode), id=f"{host.__name__}-{format}-{mode}")
         for host, own in HOSTS.items()
         for format, mode in itertools.product(own, modes)
-        if format in formats and not (mode == "sync" and host in (hosts.PydanticAI, hosts.OpenAIAgents))
+        if format in formats
+        and not (mode == "sync" and host in (hosts.PydanticAI, hosts.OpenAIAgents))
     ]
     return pytest.mark.parametrize("route", found)
 

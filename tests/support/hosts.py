@@ -80,7 +80,6 @@ class LangChain:
     def __init__(self, fake, url, mode, options):
         from langchain.agents import create_agent
         from langgraph.checkpoint.memory import InMemorySaver
-
         from tokenweir.integrations.langchain import ContextMiddleware
 
         self.mode, self.adapter = mode, ContextMiddleware(**options)
@@ -121,7 +120,6 @@ def pydantic_ai_model(fake):
 class PydanticAI:
     def __init__(self, fake, url, mode, options):
         from pydantic_ai import Agent
-
         from tokenweir.integrations.pydantic_ai import ContextCapability
 
         self.mode, self.adapter, self.histories = mode, ContextCapability(**options), {}
@@ -161,7 +159,6 @@ def agents_model(fake, url):
 class OpenAIAgents:
     def __init__(self, fake, url, mode, options):
         import agents
-
         from tokenweir.integrations.openai_agents import ContextModel, recall_tool
 
         self.mode, self.histories = mode, {}
@@ -225,6 +222,8 @@ class LiteLLM:
 
         request = {"messages": messages, "max_retries": 0, **self.parameters}
         if self.mode == "stream":
+            if request["model"].startswith("openai"):
+                request["stream_options"] = {"include_usage": True}
             return litellm.stream_chunk_builder([*self.client.completion(**request, stream=True)])
         if self.mode == "async":
             return asyncio.run(self.client.acompletion(**request))

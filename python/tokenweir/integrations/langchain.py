@@ -199,13 +199,18 @@ def _usage(format: str, response: _Response) -> Json | None:
         return None
     cache: Any = usage.get("input_token_details") or {}
     long = cache.get("ephemeral_1h_input_tokens") or 0
-    kinds = {item.get("type") for item in reply.content if isinstance(item, dict)} if isinstance(reply.content, list) else set()
+    kinds = (
+        {item.get("type") for item in reply.content if isinstance(item, dict)}
+        if isinstance(reply.content, list)
+        else set()
+    )
     return _wire.usage(
         format,
         usage["input_tokens"],
         usage["output_tokens"],
         cache_read=cache.get("cache_read") or 0,
-        cache_write=cache.get("cache_creation") or long + (cache.get("ephemeral_5m_input_tokens") or 0),
+        cache_write=cache.get("cache_creation")
+        or long + (cache.get("ephemeral_5m_input_tokens") or 0),
         cache_write_1h=long,
         reasoning=(usage.get("output_token_details") or {}).get("reasoning"),
         server_tools=not kinds.isdisjoint(("server_tool_use", "server_tool_call", "mcp_tool_use")),

@@ -46,7 +46,9 @@ class ContextClient:
         request = {"model": model, "messages": messages, **parameters}
         with _crossing(self._bridge, request) as crossing:
             call = self.pool.prepare(crossing.format, crossing.request)
-            reply = call.send(lambda _: litellm.completion(**_planned(request, crossing, call.plan)))
+            reply = call.send(
+                lambda _: litellm.completion(**_planned(request, crossing, call.plan))
+            )
         if parameters.get("stream"):
             return _Stream(reply, call, crossing.format)
         call.record(_usage(crossing.format, reply))

@@ -77,7 +77,9 @@ class ContextModel(Model):
         options: Those of `WindowPool` and `ContextWindow`.
     """
 
-    def __init__(self, model: Model | str, *, _bridge: Bridge | None = None, **options: Any) -> None:
+    def __init__(
+        self, model: Model | str, *, _bridge: Bridge | None = None, **options: Any
+    ) -> None:
         self.wrapped = MultiProvider().get_model(model) if isinstance(model, str) else model
         self._bridge = _bridge or Bridge(DIALECT, options)
         self.pool = self._bridge.pool
@@ -113,7 +115,10 @@ class ContextModel(Model):
             call = await self.pool.aprepare(crossing.format, crossing.request)
             response = await call.asend(
                 lambda _: self.wrapped.get_response(
-                    system_instructions, *_planned(crossing, call.plan, model_settings), *rest, **context
+                    system_instructions,
+                    *_planned(crossing, call.plan, model_settings),
+                    *rest,
+                    **context,
                 )
             )
         await _take_in(call, crossing.format, response)
@@ -142,7 +147,9 @@ class ContextModel(Model):
         else:
             with self._crossing(system_instructions, input, model_settings, *rest[:3]) as crossing:
                 call = await self.pool.aprepare(crossing.format, crossing.request)
-                stream, event = await call.asend(lambda _: start(*_planned(crossing, call.plan, model_settings)))
+                stream, event = await call.asend(
+                    lambda _: start(*_planned(crossing, call.plan, model_settings))
+                )
         async with aclosing(stream):
             while event is not None:
                 if call and event.type in ("response.completed", "response.incomplete"):
@@ -218,7 +225,7 @@ async def _take_in(call: Call, format: str, response: Any) -> None:
             _askers[id(item)] = call
             weakref.finalize(item, _askers.pop, id(item), None)
     if not (usage := response.usage) or not usage.input_tokens:
-        return
+        return None
     if format == _RESPONSES:
         return await call.arecord({"usage": usage, "output": response.output})
     figures = _wire.usage(
