@@ -1,8 +1,9 @@
-"""The recorded requests that accuracy is fitted and scored on."""
+"""The recorded requests and logs that accuracy is fitted and scored on."""
 
 import zlib
 
-from tests.support.recorded import request_rows
+from tests.support.recorded import log_paths, request_rows
+from tokenweir.replay import read_logs
 
 FORMATS = ("anthropic", "openai-chat", "openai-responses", "gemini")
 #: With these, the provider counts content that the request does not show.
@@ -24,3 +25,25 @@ def rows_of(format):
         {**row, "request": {**row["request"], "model": row["model"]}}
         for row in request_rows(format)
     ]
+
+
+def recorded_logs():
+    """The main conversation of each Claude Code and Codex log, by file name."""
+    return {path.name: read_logs(path)[0] for path in log_paths()}
+
+
+def prompt_tokens(step):
+    """The size that the provider reported for a step's prompt; zero if the log lacks it."""
+    keys = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+    return sum((step.usage or {}).get(key) or 0 for key in keys)
+
+
+def added_messages(before, after):
+    """What `after` adds to `before`; `None` unless it extends it and both have usage."""
+    extends = after.history.items is before.history.items or (
+        after.history.items[: before.history.length] == before.history.messages()
+    )
+    same_model = before.parameters["model"] == after.parameters["model"]
+    if not (extends and same_model and prompt_tokens(before) and prompt_tokens(after)):
+        return None
+    return after.history.items[before.history.length : after.history.length] or None

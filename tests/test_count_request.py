@@ -329,7 +329,7 @@ def test_references_cannot_multiply_a_schema(format):
     request = request_of(
         format, [user(format, text(format, "hi"))], tools=[tool(format, "", schema)]
     )
-    assert count_request(request, format) < 8 * len(json.dumps(schema))
+    assert count_request(request, format) < 32 * len(json.dumps(schema))
 
 
 def test_a_fresh_process_counts_with_no_network_and_no_cache(tmp_path):

@@ -128,7 +128,42 @@ def test_gemini_requests_count_alike_in_every_spelling():
 
 
 WORDS = st.sampled_from(
-    ["role", "type", "content", "text", "parts", "user", "assistant", "tool", "model", "tool_use", "tool_result", "tool_use_id", "id", "name", "input", "image", "source", "data", "tool_calls", "function", "arguments", "call_id", "output", "function_call", "function_call_output", "reasoning", "functionCall", "functionResponse", "inlineData", "properties", "$ref", "items", "parameters", "input_schema"]
+    [
+        "role",
+        "type",
+        "content",
+        "text",
+        "parts",
+        "user",
+        "assistant",
+        "tool",
+        "model",
+        "tool_use",
+        "tool_result",
+        "tool_use_id",
+        "id",
+        "name",
+        "input",
+        "image",
+        "source",
+        "data",
+        "tool_calls",
+        "function",
+        "arguments",
+        "call_id",
+        "output",
+        "function_call",
+        "function_call_output",
+        "reasoning",
+        "functionCall",
+        "functionResponse",
+        "inlineData",
+        "properties",
+        "$ref",
+        "items",
+        "parameters",
+        "input_schema",
+    ]
 )
 DATA = st.recursive(
     st.none() | st.booleans() | st.integers() | st.binary(max_size=4) | WORDS,

@@ -121,12 +121,14 @@ pub struct Framing {
     pub audio_second: u32,
 }
 
+#[expect(clippy::missing_panics_doc, reason = "the table is compiled in")]
 pub fn table() -> Table {
     serde_json::from_str(include_str!("framing.json")).expect("a test reads the table")
 }
 
 impl Framing {
     /// The constants for a `Model.family`. An unknown family gets the format's default.
+    #[expect(clippy::missing_panics_doc, reason = "the table is compiled in")]
     pub fn of(format: &str, family: &str) -> &'static Self {
         static TABLE: LazyLock<Table> = LazyLock::new(table);
         // Keyed by rows of the table, so it is bounded whatever names callers pass.

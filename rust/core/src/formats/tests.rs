@@ -84,7 +84,8 @@ fn a_replaced_gemini_image_keeps_its_signature() {
 
 #[test]
 fn arguments_are_replaced_in_every_kind_of_call() {
-    let calls: [(&str, fn(&str) -> Value); 4] = [
+    type Build = fn(&str) -> Value;
+    let calls: [(&str, Build); 4] = [
         (
             "openai-chat",
             |a| json!({"role": "assistant", "tool_calls": [{"id": "a", "custom": {"name": "f", "input": a}}]}),

@@ -1,0 +1,167 @@
+"""Counts against what providers billed. Run with `-s` to see the tables."""
+
+import json
+from collections import defaultdict
+
+import numpy as np
+import pytest
+
+from benches.accuracy_rows import (
+    FORMATS,
+    added_messages,
+    is_held_out,
+    is_scored,
+    prompt_tokens,
+    recorded_logs,
+    rows_of,
+)
+from tests.support.recorded import needs_data
+from tokenweir import ContextWindow, Policy, count_request
+
+pytestmark = needs_data
+
+#: The most that the median and the 90th percentile of the error may be, in percent.
+TARGETS = {
+    "anthropic": (0.5, 5),
+    "openai-chat": (0.1, 3),
+    "openai-responses": (0.5, 5),
+    "gemini": (8, 30),
+}
+STEP_TARGETS = {"anthropic": 2, "openai-responses": 0.5}
+SMALLEST_STEP = 2000
+PROMPT_KEYS = {"messages", "input", "contents", "system", "instructions", "systemInstruction"}
+PROMPT_KEYS |= {"tools", "functions"}
+
+
+def characters(data):
+    """The characters of a prompt as JSON, without quoting its text."""
+    if isinstance(data, dict):
+        return sum(len(key) + characters(value) for key, value in data.items())
+    if isinstance(data, list):
+        return sum(map(characters, data))
+    return len(data) if isinstance(data, str) else len(json.dumps(data))
+
+
+def by_characters(request, _format):
+    return sum(characters(request[key]) for key in PROMPT_KEYS & set(request)) / 4
+
+
+def as_chat(request, format):
+    """The messages and tools in the one form that LiteLLM counts, by its own converters."""
+    if format == "openai-responses":
+        from litellm.responses.litellm_completion_transformation.transformation import (
+            LiteLLMCompletionResponsesConfig as Converter,
+        )
+
+        messages = Converter.transform_responses_api_input_to_messages(request["input"], request)
+        tools = [{"type": "function", "function": tool} for tool in request.get("tools") or []]
+        return messages, tools
+    if format == "gemini":
+        from litellm.google_genai.adapters.transformation import GoogleGenAIAdapter
+
+        chat = GoogleGenAIAdapter().translate_generate_content_to_completion(**request)
+        return chat["messages"], chat.get("tools")
+    system = [{"role": "system", "content": request["system"]}] if request.get("system") else []
+    return system + request["messages"], request.get("tools")
+
+
+def by_litellm(request, format):
+    """`None` where LiteLLM refuses the request."""
+    import litellm
+
+    try:
+        messages, tools = as_chat(request, format)
+        return litellm.token_counter(request["model"], messages=messages, tools=tools or None)
+    except Exception:
+        return None
+
+
+def spread(errors):
+    return np.percentile(np.abs(errors), [50, 90]) * 100
+
+
+def cell(errors):
+    return "{:7.2f}% {:6.1f}%".format(*spread(errors))
+
+
+@pytest.fixture(scope="module")
+def request_errors():
+    """By format and counter, each scored row with its error."""
+    found = defaultdict(dict)
+    for format in FORMATS:
+        rows = [row for row in rows_of(format) if is_scored(row)]
+        for counter in (count_request, by_litellm, by_characters):
+            counts = [(row, counter(row["request"], format)) for row in rows]
+            found[format][counter] = [
+                (row, count / row["input_tokens"] - 1) for row, count in counts if count is not None
+            ]
+    return found
+
+
+SUBSETS = {
+    "fit": lambda row: not is_held_out(row["conversation"]),
+    "held out": lambda row: is_held_out(row["conversation"]),
+    "no reasoning sent": lambda row: "thinking_in_history" not in row["tags"],
+}
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_requests_are_counted_better_than_by_the_alternatives(format, request_errors):
+    print(f"\n{format + ': median, p90':36}{'tokenweir':>16}{'LiteLLM':>17}{'characters / 4':>17}")
+    for name, belongs in SUBSETS.items():
+        ours, *others = (
+            [error for row, error in errors if belongs(row)]
+            for errors in request_errors[format].values()
+        )
+        refused = f"  (LiteLLM refused {n})" if (n := len(ours) - len(others[0])) else ""
+        print(f"  {name:20}{len(ours):5} rows   ", *map(cell, (ours, *others)), refused)
+        assert all((spread(ours) <= spread(errors)).all() for errors in others)
+
+
+UNSEEN_THOUGHTS = pytest.mark.xfail(
+    reason="Gemini bills the thoughts behind a signature, and only usage tells their size",
+    strict=True,
+)
+
+
+@pytest.mark.parametrize(
+    ("format", "statistic"),
+    [
+        pytest.param(*case, marks=[UNSEEN_THOUGHTS] if case == ("gemini", "p90") else [])
+        for case in ((format, statistic) for format in FORMATS for statistic in ("median", "p90"))
+    ],
+)
+def test_held_out_requests_meet_the_target(format, statistic, request_errors):
+    at = ("median", "p90").index(statistic)
+    errors = [e for row, e in request_errors[format][count_request] if SUBSETS["held out"](row)]
+    assert spread(errors)[at] <= TARGETS[format][at]
+
+
+def step_errors(log):
+    """For each large step, our error and that of usage plus characters / 4, as shares of it."""
+    window, before = ContextWindow(log.format, policy=Policy.off()), None
+    for step in log:
+        predicted = window.prepare(step.request).tokens
+        if step.usage:
+            window.record(step.usage)
+        added = before and added_messages(before, step)
+        if added and (size := prompt_tokens(step) - prompt_tokens(before)) >= SMALLEST_STEP:
+            by_length = before.usage["output_tokens"] + characters(added[len(before.reply) :]) / 4
+            yield (predicted - prompt_tokens(step)) / size, by_length / size - 1
+        before = step
+
+
+@pytest.mark.parametrize("format", STEP_TARGETS)
+def test_large_steps_are_predicted_from_usage(format):
+    logs = {name: log for name, log in recorded_logs().items() if log.format == format}
+    errors = {name: list(step_errors(log)) for name, log in logs.items()}
+    groups = {
+        "fit": [e for name in logs if not is_held_out(name) for e in errors[name]],
+        "held out": [e for name in logs if is_held_out(name) for e in errors[name]],
+        "all": [e for name in logs for e in errors[name]],
+    }
+    print(f"\n{format + ' steps: median, p90':44}{'tokenweir':>16}{'characters / 4':>17}")
+    for name, pairs in {**errors, **groups}.items():
+        if pairs:
+            print(f"  {name:30}{len(pairs):5} steps", *map(cell, zip(*pairs, strict=True)))
+    assert spread([ours for ours, _ in groups["all"]])[0] <= STEP_TARGETS[format]
