@@ -71,7 +71,10 @@ def by_litellm(request, format):
 
     try:
         messages, tools = as_chat(request, format)
-        return litellm.token_counter(request["model"], messages=messages, tools=tools or None)
+        choice = request.get("tool_choice") if format == "openai-chat" else None
+        return litellm.token_counter(
+            request["model"], messages=messages, tools=tools or None, tool_choice=choice
+        )
     except Exception:
         return None
 

@@ -1,4 +1,4 @@
-"""Derives the constants in rust/core/src/framing.json from recorded requests.
+"""Derives the constants in rust/core/src/framing.json from recorded requests and logs.
 
     TOKENWEIR_DATA=... python -m scripts.fit_framing
 
@@ -10,73 +10,126 @@ that the recordings do not settle keeps its value.
 import json
 import subprocess
 from collections import Counter
+from collections.abc import Iterator
 from functools import reduce
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import Bounds, LinearConstraint, milp
 from scipy.sparse import csr_array, eye_array, hstack
-from tokenweir._models import lookup
 
-from benches.accuracy_rows import FORMATS, is_held_out, is_scored, rows_of
+from benches import accuracy_rows as recorded
+from tokenweir._models import lookup
+from tokenweir.replay import Step
+
+Json = dict[str, Any]
 
 ROOT = Path(__file__).parent.parent
 TABLE = ROOT / "rust/core/src/framing.json"
 #: The cost of moving a constant by one token, against errors as shares of a request.
 INERTIA = 2e-4
 #: Constants that correct others may be negative, and reasoning is never free.
-LEAST = {"hidden_reasoning": 10} | dict.fromkeys(
-    (
-        "merge",
-        "prefill",
-        "shared_system",
-        "system_message",
-        "parallel",
-        "tools",
-        "any_tool",
-        "named_tool",
-        "schema_with_tools",
-    ),
-    -np.inf,
-)
+CORRECTIONS = ("merge", "prefill", "shared_system", "system_message", "parallel")
+CORRECTIONS_FOR_TOOLS = ("tools", "any_tool", "named_tool", "schema_with_tools")
+LEAST = dict.fromkeys(CORRECTIONS + CORRECTIONS_FOR_TOOLS, -np.inf) | {"hidden_reasoning": 10}
 #: Anthropic publishes these, and too few recordings of these models exist to tell them apart.
 PUBLISHED = {f"/claude-{family}/tools" for family in ("4.8", "opus-5", "sonnet-5")}
+#: A logged output count below this is one from the start of a stream.
+SMALLEST_REPLY = 50
+#: Logs omit some of what was sent, so a step counts for no more than a request of this size.
+STEP_SCALE = 1000
 
 
-def is_usable(row: dict[str, Any]) -> bool:
+class Observation(NamedTuple):
+    """The provider billed `tokens` for `request`, less what it would for `base`."""
+
+    conversation: str
+    format: str
+    tokens: int
+    request: Json
+    base: Json | None = None
+
+
+def from_requests() -> Iterator[Observation]:
     """Scored rows, and those whose only hidden content is the definition of a server tool."""
-    first_pass = "usage_at_start" in row and len(row["request"]["messages"]) == 1
-    return not is_held_out(row["conversation"]) and (is_scored(row) or first_pass)
+    for format in recorded.FORMATS:
+        for row in recorded.rows_of(format):
+            first_pass = "usage_at_start" in row and len(row["request"]["messages"]) == 1
+            if recorded.is_scored(row) or first_pass:
+                yield Observation(row["conversation"], format, row["input_tokens"], row["request"])
 
 
-def measure(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def from_logs() -> Iterator[Observation]:
+    for name, log in recorded.recorded_logs().items():
+        for before, after in pairwise(log):
+            if added := recorded.added_messages(before, after):
+                size = recorded.prompt_tokens(after) - recorded.prompt_tokens(before)
+                yield from from_step(name, before, added, size)
+
+
+def from_step(name: str, before: Step, added: list[Json], size: int) -> Iterator[Observation]:
+    """A turn of a tool loop. Only these tell the frame of a call from that of its result."""
+
+    def observed(tokens: int, messages: list[Json], base: list[Json]) -> Observation:
+        key = "messages" if before.format == "anthropic" else "input"
+        request, without = ({**before.parameters, key: each} for each in (messages, base))
+        return Observation(name, before.format, tokens, request, without)
+
+    usage, user = before.usage or {}, {"role": "user", "content": ""}
+    if before.format == "openai-responses":
+        if added[-1].get("type", "").endswith("_output"):
+            visible = [item for item in added if item.get("type") != "reasoning"]
+            hidden = usage["output_tokens_details"]["reasoning_tokens"]
+            yield observed(size - hidden, [user, *visible], [user])
+    elif len(added) == 2 and added[1]["content"][-1]["type"] == "tool_result":
+        if not any(block["type"] == "thinking" for block in added[0]["content"]):
+            yield observed(size, [user, *added], [user])
+        elif usage["output_tokens"] > SMALLEST_REPLY:
+            # The output count covers the reply, but not the frames of the two messages.
+            asked = [user, {"role": "assistant", "content": ""}]
+            yield observed(size - usage["output_tokens"], [*asked, added[1]], [user])
+
+
+def measure(requests: list[tuple[str, Json]]) -> list[Json]:
     """Each request's count under the present table, and its slope in every constant."""
 
-    def case(row: dict[str, Any]) -> str:
-        model = lookup(row["model"], row["format"])
+    def case(format: str, request: Json) -> str:
+        model = lookup(request["model"], format)
         known = {"family": model.family, "vocabulary": model.vocabulary}
-        return json.dumps({"format": row["format"], "request": row["request"], **known})
+        return json.dumps({"format": format, "request": request, **known})
 
     command = "cargo run -q --profile quick -p tokenweir-core --example framing_slopes"
-    cases = "\n".join(map(case, rows))
+    cases = "\n".join(case(*each) for each in requests)
     output = subprocess.check_output(command.split(), input=cases, text=True, cwd=ROOT)
     return [json.loads(line) for line in output.splitlines()]
 
 
+def equations(observations: list[Observation]) -> tuple[list[Counter[str]], list[int]]:
+    """For each observation, its slopes and by how much the present table falls short."""
+    requests = [(o.format, each) for o in observations for each in (o.request, o.base) if each]
+    measured = iter(measure(requests))
+    slopes, errors = [], []
+    for observation in observations:
+        found = next(measured)
+        base = next(measured) if observation.base else {"tokens": 0, "slopes": {}}
+        slopes.append(Counter(found["slopes"]))
+        slopes[-1].subtract(base["slopes"])
+        errors.append(observation.tokens - found["tokens"] + base["tokens"])
+    return slopes, errors
+
+
 def best_moves(
-    slopes: NDArray[np.float64],
-    errors: NDArray[np.float64],
-    weights: NDArray[np.float64],
-    room_down: list[float],
+    slopes: list[list[int]], errors: list[int], weights: list[float], room_down: list[float]
 ) -> NDArray[np.float64]:
     """Whole-number moves that minimise the weighted absolute errors, as a linear programme."""
-    rows, constants = slopes.shape
+    rows, constants = len(errors), len(room_down)
     matrix, slack = csr_array(slopes), eye_array(rows)
     # The variables: moves up, moves down, errors above, errors below.
     solution = milp(
-        np.concatenate([np.full(2 * constants, INERTIA), weights, weights]),
+        [INERTIA] * 2 * constants + weights * 2,
         constraints=LinearConstraint(hstack([matrix, -matrix, slack, -slack]), errors, errors),
         integrality=[1] * 2 * constants + [0] * 2 * rows,
         bounds=Bounds(0, [np.inf] * constants + room_down + [np.inf] * 2 * rows),
@@ -85,21 +138,22 @@ def best_moves(
 
 
 def main() -> None:
-    rows = [row for format in FORMATS for row in rows_of(format) if is_usable(row)]
-    measured = measure(rows)
+    everything = [*from_requests(), *from_logs()]
+    observations = [o for o in everything if not recorded.is_held_out(o.conversation)]
+    slopes, errors = equations(observations)
     table = json.loads(TABLE.read_text(encoding="utf-8"))
-    paths = sorted({path for found in measured for path in found["slopes"]} - PUBLISHED)
+    paths = sorted(set().union(*slopes) - PUBLISHED)
     places = []
     for path in paths:
         _, *parents, key = path.split("/")
         places.append((reduce(dict.__getitem__, parents, table), key))
-    billed = np.array([row["input_tokens"] for row in rows], dtype=float)
     # A long recording of one test counts for no more than a few short ones.
-    lengths = Counter(row["conversation"] for row in rows)
+    lengths = Counter(o.conversation for o in observations)
+    sizes = [max(o.tokens, STEP_SCALE if o.base else 1) for o in observations]
     moves = best_moves(
-        np.array([[found["slopes"].get(path, 0) for path in paths] for found in measured]),
-        billed - [found["tokens"] for found in measured],
-        1 / billed / [lengths[row["conversation"]] ** 0.5 for row in rows],
+        [[found[path] for path in paths] for found in slopes],
+        errors,
+        [1 / size / lengths[o.conversation] ** 0.5 for o, size in zip(observations, sizes, strict=True)],
         [holder[key] - LEAST.get(key, 0) for holder, key in places],
     )
     for path, (holder, key), move in zip(paths, places, moves, strict=True):

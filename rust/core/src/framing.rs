@@ -100,8 +100,11 @@ pub struct Framing {
     pub string: i32,
     pub result: i32,
     pub error: i32,
-    /// A message with several calls, and each result after the first of a batch.
-    pub batch: i32,
+    /// A message with any call, one with several, and one with several results.
+    pub calls: i32,
+    pub call_batch: i32,
+    pub result_batch: i32,
+    /// Each result after the first of a batch.
     pub parallel: i32,
     /// Blocks that the provider expands, such as a reference to a deferred tool, by their type.
     pub expanded: BTreeMap<String, i32>,

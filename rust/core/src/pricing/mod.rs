@@ -102,9 +102,14 @@ pub fn message_frame(message: &Message, framing: &Framing) -> i32 {
         results += i32::from(matches!(part.content, Content::Result(_)));
     }
     let by_role = match message.role {
-        Role::Assistant => framing.assistant + when(calls > 1, framing.batch),
+        Role::Assistant => {
+            framing.assistant + when(calls > 0, framing.calls) + when(calls > 1, framing.call_batch)
+        }
         Role::System => framing.system_message,
-        Role::User | Role::Tool => (results - 1).max(0).saturating_mul(framing.parallel),
+        Role::User | Role::Tool if results > 1 => {
+            (results - 1).saturating_mul(framing.parallel).saturating_add(framing.result_batch)
+        }
+        Role::User | Role::Tool => 0,
     };
     framing.message.saturating_add(by_role)
 }
