@@ -37,9 +37,9 @@ CORRECTIONS_FOR_TOOLS = ("tools", "any_tool", "named_tool", "schema_with_tools")
 LEAST = dict.fromkeys(CORRECTIONS + CORRECTIONS_FOR_TOOLS, -np.inf) | {"hidden_reasoning": 10}
 #: Anthropic publishes these, and too few recordings of these models exist to tell them apart.
 PUBLISHED = {f"/claude-{family}/tools" for family in ("4.8", "opus-5", "sonnet-5")}
-#: A logged output count below this is one from the start of a stream.
-SMALLEST_REPLY = 50
-#: Logs omit some of what was sent, so a step counts for no more than a request of this size.
+#: A step that is off by this much held something that its log omits, such as a reminder.
+UNLOGGED = 60
+#: A logged step counts for no more than a request of this size.
 STEP_SCALE = 1000
 
 
@@ -87,10 +87,9 @@ def from_step(name: str, before: Step, added: list[Json], size: int) -> Iterator
     elif len(added) == 2 and added[1]["content"][-1]["type"] == "tool_result":
         if not any(block["type"] == "thinking" for block in added[0]["content"]):
             yield observed(size, [user, *added], [user])
-        elif usage["output_tokens"] > SMALLEST_REPLY:
-            # The output count covers the reply, but not the frames of the two messages.
-            asked = [user, {"role": "assistant", "content": ""}]
-            yield observed(size - usage["output_tokens"], [*asked, added[1]], [user])
+        else:
+            # The output count covers the reply, which leaves the message of results.
+            yield observed(size - usage["output_tokens"], added[1:], [])
 
 
 def measure(requests: list[tuple[str, Json]]) -> list[Json]:
@@ -140,7 +139,9 @@ def best_moves(
 def main() -> None:
     everything = [*from_requests(), *from_logs()]
     observations = [o for o in everything if not recorded.is_held_out(o.conversation)]
-    slopes, errors = equations(observations)
+    found = zip(observations, *equations(observations), strict=True)
+    seen = [(o, slope, error) for o, slope, error in found if not o.base or abs(error) < UNLOGGED]
+    observations, slopes, errors = map(list, zip(*seen, strict=True))
     table = json.loads(TABLE.read_text(encoding="utf-8"))
     paths = sorted(set().union(*slopes) - PUBLISHED)
     places = []
@@ -153,7 +154,10 @@ def main() -> None:
     moves = best_moves(
         [[found[path] for path in paths] for found in slopes],
         errors,
-        [1 / size / lengths[o.conversation] ** 0.5 for o, size in zip(observations, sizes, strict=True)],
+        [
+            1 / size / lengths[o.conversation] ** 0.5
+            for o, size in zip(observations, sizes, strict=True)
+        ],
         [holder[key] - LEAST.get(key, 0) for holder, key in places],
     )
     for path, (holder, key), move in zip(paths, places, moves, strict=True):

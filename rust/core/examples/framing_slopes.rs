@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 use tokenweir_core::formats::{self, Meter};
 use tokenweir_core::framing::{self, Framing, Table};
 use tokenweir_core::json::Json;
-use tokenweir_core::ledger::{Ledger, Reader, Tools};
+use tokenweir_core::ledger::{Catalogue, Ledger, Reader};
 use tokenweir_core::vocabulary::Vocabulary;
 
 #[derive(Deserialize)]
@@ -63,8 +63,8 @@ fn tokens(case: &Case, framing: &'static Framing) -> Result<i64, Box<dyn Error>>
     let request = Json::from_value(&case.request, &arena);
     let history = request.get(format.history_key());
     let messages = if let Json::List(messages) = history { messages } else { &[history] };
-    let (mut ledger, mut tools) = (Ledger::new(format, framing), Tools::default());
-    let mut reader = Reader { format, meter, tools: &mut tools };
+    let (mut ledger, mut catalogue) = (Ledger::new(format, framing), Catalogue::default());
+    let mut reader = Reader { format, meter, catalogue: &mut catalogue };
     for &message in messages {
         ledger.push(&reader.read(&format.parse(message).map_err(|e| format!("{e:?}"))?));
     }
