@@ -44,6 +44,7 @@ pub struct Price {
 
 /// What a request holds besides its messages.
 #[derive(Clone, Debug, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct Preamble {
     pub system_tokens: usize,
     /// Definitions, and the provider's own prompt about them.
