@@ -37,9 +37,9 @@ POLICIES = [
 ]
 EDITS = {"cleared", "shortened", "compacted", "thinking_removed", "prefix_changed"}
 
-awkward = st.sampled_from(["", "<|endoftext|>", "\ud83d", "😀é中", "\0\r\n", "[cleared: x"]) | st.text(
-    st.characters(exclude_categories=()), max_size=8
-)
+awkward = st.sampled_from(
+    ["", "<|endoftext|>", "\ud83d", "😀é中", "\0\r\n", "[cleared: x"]
+) | st.text(st.characters(exclude_categories=()), max_size=8)
 sizes = st.sampled_from([1, 40, 300, 300, 700, 700, 1500, 7000])
 calls = st.lists(st.tuples(sizes, awkward), max_size=3)
 
@@ -78,7 +78,9 @@ class Conversation(RuleBasedStateMachine):
             "summarizer": self.summarise if by_model else None,
         }
         self.window = ContextWindow(self.format, **self.options)
-        self.twins = {name: self.clone() for name in ("reparsed", "restored", "hopping", "adopting")}
+        self.twins = {
+            name: self.clone() for name in ("reparsed", "restored", "hopping", "adopting")
+        }
         self.adopted, self.adopted_upto = [], 0
         self.last, self.serial, self.threads = None, 0, threading.active_count()
         #: The history's length at each request, with the live request and the unseen results.
@@ -155,7 +157,11 @@ class Conversation(RuleBasedStateMachine):
         plan = self.plan()
         self.points.append((len(self.agent.messages), self.live, self.unseen))
         made = [
-            Call("shell", {"text": self.fresh(200 if long_arguments else 3)}, f"call_{n}" * self.same_ids)
+            Call(
+                "shell",
+                {"text": self.fresh(200 if long_arguments else 3)},
+                f"call_{n}" * self.same_ids,
+            )
             for n in range(len(outputs))
         ]
         thought = self.fresh(20) if self.thinks and thinking else None

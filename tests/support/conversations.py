@@ -36,10 +36,16 @@ def results_in(messages):
         elif message.get("type") == "function_call_output":
             found.append(message["output"])
         elif "parts" in message:
-            answers = [part["function_response"] for part in message["parts"] if "function_response" in part]
+            answers = [
+                part["function_response"]
+                for part in message["parts"]
+                if "function_response" in part
+            ]
             found += [answer["response"]["output"] for answer in answers]
         elif isinstance(message.get("content"), list):
-            found += [part["content"] for part in message["content"] if part["type"] == "tool_result"]
+            found += [
+                part["content"] for part in message["content"] if part["type"] == "tool_result"
+            ]
     return found
 
 
@@ -80,7 +86,9 @@ class Run:
         return self.agent.messages
 
     def restart(self):
-        self.window = ContextWindow(self.format, state=reparsed(self.window.state()), **self.options)
+        self.window = ContextWindow(
+            self.format, state=reparsed(self.window.state()), **self.options
+        )
 
     def prepare(self):
         """A plan that the provider would accept."""
