@@ -59,7 +59,7 @@ def rows(request):
         lambda r: rows(r)[0].__setitem__(0, MORE),
         lambda r: rows(r)[0].append(MORE),
         lambda r: rows(r)[1].clear(),
-        lambda r: rows(r)[1].setdefault(MORE),
+        lambda r: rows(r)[1].setdefault(MORE, 1),
         lambda r: r["messages"].__delitem__(slice(0, 4)),
         lambda r: r["messages"].insert(0, r["messages"][0]),
         lambda r: r["messages"].__delitem__(slice(3, None)),

@@ -127,7 +127,7 @@ def test_the_count_rule_clears_in_batches():
 
 @each_format
 def test_pressure_clears_before_any_summary(format):
-    run = Run(format, policy=Policy(break_even=False), input_limit=10_000).loop(40)
+    run = Run(format, policy=Policy(break_even=False), input_limit=20_000).loop(70)
     events = [event for plan in run.plans for event in plan.events]
     assert {(event.kind, event.reason) for event in events} == {("cleared", "pressure")}
     assert events[0].fill_ratio_before >= 0.87

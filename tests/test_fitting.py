@@ -7,6 +7,7 @@ import json
 import pytest
 from PIL import Image
 from tokenweir import ContextOverflow, ContextWindow, InvalidRequest, Policy
+from tokenweir._refusals import read_refusal
 from tokenweir.testing import FakeProvider, ProviderError
 
 from tests.support.conversations import Run, each_format, event_of, kinds, prose, ref_in, results_in
@@ -199,9 +200,7 @@ def test_a_413_drops_media():
 @needs_data
 def test_recorded_refusals_are_told_apart():
     for row in request_rows("errors"):
-        run, error = Run().loop(20), ProviderError(row["status"], row["error"])
-        if row["kind"] == "context_overflow":
-            assert "limit_learned" in kinds(run.window.recover(error))
-        else:
-            with pytest.raises(ProviderError):
-                run.window.recover(error)
+        refusal = read_refusal(ProviderError(row["status"], row["error"]))
+        assert (refusal is not None) == (row["kind"] == "context_overflow"), row["id"]
+        if refusal and refusal.limit and refusal.prompt:
+            assert 8000 < refusal.limit < refusal.prompt

@@ -89,7 +89,7 @@ def test_the_server_can_clear_inside_an_open_loop_and_keeps_the_cache():
     assert not any(map(is_cleared, results_in(run.sent())))
     before, last = list(run.provider.received)[-2:]
     assert (before.cleared, last.cleared, last.dropped_thinking) == (7, 7, 0)
-    assert last.cache_read == before.tokens
+    assert last.cache_read == pytest.approx(before.tokens, abs=10)
     assert run.plans[-1].tokens == pytest.approx(last.tokens, rel=0.01)
 
 

@@ -55,7 +55,7 @@ def test_a_running_total_is_never_believed():
         true = count_request(run.agent.request(), "anthropic")
         assert run.prepare().tokens == true
         record(run, total := total + true)
-        run.messages += [
+        run.agent.messages += [
             {"role": "assistant", "content": "Yes."},
             {"role": "user", "content": prose(99)},
         ]

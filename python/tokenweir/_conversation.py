@@ -15,7 +15,14 @@ from tokenweir._policy import DEFAULT_POLICY, Policy
 
 #: Events wait for the next plan; a caller who never gets one must not pile them up.
 _MOST_PENDING = 64
-_BREAKS_PREFIX = {"cleared", "shortened", "media_dropped", "compacted", "prefix_changed"}
+_BREAKS_PREFIX = {
+    "cleared",
+    "shortened",
+    "media_dropped",
+    "compacted",
+    "thinking_removed",
+    "prefix_changed",
+}
 
 
 @dataclass(slots=True)

@@ -78,7 +78,8 @@ class Gauge:
         if abs(off) > _SUSPECT_TOKENS and measured.guesses == self.guesses:
             too_high = anchored and reported > expected * _SUSPECT_FACTOR
             slack = _SUSPECT_FACTOR if anchored or not self.learns_ratio else 1 / _RATIOS[0]
-            confirmed = abs(off - self.doubt) < abs(off) / 5
+            # A running total is off by one more prompt each time, so it never agrees with itself.
+            confirmed = abs(off - self.doubt) < min(abs(off) / 5, expected / 2)
             if (too_high or reported * slack < expected) and not confirmed:
                 self.doubt = off
                 return "too_high" if too_high else "too_low"

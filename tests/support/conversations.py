@@ -36,11 +36,8 @@ def results_in(messages):
         elif message.get("type") == "function_call_output":
             found.append(message["output"])
         elif "parts" in message:
-            answers = [
-                part["function_response"]
-                for part in message["parts"]
-                if "function_response" in part
-            ]
+            keys = "function_response", "functionResponse"
+            answers = [part[key] for part in message["parts"] for key in keys if key in part]
             found += [answer["response"]["output"] for answer in answers]
         elif isinstance(message.get("content"), list):
             found += [

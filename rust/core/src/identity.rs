@@ -24,6 +24,11 @@ fn is_cache_marker(key: &str) -> bool {
 }
 
 fn of_json(json: Json) -> u64 {
+    of_entries(json, |key, value| !value.is_null() && !is_cache_marker(key))
+}
+
+/// Of a map's entries, only those that `matter` count, and in no order.
+fn of_entries(json: Json, matter: fn(&str, Json) -> bool) -> u64 {
     match json {
         Json::Null | Json::Opaque => 0,
         Json::Bool(flag) => 1 + u64::from(flag),
@@ -31,11 +36,15 @@ fn of_json(json: Json) -> u64 {
         Json::Float(n) => n.to_bits() ^ 3,
         Json::Text(text) => of_text(text),
         Json::Bytes(bytes) => of_text(&STANDARD.encode(bytes)),
-        Json::List(items) => items.iter().fold(4, |hash, &item| pair(hash, of_json(item))),
+        Json::List(items) => {
+            items.iter().fold(4, |hash, &item| pair(hash, of_entries(item, matter)))
+        }
         Json::Map(entries) => entries
             .iter()
-            .filter(|(key, value)| !value.is_null() && !is_cache_marker(key))
-            .fold(5, |hash, &(key, value)| hash.wrapping_add(pair(of_text(key), of_json(value)))),
+            .filter(|&&(key, value)| matter(key, value))
+            .fold(5, |hash, &(key, value)| {
+                hash.wrapping_add(pair(of_text(key), of_entries(value, matter)))
+            }),
     }
 }
 
@@ -51,7 +60,12 @@ fn of_content(content: &Content) -> u64 {
         }
         Content::Result(result) => {
             let start = pair(of_text(result.id), result.is_error.into());
-            (6, result.content.iter().fold(start, |hash, inner| pair(hash, of_content(inner))))
+            let of_inner = |inner: &Content| match inner {
+                // This is a tool's own output, and its ref must tell it from any other.
+                Content::Data(data) if !result.fixed => of_entries(*data, |_, _| true),
+                _ => of_content(inner),
+            };
+            (6, result.content.iter().map(of_inner).fold(start, pair))
         }
         Content::Compaction(block) => {
             (7, pair(of_text(block.text.unwrap_or_default()), of_json(block.opaque)))

@@ -98,7 +98,8 @@ impl Mirror {
             let kept = self.wire.iter().take(head.max(0).unsigned_abs()).enumerate();
             let kept = kept.map(|(at, message)| (Some(at), message.bind(py).clone()));
             let origins = origins.as_chunks().0.iter().map(|&bytes| u32::from_le_bytes(bytes));
-            let origins = origins.map(|at| (at != SUMMARY).then(|| (at as usize).wrapping_add_signed(head)));
+            let origins =
+                origins.map(|at| (at != SUMMARY).then(|| (at as usize).wrapping_add_signed(head)));
             let own = origins.zip(sent.iter()).skip(head.min(0).unsigned_abs());
             let sent: Vec<_> = kept.chain(own).collect();
             Ok(PyList::new(py, self.hosts_for(&sent, revise, introduce)?)?)
@@ -137,7 +138,11 @@ impl Mirror {
         Converted { wire: wire.collect(), lasting: self.spans[host].1 }
     }
 
-    fn take_in(&mut self, messages: &Bound<'_, PyList>, convert: &Bound<'_, PyAny>) -> Fallible<()> {
+    fn take_in(
+        &mut self,
+        messages: &Bound<'_, PyList>,
+        convert: &Bound<'_, PyAny>,
+    ) -> Fallible<()> {
         let py = messages.py();
         let changes = self.hosts.compare(messages, (&self.unsent, &[]), |message| {
             let (wire, lasting): (Vec<_>, bool) = convert.call1((message,))?.extract()?;
