@@ -1,0 +1,169 @@
+"""Compaction by the provider. Where its protocol cannot be used, the same model writes text."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable
+from dataclasses import replace
+from itertools import groupby
+from typing import Any, ClassVar
+
+from tokenweir import _core
+from tokenweir._anthropic import add_betas
+from tokenweir._errors import InvalidOption, SummaryFailed
+from tokenweir._ledger import count_request
+from tokenweir._summary import Summary, SummaryJob
+from tokenweir.summarizers._apis import MESSAGES, get, replaced, setting, without
+from tokenweir.summarizers._driver import Call, Json, Steps, run, unless_refused
+from tokenweir.summarizers._model import ModelSummarizer, Target
+from tokenweir.summarizers._prompt import DEFAULT_PROMPT, instructions
+
+_LONGEST_INSTRUCTIONS = 16_384
+_SMALLEST_TRIGGER = 50_000
+#: The request must be surely over the trigger by the provider's own count.
+_OVER_TRIGGER = 1.05
+_COMPACT_PARAMETERS = (
+    "extra_headers",
+    "extra_query",
+    "input",
+    "instructions",
+    "model",
+    "prompt_cache_key",
+    "prompt_cache_options",
+    "prompt_cache_retention",
+    "reasoning",
+    "safety_identifier",
+    "service_tier",
+    "tools",
+)
+#: OpenAI hands the user's messages back whole. Past this share, too little would be gained.
+_MOST_ECHOED = 1 / 3
+
+
+class _ServerCompaction(ABC):
+    profile: ClassVar[str]
+    format: ClassVar[str]
+
+    def __init__(self, client: Any, *, prompt: str = DEFAULT_PROMPT) -> None:
+        self._text = ModelSummarizer(client, prompt=prompt)
+        if self.format not in self._text.formats:
+            raise InvalidOption(f"{type(self).__name__} needs a client that speaks {self.format}")
+
+    def __call__(self, job: SummaryJob) -> Summary | Awaitable[Summary]:
+        if job.format != self.format:
+            raise SummaryFailed(f"{self.profile} serves {self.format}, not {job.format}")
+        return run(self._text.client, self._steps(job), job.timeout)
+
+    def _steps(self, job: SummaryJob) -> Steps[Summary]:
+        summary = yield from unless_refused(self._compact(job))
+        if summary is None:
+            summary = replace((yield from self._text.steps(job)), profile=self._text.profile)
+        return summary
+
+    @abstractmethod
+    def _compact(self, job: SummaryJob) -> Steps[Summary | None]:
+        """`None` if the protocol cannot serve this job."""
+
+
+class _AnthropicCompaction(_ServerCompaction):
+    format = "anthropic"
+
+    def _instructions(self, job: SummaryJob, size: int) -> str | None:
+        """`None` if they are too long, or a request of `size` tokens leaves no room."""
+        text = instructions(self._text.prompt, job.focus, job.max_tokens)
+        fits = size + job.count(text) + job.max_tokens <= job.input_limit
+        return text if fits and len(text) <= _LONGEST_INSTRUCTIONS else None
+
+    def _call(self, job: SummaryJob, request: Json, beta: str) -> Call:
+        add_betas(request, [beta])
+        return MESSAGES.call(request, job, Target(job, job.model, None).output(job.tokens), {})
+
+
+def _compaction_block(reply: Json) -> Json | None:
+    return next((b for b in reply.get("content") or () if b["type"] == "compaction"), None)
+
+
+def _as_summary(block: Json | None, stop_reason: str | None) -> Summary:
+    if block is None or not (block.get("content") or "").strip():
+        return Summary("", stop_reason)
+    return Summary(
+        block["content"], stop_reason, messages=[{"role": "assistant", "content": [block]}]
+    )
+
+
+class AnthropicCompaction(_AnthropicCompaction):
+    """Anthropic's on-demand compaction, `compact-2026-09-04`. `prompt` says what to keep."""
+
+    profile = "anthropic-on-demand"
+
+    def _compact(self, job: SummaryJob) -> Steps[Summary | None]:
+        request, size = MESSAGES.plain(job), job.tokens
+        if setting(request, "context_management"):
+            # The two cannot go together, so what the server was clearing counts again.
+            request = without(request, "context_management")
+            size = max(size, count_request(request, self.format))
+        if (text := self._instructions(job, size)) is None:
+            return None
+        request["compaction"] = {"type": "summarize", "instructions": text}
+        reply = yield self._call(job, request, "compact-2026-09-04")
+        return _as_summary(_compaction_block(reply), reply.get("stop_reason"))
+
+
+class AnthropicThresholdCompaction(_AnthropicCompaction):
+    """Anthropic's threshold compaction, `compact-2026-01-12`, set off when the window asks."""
+
+    profile = "anthropic-threshold"
+
+    def _compact(self, job: SummaryJob) -> Steps[Summary | None]:
+        request, text = MESSAGES.plain(job), self._instructions(job, job.tokens)
+        messages = request["messages"]
+        first = get(messages[0], "content")[0]
+        is_signed = get(first, "type") == "compaction" and get(first, "signature")
+        if text is None or is_signed or job.tokens < _SMALLEST_TRIGGER * _OVER_TRIGGER:
+            return None
+        if get(messages[-1], "role") == "assistant":
+            request["messages"] = [*messages, {"role": "user", "content": "Wait."}]
+        edit = {
+            "type": "compact_20260112",
+            "trigger": {"type": "input_tokens", "value": _SMALLEST_TRIGGER},
+            "pause_after_compaction": True,
+            "instructions": text,
+        }
+        edits = [*(get(setting(request, "context_management"), "edits") or ()), edit]
+        request = replaced(request, "context_management", {"edits": edits})
+        call = self._call(job, request, "compact-2026-01-12")
+        reply = yield call
+        if (block := _compaction_block(reply)) is None:
+            return None
+        # The stop reason is the same for a summary that ran into the output limit.
+        passes = get(reply.get("usage"), "iterations") or ()
+        is_cut_off = any(each["output_tokens"] >= call.arguments["max_tokens"] for each in passes)
+        return _as_summary(block, "max_tokens" if is_cut_off else reply.get("stop_reason"))
+
+
+class OpenAICompaction(_ServerCompaction):
+    """OpenAI's `responses.compact`. It takes no prompt: `prompt` is for a summary in text."""
+
+    profile = "openai-compact"
+    format = "openai-responses"
+
+    def _compact(self, job: SummaryJob) -> Steps[Summary | None]:
+        request = {name: v for name in _COMPACT_PARAMETERS if (v := setting(job.request, name))}
+        if job.focus:
+            wish = f"When compacting, above all keep what bears on this: {job.focus}"
+            request["instructions"] = "\n\n".join(filter(None, [request.get("instructions"), wish]))
+        size = job.tokens + job.count(job.focus or "")
+        from_user = [item for item in request["input"] if get(item, "role") == "user"]
+        echoed = count_request({"model": job.model, "input": from_user}, self.format)
+        if size + job.max_tokens > job.input_limit or echoed > job.tokens * _MOST_ECHOED:
+            return None
+        output = (yield Call("responses.compact", request)).get("output") or ()
+        if not any(
+            item["type"] == "compaction" and item.get("encrypted_content") for item in output
+        ):
+            return Summary()
+        # The live request is both echoed and kept, so each round would add a copy of it.
+        return Summary(messages=[next(copies) for _, copies in groupby(output, self._wording)])
+
+    def _wording(self, item: Json) -> object:
+        if item.get("role") != "user" or any("text" not in part for part in item["content"]):
+            return id(item)
+        return _core.transcript(self.format, [item])
