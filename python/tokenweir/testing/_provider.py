@@ -84,6 +84,9 @@ class FakeProvider:
 
     def fail(self, *faults: Fault) -> None:
         """Injects these faults into the next valid requests, one each."""
+        for fault in faults:
+            if fault not in ("timeout", "empty") and fault not in range(400, 600):
+                raise InvalidOption(f"a fault is an error status, 'timeout' or 'empty': {fault!r}")
         self._queued_faults += faults
 
     def create(self, request: Mapping[str, Any]) -> Json:
