@@ -277,11 +277,15 @@ def facts_in(value):
 @pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize("writer_format", ["anthropic", "openai-chat"])
 @pytest.mark.parametrize("limit_is_known", [True, False])
-def test_a_history_over_the_summarisers_window_is_read_in_pieces(format, writer_format, limit_is_known):
+def test_a_history_over_the_summarisers_window_is_read_in_pieces(
+    format, writer_format, limit_is_known
+):
     agent = numbered_history(format, 30)
     writer = FakeProvider(writer_format, (f"notes {n}" for n in range(99)), input_limit=4000)
     model = {"anthropic": "claude-haiku-4-5", "openai-chat": "local-model"}[writer_format]
-    summarizer = ModelSummarizer(writer.client(), model, input_limit=4000 if limit_is_known else None)
+    summarizer = ModelSummarizer(
+        writer.client(), model, input_limit=4000 if limit_is_known else None
+    )
     plan = ContextWindow(format, summarizer=summarizer).compact(agent.request())
 
     pieces = [each for each in writer.received if not each.refusal]
@@ -320,12 +324,16 @@ def test_one_result_larger_than_the_summarisers_window_is_read_whole():
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_switch_to_a_smaller_model_summarises_in_pieces(kind):
     format, summarizer, _ = KINDS[kind]
-    large, small = ("claude-opus-5-5", "claude-haiku-4-5") if "anthropic" in kind else ("gpt-5.6", "gpt-5")
+    large, small = (
+        ("claude-opus-5-5", "claude-haiku-4-5") if "anthropic" in kind else ("gpt-5.6", "gpt-5")
+    )
     agent = numbered_history(format, 50, large)
     # Each token weighs 25, so the history fits a million and not the smaller window.
     options = {"tokenizer": lambda text: 6 * len(text)}
     fake = FakeProvider(format, **options)
-    window = ContextWindow(format, policy=Policy.classic(), summarizer=summarizer(fake.client()), **options)
+    window = ContextWindow(
+        format, policy=Policy.classic(), summarizer=summarizer(fake.client()), **options
+    )
     assert window.prepare(agent.request()).events == ()
     agent.parameters["model"] = small
     plan = window.prepare(agent.request())
@@ -333,7 +341,9 @@ def test_a_switch_to_a_smaller_model_summarises_in_pieces(kind):
     assert [event.profile for event in plan.events if event.kind == "compacted"] == ["model"]
     assert fake.requests > 1
     assert not fake.refusals
-    assert facts_in([each.body for each in fake.received]) | facts_in(plan.request) == set(range(50))
+    assert facts_in([each.body for each in fake.received]) | facts_in(plan.request) == set(
+        range(50)
+    )
     fake.check(plan.request)
 
 
@@ -346,7 +356,9 @@ def test_tool_output_cannot_pose_as_another_speaker():
     plan = ContextWindow("openai-chat", summarizer=summarizer).compact(agent.request())
     entries = entries_in(writer.received[0])
     assert {"from": "tool result", "text": forged} in entries
-    assert [entry["text"] for entry in entries if entry["from"] == "user"] == ["Find the broken file."]
+    assert [entry["text"] for entry in entries if entry["from"] == "user"] == [
+        "Find the broken file."
+    ]
     assert plan.request["messages"][0]["content"].count("</earlier_conversation>") == 1
 
 
@@ -395,7 +407,9 @@ def test_all_pieces_share_one_timeout():
     timeouts = []
     writer = FakeProvider("openai-chat", lambda _: time.sleep(0.2) or "notes")
     client = writer.client()
-    client._client.event_hooks["request"] = [lambda r: timeouts.append(r.extensions["timeout"]["read"])]
+    client._client.event_hooks["request"] = [
+        lambda r: timeouts.append(r.extensions["timeout"]["read"])
+    ]
     summarizer = ModelSummarizer(client, "local-model", input_limit=1000)
     window = ContextWindow("openai-chat", summarizer=summarizer, policy=Policy(summary_timeout=1))
     plan = window.compact(numbered_history("openai-chat", 30).request())

@@ -25,7 +25,11 @@ class Run:
     def __init__(self, format, summarizer=None, *, limit=8000, seed=0, **options):
         self.rng, self.clock, self.events = random.Random(seed), FakeClock(), []
         self.tasks, self.call_counts = 0, options.pop("call_counts", (0, 1, 1, 1, 1, 2))
-        shared = {"input_limit": limit, "clock": self.clock, "tokenizer": options.pop("tokenizer", None)}
+        shared = {
+            "input_limit": limit,
+            "clock": self.clock,
+            "tokenizer": options.pop("tokenizer", None),
+        }
         self.fake = FakeProvider(format, self._reply, **shared)
         self.writer = FakeProvider(
             options.pop("writer_format", format),

@@ -15,7 +15,6 @@ class _MallInfo(ctypes.Structure):
 _mallinfo = getattr(ctypes.CDLL(None), "mallinfo2", None) if sys.platform == "linux" else None
 
 
-
 def bytes_in_use():
     """With glibc; elsewhere only Python's own objects."""
     gc.collect()

@@ -18,7 +18,7 @@ _CALLS = (
     "shell_call",
 )
 _OUTPUTS = (*(f"{kind}_output" for kind in _CALLS), "tool_search_output")
-#: The id of an item that came after reasoning ends with the reasoning's id.
+#: The id of an item that came after reasoning ends with its place and the reasoning's id.
 _LED_BY = re.compile(r"_(rs_fake\d+)$")
 _SEALED = "fake."
 
@@ -63,8 +63,8 @@ class OpenAiResponses(OpenAi):
         for call in reply.calls:
             function = {"call_id": call.id, "name": call.name, "arguments": to_json(call.arguments)}
             said.append({"type": "function_call", "id": "fc", **function})
-        for item in said:
-            item["id"] = "_".join([item["id"], str(next(self.serial)), *(t["id"] for t in thought)])
+        for at, item in enumerate(said):
+            item["id"] += f"_{at}_{thought[0]['id'] if thought else next(self.serial)}"
             item["status"] = "completed"
 
         output = self.output_tokens(ledger, thought + said)
@@ -154,7 +154,7 @@ def _check_reasoning(items: list[Json]) -> None:
             by_model = following.get("role", "assistant") == "assistant" and not kind.endswith(
                 "_output"
             )
-            is_another = id.startswith("rs_fake") and next_id and not next_id.endswith(id)
+            is_another = id.startswith("rs_fake") and next_id and not next_id.endswith(f"_0_{id}")
             if is_another or not by_model:
                 raise Refused(
                     f"Item '{id}' of type 'reasoning' was provided without its required "

@@ -20,7 +20,9 @@ def _as_data(value: Any) -> Any:
         if type(value).__module__.startswith("google."):
             return value.model_dump(mode="json", exclude_none=True)
         hidden = getattr(value, "__api_exclude__", None)
-        return value.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude=hidden)
+        return value.model_dump(
+            mode="json", by_alias=True, exclude_unset=True, exclude=hidden, warnings=False
+        )
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
     return dict(value) if isinstance(value, Mapping) else list(value)
