@@ -138,7 +138,9 @@ def test_a_replaced_prompt_keeps_the_rule_on_tool_output(kind):
 def test_the_summary_request_reads_the_agents_cache(kind):
     run = run_of(kind)
     run.window.summarizer = KINDS[kind][1](run.fake.client())
-    run.window.compact(filled(run))
+    request = filled(run)
+    run.fake.queue("Summary.")
+    run.window.compact(request)
     asked = run.fake.received[-1]
     assert asked.cache_read > 0.75 * asked.tokens
 
@@ -152,6 +154,7 @@ def test_the_cache_is_read_when_the_breakpoint_was_in_the_tail():
         if isinstance(last["content"], list):
             last["content"][-1]["cache_control"] = {"type": "ephemeral"}
         run.send(run.window.prepare(request))
+    run.fake.queue("Summary.")
     run.window.compact(request)
     assert run.fake.received[-1].cache_read > 1024
 
@@ -228,7 +231,7 @@ def test_the_threshold_protocol_falls_back_to_text_under_its_minimum():
 def test_a_history_that_already_holds_a_providers_summary(first, then):
     format, summarizer, _ = KINDS[first]
     run = Run(format, summarizer, summaries="The port is 8443.", **LARGE)
-    plan = run.window.compact(filled(run, 0.8))
+    plan = run.window.compact(filled(run))
     assert_healthy(run, first, at_least=1)
     # The caller stores what was sent, and goes on from it with no state.
     run.agent.messages = json.loads(json.dumps(plan.request[run.agent.history_key]))

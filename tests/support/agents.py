@@ -62,13 +62,24 @@ class Run:
             self.agent.add_results(*(prose(self.rng, size) for size in sizes))
         else:
             self.tasks += 1
-            self.agent.add_user(f"Task {self.tasks}: {prose(self.rng, 12)}")
-            self.task = self.agent.messages[-1]
+            self.task = f"Task {self.tasks}: {prose(self.rng, 12)}"
+            self.agent.add_user(self.task)
         return self.agent.request()
+
+    def task_was_sent(self):
+        """Word for word, as a whole message from the user: a summary's quote does not count."""
+        for message in self.fake.received[-1].body[self.agent.history_key]:
+            content = message.get("content") or message.get("parts")
+            if message.get("role") == "user" and (
+                content == self.task
+                or (isinstance(content, list) and content[0].get("text") == self.task)
+            ):
+                return True
+        return False
 
     def send(self, plan):
         reply = self.fake.create(plan.request)
-        assert self.task in plan.request[self.agent.history_key]
+        assert self.task_was_sent()
         self.window.record(reply)
         self.agent.add_reply(reply)
 

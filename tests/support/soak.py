@@ -136,7 +136,7 @@ class Soak(Run):
             reply = None
         received = self.fake.received[-1]
         self.tally["requests"] += 1
-        self.tally["lost tasks"] += self.task not in received.body[self.agent.history_key]
+        self.tally["lost tasks"] += not self.task_was_sent()
         if reply is not None:
             self.window.record(reply)
         if received.fault:
