@@ -20,7 +20,6 @@ def run():
             tally, footprint = soak.soak(scenario, seed, each, is_async=is_async)
             print(scenario[0], f"seed {seed}:", footprint, flush=True)
             soak.assert_sound(tally)
-            soak.assert_no_growth(footprint)
             total.update(tally)
             footprints.append(footprint)
         in_use.append(bytes_in_use())
@@ -37,4 +36,6 @@ def test_soak(benchmark):
 
     assert total["requests"] == REQUESTS
     soak.assert_all_went_wrong(total)
+    for footprint in footprints:
+        soak.assert_no_growth(footprint)
     assert in_use[-1] - in_use[0] < MOST_GROWTH

@@ -5,8 +5,6 @@ import re
 import time
 
 import pytest
-
-from tests.support.agents import FORMATS, Run, heavy_tokens
 from tokenweir import ContextWindow, InvalidOption, Policy
 from tokenweir.summarizers import (
     AnthropicCompaction,
@@ -15,6 +13,8 @@ from tokenweir.summarizers import (
     OpenAICompaction,
 )
 from tokenweir.testing import Agent, Call, FakeProvider, Reply
+
+from tests.support.agents import FORMATS, Run, heavy_tokens
 
 LARGE = {"limit": 130_000, "tokenizer": heavy_tokens}
 KINDS = {
@@ -62,8 +62,14 @@ def entries_in(received):
 @pytest.mark.parametrize("call_counts", [(0, 1, 1, 2), (1, 2), (0,)], ids=["mixed", "loop", "chat"])
 def test_an_agent_runs_through_many_compactions(kind, call_counts):
     run = run_of(kind, call_counts=call_counts)
-    run.play(260 if call_counts == (0,) else 90)
-    assert_healthy(run, kind)
+    while len(run.of_kind("compacted")) < 2 and not run.of_kind("compaction_failed"):
+        run.play(1)
+    run.play(3)
+    # In a chat, the user's messages that OpenAI hands back soon outweigh the rest.
+    if kind == "openai-compact" and call_counts == (0,):
+        assert [event.profile for event in run.of_kind("compacted")] == [kind, "model"]
+    else:
+        assert_healthy(run, kind)
 
 
 @every_kind

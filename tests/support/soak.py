@@ -6,9 +6,6 @@ from collections import Counter
 from typing import NamedTuple
 
 import httpx2
-
-from tests.support.agents import Run, heavy_tokens
-from tests.support.heap import bytes_in_use
 from tokenweir import ContextWindow, Ledger, Policy
 from tokenweir.summarizers import (
     AnthropicCompaction,
@@ -18,7 +15,12 @@ from tokenweir.summarizers import (
 )
 from tokenweir.testing._wire import to_json
 
+from tests.support.agents import Run, heavy_tokens
+from tests.support.heap import bytes_in_use
+
 FAULTS = ("timeout", 429, 529, "empty")
+#: The ledger and the record by which edits in place are noticed, in arrays that grow by doubling.
+MOST_BYTES_PER_MESSAGE = 640
 _ON_SERVER = Policy(clear_on_server=True)
 _NO_CLEARING = Policy.classic()
 
@@ -209,8 +211,6 @@ def assert_all_went_wrong(tally):
 
 
 def assert_no_growth(footprint):
-    """A window that has served many requests is no larger than a new one on the same history.
-
-    Its arrays grow by doubling, so they may be up to twice the size of new ones.
-    """
-    assert footprint.aged <= 2 * footprint.restored + 32_000
+    """A window that has served many requests is no larger than a new one on the same history."""
+    assert footprint.aged <= 1.05 * footprint.restored + 16_000
+    assert footprint.aged <= MOST_BYTES_PER_MESSAGE * footprint.messages + 64_000

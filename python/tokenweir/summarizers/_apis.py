@@ -55,6 +55,10 @@ def replaced(request: Mapping[str, Any], name: str, value: Any) -> Json:
     return {**without(request, name), **({name: value} if value else {})}
 
 
+def is_openais(model: str) -> bool:
+    return lookup(model).family.startswith(("gpt", "o"))
+
+
 def _user(content: Any) -> Json:
     return {"role": "user", "content": content}
 
@@ -143,9 +147,9 @@ class Chat(Api):
 
     def output_limit(self, request: Json, job: SummaryJob, tokens: int) -> Json:
         # OpenAI's reasoning models take only the new name, and some other servers only the old.
-        is_openai = lookup(request["model"]).family.startswith(("gpt", "o"))
-        uses_new = request["model"] == job.model and setting(job.request, "max_completion_tokens")
-        return {"max_completion_tokens" if is_openai or uses_new else "max_tokens": tokens}
+        model = request["model"]
+        uses_new = model == job.model and setting(job.request, "max_completion_tokens")
+        return {"max_completion_tokens" if uses_new or is_openais(model) else "max_tokens": tokens}
 
     def read(self, reply: Json) -> Summary:
         choice = (reply.get("choices") or [{}])[0]

@@ -1,26 +1,18 @@
 """`ModelSummarizer`: asks any model for a summary in plain text."""
 
-import math
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Mapping
 from typing import Any
 
-from tokenweir import _core
 from tokenweir._errors import InvalidOption, SummaryFailed
 from tokenweir._limits import checked_limit
-from tokenweir._models import lookup
 from tokenweir._refusals import read_refusal
 from tokenweir._summary import Summary, SummaryJob
 from tokenweir.summarizers import _transcript
-from tokenweir.summarizers._apis import APIS, TOOL_CALL, Api, setting
+from tokenweir.summarizers._apis import APIS, TOOL_CALL, Api, is_openais, setting
 from tokenweir.summarizers._driver import Json, Steps, run, unless_refused
 from tokenweir.summarizers._prompt import DEFAULT_PROMPT, instructions
+from tokenweir.summarizers._target import Target
 
-#: Output tokens beyond the summary's own, for reasoning and for running a little long.
-_HEADROOM = 8192
-#: The share of the limit that a request may fill, since counts can be a little low.
-_USABLE = 0.95
-#: With another model's window, a summary takes at most this share of it.
-_SUMMARY_SHARE = 1 / 5
 _SMALLEST_PIECE = 64
 _MOST_REFUSALS = 6
 
@@ -65,8 +57,10 @@ class ModelSummarizer:
         is_native = job.format in self.formats
         if not (self.model or (is_native and job.model)):
             raise SummaryFailed(f"name a model: this client cannot continue a {job.format} request")
-        api = APIS[job.format if is_native else self.formats[0]]
         target = Target(job, self.model or job.model, self._input_limit)
+        # Some of OpenAI's models have only Responses, and most other servers only Chat.
+        keeps_format = is_native and (target.is_own or is_openais(target.name))
+        api = APIS[job.format if keeps_format else self.formats[0]]
         if is_native and target.is_own:
             summary = yield from unless_refused(self._continue(api, job, target))
             if summary is not None:
@@ -80,17 +74,17 @@ class ModelSummarizer:
         names = ["inference_geo", *(() if self.model else ("extra_headers", "extra_query"))]
         return {name: value for name in names if (value := setting(job.request, name))}
 
-    def _continue(self, api: Api, job: SummaryJob, target: "Target") -> Steps[Summary | None]:
+    def _continue(self, api: Api, job: SummaryJob, target: Target) -> Steps[Summary | None]:
         """Asks at the end of the conversation itself, so that the prompt cache serves it."""
         text = instructions(self.prompt, job.focus, target.budget)
         size = job.tokens + target.count(text)
-        if size + target.budget > target.limit or not (request := api.continued(job, text)):
+        if not target.fits(size) or not (request := api.continued(job, text)):
             return None
         summary = api.read((yield api.call(request, job, target.output(size), self._options)))
         return None if summary.stop_reason == TOOL_CALL else summary
 
     def _read_in_pieces(
-        self, api: Api, job: SummaryJob, target: "Target", options: Mapping[str, Any]
+        self, api: Api, job: SummaryJob, target: Target, options: Mapping[str, Any]
     ) -> Steps[Summary]:
         """Each piece comes with the summary of those before it, so every entry is read."""
         pieces = _transcript.Pieces(_transcript.entries_of(job), target.count)
@@ -119,41 +113,6 @@ class ModelSummarizer:
             if summary.fault():
                 break
         return summary
-
-
-class Target:
-    """The model that writes one summary, and the sizes that suit it."""
-
-    def __init__(self, job: SummaryJob, name: str, input_limit: int | None) -> None:
-        model = lookup(name)
-        self.name, self.is_own, self._wanted = name, name == job.model, job.max_tokens
-        self.count: Callable[[str], int] = (
-            job.count if self.is_own else lambda text: _core.count(text, model.vocabulary)
-        )
-        known = None if self.is_own else model.input_limit
-        self._window = input_limit or known or job.input_limit
-        # An unknown model may be on a server that refuses what could overrun its window.
-        self._shares_window = bool(model.shared_window or model.input_limit is None)
-
-    @property
-    def limit(self) -> int:
-        return int(self._window * _USABLE)
-
-    @property
-    def budget(self) -> int:
-        return min(self._wanted, math.ceil(self._window * _SUMMARY_SHARE))
-
-    def output(self, prompt_tokens: int) -> int:
-        """The output limit to ask for."""
-        most = self.budget + _HEADROOM
-        return (
-            min(most, max(self.limit - prompt_tokens, self.budget)) if self._shares_window else most
-        )
-
-    def learn(self, refused: int, limit: int | None, billed: int | None) -> None:
-        """Takes a prompt of `refused` tokens to be too long, and what the refusal said of it."""
-        stated = limit * refused // max(billed or 0, refused) if limit else refused // 2
-        self._window, self._shares_window = min(stated, refused), True
 
 
 def _formats_of(client: Any) -> tuple[str, ...]:

@@ -13,8 +13,9 @@ from tokenweir._ledger import count_request
 from tokenweir._summary import Summary, SummaryJob
 from tokenweir.summarizers._apis import MESSAGES, get, replaced, setting, without
 from tokenweir.summarizers._driver import Call, Json, Steps, run, unless_refused
-from tokenweir.summarizers._model import ModelSummarizer, Target
+from tokenweir.summarizers._model import ModelSummarizer
 from tokenweir.summarizers._prompt import DEFAULT_PROMPT, instructions
+from tokenweir.summarizers._target import Target
 
 _LONGEST_INSTRUCTIONS = 16_384
 _SMALLEST_TRIGGER = 50_000
@@ -69,12 +70,12 @@ class _AnthropicCompaction(_ServerCompaction):
     def _instructions(self, job: SummaryJob, size: int) -> str | None:
         """`None` if they are too long, or a request of `size` tokens leaves no room."""
         text = instructions(self._text.prompt, job.focus, job.max_tokens)
-        fits = size + job.count(text) + job.max_tokens <= job.input_limit
+        fits = Target(job, job.model).fits(size + job.count(text))
         return text if fits and len(text) <= _LONGEST_INSTRUCTIONS else None
 
     def _call(self, job: SummaryJob, request: Json, beta: str) -> Call:
         add_betas(request, [beta])
-        return MESSAGES.call(request, job, Target(job, job.model, None).output(job.tokens), {})
+        return MESSAGES.call(request, job, Target(job, job.model).output(job.tokens), {})
 
 
 def _compaction_block(reply: Json) -> Json | None:
@@ -153,7 +154,7 @@ class OpenAICompaction(_ServerCompaction):
         size = job.tokens + job.count(job.focus or "")
         from_user = [item for item in request["input"] if get(item, "role") == "user"]
         echoed = count_request({"model": job.model, "input": from_user}, self.format)
-        if size + job.max_tokens > job.input_limit or echoed > job.tokens * _MOST_ECHOED:
+        if not Target(job, job.model).fits(size) or echoed > job.tokens * _MOST_ECHOED:
             return None
         output = (yield Call("responses.compact", request)).get("output") or ()
         if not any(
