@@ -1,66 +1,66 @@
-"""Tier 1: replace old tool results by markers, at the moments when that is cheap."""
+"""Tier 1: replace old tool results by markers, at the moments when that is cheap.
+
+Costs are in uncached input tokens.
+"""
 
 from tokenweir._conversation import Conversation
+from tokenweir._models import Model
 from tokenweir._policy import seconds
 
-_DEFAULT_GAP = 3600
+#: How long a cache is taken to last when nothing says.
+_DEFAULT_LIFETIME = 3600
 _LONG_LIFETIME = 3600
-#: On a warm cache, a batch must take at least this share off the prompt.
+#: On the warm track, a batch must take at least this share off the prompt.
 _SMALLEST_SHARE = 0.15
+#: A batch needs some tens of requests to earn back its rewrite, and a conversation with fewer
+#: than this behind it may well not have them ahead.
+_YOUNG_REQUESTS = 32
+#: With no cache to lose, a batch this large is worth it even then.
+_LARGE_SAVING = 20_000
+#: Should the conversation end just after a batch, it costs at most this share more than unmanaged.
+_LARGEST_LOSS = 0.10
 
 
-def _cache_lifetime(conversation: Conversation) -> int | None:
-    return conversation.status.cache_seconds or conversation.memory.cache_seconds
-
-
-def _prices(conversation: Conversation) -> tuple[float, float]:
-    """What a token costs to send again and to send anew, in uncached input tokens."""
-    model, lifetime = conversation.model, _cache_lifetime(conversation)
-    if lifetime is None and not conversation.status.caches_by_default:
+def cache_prices(model: Model, lifetime: int | None, is_cached: bool) -> tuple[float, float]:
+    """What a token costs to send again, and to send anew."""
+    if not is_cached:
         return 1.0, 1.0
     is_long = lifetime is not None and lifetime >= _LONG_LIFETIME
     return model.cache_read, model.cache_write_long if is_long else model.cache_write
 
 
-def _cold(conversation: Conversation, now_ms: int) -> dict[str, float] | None:
-    policy, began_ms = conversation.policy, conversation.memory.began_ms
-    if not policy.idle_clearing or began_ms is None:
-        return None
-    if conversation.is_subagent and not policy.idle_subagents:
-        return None
-    if policy.idle_gap is None:
-        gap: float = _cache_lifetime(conversation) or _DEFAULT_GAP
-    else:
-        gap = seconds(policy.idle_gap)
-    idle = (now_ms - began_ms) / 1000
-    return {"idle_seconds": idle, "gap_seconds": gap} if idle > gap else None
+class _Tariff:
+    """What the request in hand costs, given the state of the cache."""
 
+    __slots__ = ("fresh", "idle", "lifetime", "read", "resend", "write")
 
-def _broke_even(conversation: Conversation, saving: int) -> dict[str, float] | None:
-    """Rent or buy: clear once the rent paid on old results equals the price of the edit.
+    def __init__(self, conversation: Conversation, now_ms: int) -> None:
+        status, memory = conversation.status, conversation.memory
+        lifetime = status.cache_seconds or memory.cache_seconds
+        is_cached = lifetime is not None or status.caches_by_default
+        self.read, self.write = cache_prices(conversation.model, lifetime, is_cached)
+        self.lifetime = lifetime or _DEFAULT_LIFETIME
+        self.idle = None if memory.began_ms is None else (now_ms - memory.began_ms) / 1000
+        is_lost = self.idle is None or self.idle > self.lifetime or status.preamble_changed
+        #: The price of a token that the last request had too.
+        self.resend = self.write if is_lost else self.read
+        #: The tokens that it did not have, which are written with or without an edit.
+        self.fresh = max(status.tokens - (memory.sent_local or 0), 0)
 
-    With results arriving at a steady rate this is the cheapest batch size, and whatever comes
-    next it costs at most twice what hindsight would.
-    """
-    if saving < conversation.tokens * _SMALLEST_SHARE:
-        return None
-    read, write = _prices(conversation)
-    carry_cost = conversation.memory.carried * read
-    rewrite_cost = (conversation.tokens - saving) * (write - read)
-    if carry_cost < rewrite_cost:
-        return None
-    return {
-        "carry_cost": carry_cost,
-        "rewrite_cost": rewrite_cost,
-        "read_price": read,
-        "write_price": write,
-    }
+    def rewrite_cost(self, tokens: int, price: float) -> float:
+        """What it costs to write a prompt's older tokens anew, over sending them at `price`."""
+        return max(tokens - self.fresh, 0) * (self.write - price)
+
+    def edit_cost(self, tokens: int, saving: int) -> float:
+        """What clearing adds to this request's bill at worst, when nothing stays cached."""
+        return self.rewrite_cost(tokens - saving, self.resend) - saving * self.resend
 
 
 def clear_if_cheap(conversation: Conversation, now_ms: int) -> None:
     """The cold track, then the warm track's rules that are about cost."""
-    policy = conversation.policy
-    cold = _cold(conversation, now_ms)
+    policy, memory = conversation.policy, conversation.memory
+    tariff = _Tariff(conversation, now_ms)
+    cold = _cold(conversation, tariff)
     is_warm_turn = not conversation.status.is_repeat and (
         policy.break_even or policy.clear_after_results
     )
@@ -68,22 +68,26 @@ def clear_if_cheap(conversation: Conversation, now_ms: int) -> None:
         return
     count, saving = _survey(conversation)
     if is_warm_turn:
-        conversation.memory.carried += saving
+        memory.carried += saving
+        memory.credit += _earned(conversation, tariff)
     if saving < max(policy.min_saving, 1):
         return
     if cold:
         reason, figures = "idle", cold
     elif policy.clear_after_results and count >= policy.clear_after_results:
         reason, figures = "count", {}
-    elif policy.break_even and (costs := _broke_even(conversation, saving)):
+    elif policy.break_even and (costs := _broke_even(conversation, tariff, saving)):
         reason, figures = "break_even", costs
     else:
         return
     # Money is no reason to lose the reasoning of a loop that is still running.
     by_server = policy.clear_on_server and conversation.core.server_can_clear()
     may_lose_reasoning = conversation.model.binds_thinking and not by_server
-    if not (may_lose_reasoning and conversation.core.clearing_costs_reasoning()):
-        _clear(conversation, reason, count, saving, figures)
+    if may_lose_reasoning and conversation.core.clearing_costs_reasoning():
+        return
+    cost = round(tariff.edit_cost(conversation.tokens, saving))
+    if _clear(conversation, reason, count, saving, figures):
+        memory.credit = max(memory.credit - cost, 0)
 
 
 def clear_under_pressure(conversation: Conversation, *, at_least: float) -> None:
@@ -94,6 +98,55 @@ def clear_under_pressure(conversation: Conversation, *, at_least: float) -> None
             _clear(conversation, "pressure", count, saving, {})
 
 
+def _cold(conversation: Conversation, tariff: _Tariff) -> dict[str, float] | None:
+    policy, idle = conversation.policy, tariff.idle
+    if not policy.idle_clearing or idle is None:
+        return None
+    if conversation.is_subagent and not policy.idle_subagents:
+        return None
+    gap = tariff.lifetime if policy.idle_gap is None else seconds(policy.idle_gap)
+    return {"idle_seconds": idle, "gap_seconds": gap} if idle > gap else None
+
+
+def _earned(conversation: Conversation, tariff: _Tariff) -> int:
+    """What earlier edits save on this request, plus the share of its cost that may be risked."""
+    status = conversation.status
+    removed = status.unedited_tokens - status.tokens
+    unmanaged = (conversation.tokens + removed) * tariff.resend
+    unmanaged += tariff.fresh * (tariff.write - tariff.resend)
+    return max(int(removed * tariff.resend + unmanaged * _LARGEST_LOSS), 0)
+
+
+def _broke_even(
+    conversation: Conversation, tariff: _Tariff, saving: int
+) -> dict[str, float] | None:
+    """Rent or buy: clear once the rent paid on old results equals the price of the edit.
+
+    With results arriving at a steady rate, that is the cheapest size for a batch.
+    """
+    status, memory = conversation.status, conversation.memory
+    if saving < conversation.tokens * _SMALLEST_SHARE:
+        return None
+    # A pause is the cold track's business. Here only a new system prompt or tool loses the cache.
+    price = tariff.write if status.preamble_changed else tariff.read
+    is_urgent = price == tariff.write and saving >= _LARGE_SAVING
+    if conversation.totals.requests < _YOUNG_REQUESTS and not is_urgent:
+        return None
+    carry_cost = memory.carried * tariff.read
+    history = round(status.message_tokens * conversation.gauge.ratio)
+    rewrite_cost = tariff.rewrite_cost(history - saving, price)
+    if carry_cost < rewrite_cost:
+        return None
+    if tariff.edit_cost(conversation.tokens, saving) > memory.credit:
+        return None
+    return {
+        "carry_cost": carry_cost,
+        "rewrite_cost": rewrite_cost,
+        "read_price": tariff.read,
+        "write_price": tariff.write,
+    }
+
+
 def _survey(conversation: Conversation) -> tuple[int, int]:
     count, gain = conversation.core.survey()
     gauge, local = conversation.gauge, conversation.status.tokens
@@ -102,10 +155,11 @@ def _survey(conversation: Conversation) -> tuple[int, int]:
 
 def _clear(
     conversation: Conversation, reason: str, count: int, saving: int, figures: dict[str, float]
-) -> None:
+) -> bool:
     figures = {"results": count, "expected_saving": saving, **figures}
     if conversation.is_vetoed("cleared", reason, saving, figures=figures):
-        return
+        return False
     by_server = conversation.policy.clear_on_server and conversation.format == "anthropic"
     conversation.report_edit("cleared", reason, conversation.core.clear(by_server), figures=figures)
     conversation.memory.carried = 0
+    return True

@@ -33,6 +33,8 @@ class Memory:
     began_ms: int | None = None
     #: Old tokens that requests have carried since the last clearing, summed over the requests.
     carried: int = 0
+    #: What warm batches may still spend on rewriting the cache, in uncached input tokens.
+    credit: int = 0
     #: The last request's `Measured`, and its reply's figures.
     sent_local: int | None = None
     sent_guesses: int = 0
