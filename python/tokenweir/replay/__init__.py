@@ -1,7 +1,20 @@
 """Read agent logs, and work out what each policy would have done and cost."""
 
 from tokenweir._errors import InvalidLog
+from tokenweir.replay._billing import CostModel
 from tokenweir.replay._log import Log, Step
 from tokenweir.replay._reading import find_logs, parse_logs, read_logs
+from tokenweir.replay._simulation import Outcome, Sent, simulate
 
-__all__ = ["InvalidLog", "Log", "Step", "find_logs", "parse_logs", "read_logs"]
+__all__ = [
+    "CostModel",
+    "InvalidLog",
+    "Log",
+    "Outcome",
+    "Sent",
+    "Step",
+    "find_logs",
+    "parse_logs",
+    "read_logs",
+    "simulate",
+]

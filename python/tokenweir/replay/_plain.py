@@ -9,7 +9,7 @@ from tokenweir.replay._log import ASSUMED_PAUSE, HISTORY_KEYS, History, Json, Lo
 from tokenweir.replay._records import Record
 
 _NO_TIMES = f"It has no times, so requests are taken to be {ASSUMED_PAUSE:.0f} seconds apart."
-_SETUP_ROLES = ("system", "developer")
+SETUP_ROLES = ("system", "developer")
 _ANTHROPIC_BLOCKS = (
     "tool_use",
     "tool_result",
@@ -22,15 +22,20 @@ _RESPONSES_PARTS = ("input_text", "output_text", "input_image", "input_file")
 
 
 def is_request(value: Any) -> bool:
-    return isinstance(value, dict) and (
-        any(isinstance(value.get(key), list) for key in HISTORY_KEYS.values())
-        or (isinstance(value.get("input"), str) and "model" in value)
-    )
+    if not isinstance(value, dict):
+        return False
+    histories = [value[key] for key in HISTORY_KEYS.values() if key in value]
+    if "model" in value:
+        return any(isinstance(history, list | str) for history in histories)
+    return any(is_message(each) for history in histories for each in _objects(history))
 
 
 def is_message(value: Any) -> bool:
     return isinstance(value, dict) and (
-        "role" in value or "call_id" in value or value.get("type") == "reasoning"
+        "role" in value
+        or "parts" in value
+        or "call_id" in value
+        or value.get("type") == "reasoning"
     )
 
 
@@ -70,8 +75,10 @@ def format_of(request: Json) -> str:
     return "anthropic" if "claude" in str(request.get("model")).lower() else "openai-chat"
 
 
-def request_of(messages: list[Json]) -> Json:
+def request_of(messages: list[Json], format: str | None) -> Json:
     """A request that holds bare `messages` under the key of their format."""
+    if format:
+        return {HISTORY_KEYS[format]: messages}
     if any("parts" in message for message in messages):
         return {"contents": messages}
     parts = (part for message in messages for part in _objects(message.get("content")))
@@ -88,9 +95,7 @@ def read(records: list[Record], name: str, format: str | None) -> list[Log]:
         if not (request_in(record.value) if is_requests else is_message(record.value)):
             raise record.error(f"expected a {'request' if is_requests else 'message'}")
     if not is_requests:
-        request = request_of([record.value for record in records])
-        if format:
-            request = {HISTORY_KEYS[format]: next(iter(request.values()))}
+        request = request_of([record.value for record in records], format)
         if model := next(filter(None, (record.value.get("model") for record in records)), None):
             request["model"] = model
         return [_unrolled(_step(records[0]._replace(value=request), format), records, name)]
@@ -113,7 +118,7 @@ def _step(record: Record, format: str | None) -> Step:
     named = record.maybe(row, "format", str) if row is not request else None
     format = format or (named if named in HISTORY_KEYS else None) or format_of(request)
     key = HISTORY_KEYS[format]
-    if isinstance(request.get(key), str):
+    if key == "input" and isinstance(request.get(key), str):
         request = {**request, key: [{"role": "user", "content": request[key]}]}
     ours = (key, "usage", "timestamp", "response", "conversation")
     parameters = {name: value for name, value in request.items() if name not in ours}
@@ -130,7 +135,7 @@ def _conversations(records: list[Record], format: str | None) -> list[list[tuple
     groups: dict[tuple[str, str], list[tuple[Record, Step]]] = {}
     for record in records:
         step = _step(record, format)
-        opening = [each for each in step.history.items if each.get("role") not in _SETUP_ROLES][:1]
+        opening = [each for each in step.history.items if each.get("role") not in SETUP_ROLES][:1]
         try:
             words = record.value.get("conversation") or _core.transcript(step.format, opening)
         except InvalidRequest as error:

@@ -7,7 +7,7 @@ import re
 import zlib
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 from tokenweir._errors import InvalidLog
 from tokenweir.replay._log import Json
@@ -63,15 +63,19 @@ class Record(NamedTuple):
 
 
 def read_bytes(path: Path) -> bytearray:
-    data = bytearray()
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            while chunk := file.read(_CHUNK):
-                data += chunk
-                if len(data) > MOST_BYTES:
-                    raise InvalidLog(f"{path}: it holds more than {MOST_BYTES:,} bytes")
+            return read_stream(file, str(path))
     except (OSError, EOFError, zlib.error) as error:
         raise InvalidLog(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def read_stream(file: BinaryIO | gzip.GzipFile, name: str) -> bytearray:
+    data = bytearray()
+    while chunk := file.read(_CHUNK):
+        data += chunk
+        if len(data) > MOST_BYTES:
+            raise InvalidLog(f"{name}: it holds more than {MOST_BYTES:,} bytes")
     return data
 
 

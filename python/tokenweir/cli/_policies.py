@@ -1,0 +1,37 @@
+"""The policies to compare: three built in, and any from TOML files."""
+
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from tokenweir._errors import InvalidOption
+from tokenweir._policy import Policy
+from tokenweir.replay._records import decode, read_bytes
+
+
+def load_policies(files: Iterable[Path]) -> dict[str, Policy]:
+    policies = {"none": Policy.off(), "classic": Policy.classic(), "default": Policy()}
+    for path in files:
+        for name, fields in _tables(path).items():
+            if name in policies:
+                raise InvalidOption(f"{path}: there is already a policy named {name!r}")
+            try:
+                policies[name] = Policy.from_dict(fields)
+            except InvalidOption as error:
+                raise InvalidOption(f"{path}, policy {name!r}: {error}") from None
+    return policies
+
+
+def _tables(path: Path) -> dict[str, Any]:
+    """Each table is a policy. A file with no table is one policy, named after the file."""
+    text = decode(read_bytes(path), str(path))
+    try:
+        document = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InvalidOption(f"{path}: not valid TOML ({error})") from None
+    if not document:
+        raise InvalidOption(f"{path}: it holds no policy")
+    if not any(isinstance(value, dict) for value in document.values()):
+        return {path.stem: document}
+    return document
