@@ -10,17 +10,6 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-
-from tests.support.chats import (
-    FORMATS,
-    LIMIT,
-    SUMMARIES_ONLY,
-    Chat,
-    Summaries,
-    kinds,
-    output,
-    reparsed,
-)
 from tokenweir import (
     ContextOverflow,
     ContextWindow,
@@ -33,6 +22,17 @@ from tokenweir import (
 )
 from tokenweir.stores import MemoryStore
 from tokenweir.testing import FakeClock, ProviderError
+
+from tests.support.chats import (
+    FORMATS,
+    LIMIT,
+    SUMMARIES_ONLY,
+    Chat,
+    Summaries,
+    kinds,
+    output,
+    reparsed,
+)
 
 EAGER = Policy(clear_after_results=3, keep_recent=1, min_saving=0)
 by_id_or_content = pytest.mark.parametrize("id", ["c", None])

@@ -22,11 +22,14 @@ from tokenweir._summary import Summary, SummaryJob
 from tokenweir._window import ContextWindow
 
 if TYPE_CHECKING:
+    from tokenweir.integrations._conversation import Conversation
+    from tokenweir.integrations._wrap import wrap
     from tokenweir.pool import WindowPool
 
 __all__ = [
     "ContextOverflow",
     "ContextWindow",
+    "Conversation",
     "Event",
     "InvalidOption",
     "InvalidRequest",
@@ -46,9 +49,14 @@ __all__ = [
     "count",
     "count_request",
     "recall_tool",
+    "wrap",
 ]
 
-_LAZY = {"WindowPool": "tokenweir.pool"}
+_LAZY = {
+    "Conversation": "tokenweir.integrations._conversation",
+    "wrap": "tokenweir.integrations._wrap",
+    "WindowPool": "tokenweir.pool",
+}
 
 if not TYPE_CHECKING:
 

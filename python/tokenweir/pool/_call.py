@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from tokenweir import _planning, _refusals
 from tokenweir._compaction import Outcome
 from tokenweir._errors import Diverged
-from tokenweir._events import Event, Plan, announce
+from tokenweir._events import Event, Plan, Totals, announce
 from tokenweir._planning import Steps
 from tokenweir._policy import Policy
 from tokenweir._summary import Summarizer, SummaryJob
@@ -17,6 +17,7 @@ from tokenweir.pool._content import Bearings, Trail
 from tokenweir.pool._effects import Flow, Send, Summarise, T, arun, run
 from tokenweir.pool._finding import Finder, Parent, key_of
 from tokenweir.pool._journal import Journal
+from tokenweir.pool._observing import growth, notify
 from tokenweir.pool._shelf import Entry
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ class Call:
     #: What to send. A recovery replaces it.
     plan: Plan
     _entry: Entry
+    _totals: Totals
 
     def __init__(
         self,
@@ -93,14 +95,18 @@ class Call:
 
     def record(self, reply: Any) -> None:
         """As `ContextWindow.record`. Give a stream's events as one list, to write once."""
-        self._entry.window.record(reply, self.plan)
-        if self._pool._is_shared:
-            run(self._save_usage())
+        run(self._record(reply))
 
     async def arecord(self, reply: Any) -> None:
-        self._entry.window.record(reply, self.plan)
-        if self._pool._is_shared:
-            await arun(self._save_usage())
+        await arun(self._record(reply))
+
+    def _prepare(self) -> Flow["Call"]:
+        return self._make_plan(
+            lambda window: _planning.prepare(window._conversation, self._request, window._profile())
+        )
+
+    def _compact(self, focus: str | None) -> Flow["Call"]:
+        return self._make_plan(lambda window: window._compaction(self._request, focus))
 
     def _send(self, function: Callable[[dict[str, Any]], Any]) -> Flow[Any]:
         while True:
@@ -127,17 +133,19 @@ class Call:
         self.plan = replace(self.plan, events=earlier + self.plan.events)
         return self.plan
 
-    def _save_usage(self) -> Flow[None]:
-        journal = Journal(self._pool._guard)
-        # If another worker has moved on, this usage is out of date anyway.
-        yield from journal.save(self._entry)
-        self._announce(journal)
-
-    def _preparation(self, window: ContextWindow) -> Steps:
-        return _planning.prepare(window._conversation, self._request, window._profile())
+    def _record(self, reply: Any) -> Flow[None]:
+        window = self._entry.window
+        self._note_totals(window)
+        window.record(reply, self.plan)
+        self._measure(None)
+        if self._pool._is_shared:
+            journal = Journal(self._pool._guard)
+            # If another worker has moved on, this usage is out of date anyway.
+            yield from journal.save(self._entry)
+            self._announce(journal)
 
     def _make_plan(self, work: Work) -> Flow["Call"]:
-        pool, journal = self._pool, Journal(self._pool._guard)
+        pool, journal, began = self._pool, Journal(self._pool._guard), time.perf_counter()
         finder = Finder(pool._shelf, journal, pool._is_shared, self._new_window)
         try:
             for _ in range(_MOST_ROUNDS):
@@ -158,6 +166,9 @@ class Call:
         self._state = None
         if events := self._announce(journal):
             self.plan = replace(self.plan, events=events + self.plan.events)
+        self._measure(self.plan, time.perf_counter() - began)
+        if pool._on_plan is not None:
+            notify(pool._on_plan, self.plan)
         return self
 
     def _plan_by_content(self, finder: Finder, work: Work) -> Flow[None]:
@@ -199,6 +210,7 @@ class Call:
                 entry.host_has = checksum
         if self._id is None:
             entry.window._conversation.core.expect_continuation()
+        self._note_totals(entry.window)
         return (yield from work(entry.window))
 
     def _advance(self, entry: Entry, steps: Steps, outcome: Outcome | None) -> SummaryJob | Plan:
@@ -230,6 +242,16 @@ class Call:
 
     def _new_window(self) -> ContextWindow:
         return self._pool._new_window(self._format, self._source)
+
+    def _note_totals(self, window: ContextWindow) -> None:
+        if self._pool._telemetry is not None:
+            self._totals = window.totals
+
+    def _measure(self, plan: Plan | None, seconds: float = 0.0) -> None:
+        if (telemetry := self._pool._telemetry) is not None:
+            window = self._entry.window
+            added = replace(growth(self._totals, window.totals), seconds=seconds)
+            notify(telemetry.measure, added, window._conversation.policy.variant, plan)
 
     def _announce(self, journal: Journal) -> tuple[Event, ...]:
         if not journal.troubles:

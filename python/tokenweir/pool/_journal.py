@@ -137,7 +137,7 @@ class Journal:
             if self._guard.is_instant:
                 operation()
             else:
-                self._guard.submit(operation)
+                self._guard.workers.submit(operation)
 
     def _release(self, key: str, token: str) -> Callable[[], bool]:
         return partial(self._guard.store.write, key, None, token)

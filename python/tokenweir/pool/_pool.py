@@ -4,20 +4,22 @@ import inspect
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import timedelta
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, TypedDict, Unpack
 
 from tokenweir._errors import InvalidOption, UnknownRef
+from tokenweir._events import Plan
 from tokenweir._limits import as_request
 from tokenweir._policy import Policy
 from tokenweir._summary import Summarizer
 from tokenweir._window import ContextWindow, _require
 from tokenweir.pool._call import Call
 from tokenweir.pool._content import Bearings, Trail
-from tokenweir.pool._effects import Flow, arun, run
+from tokenweir.pool._effects import arun, run
 from tokenweir.pool._finding import key_of, live_leads
 from tokenweir.pool._guard import Guard
 from tokenweir.pool._journal import record_of
+from tokenweir.pool._observing import Observer, tell_both
 from tokenweir.pool._shelf import Shelf
 from tokenweir.stores import MemoryStore, Store
 from tokenweir.stores._interface import checked_duration, checked_size
@@ -42,6 +44,8 @@ class WindowPool:
         max_windows: Past this many, the window used longest ago is evicted. Its decisions stay.
         max_bytes: The same, for the size of the messages that the windows keep alive.
         store_timeout: The longest that a request waits for the store to answer.
+        on_plan: Called with each plan.
+        telemetry: Is told of events and figures, as OpenTelemetry's `Telemetry` is.
         options: Those of `ContextWindow`.
     """
 
@@ -52,6 +56,8 @@ class WindowPool:
         max_windows: int = 10_000,
         max_bytes: int = 1 << 30,
         store_timeout: float | timedelta = 0.5,
+        on_plan: Callable[[Plan], object] | None = None,
+        telemetry: Observer | None = None,
         **options: Any,
     ) -> None:
         _require(store is None or isinstance(store, Store), "store", "a Store", store)
@@ -65,7 +71,11 @@ class WindowPool:
             "policy": sample.policy,
             "summarizer": sample.summarizer,
         }
-        self._options = options
+        _require(on_plan is None or callable(on_plan), "on_plan", "callable", on_plan)
+        if telemetry is not None:
+            _require(isinstance(telemetry, Observer), "telemetry", "a Telemetry", telemetry)
+            options["on_event"] = partial(tell_both, telemetry, sample.on_event)
+        self._options, self._on_plan, self._telemetry = options, on_plan, telemetry
         self._is_shared = store is not None
         timeout = checked_duration("store_timeout", store_timeout)
         self._guard = Guard(MemoryStore() if store is None else store, timeout)
@@ -86,8 +96,7 @@ class WindowPool:
         **options: Unpack[CallOptions],
     ) -> Call:
         """As `ContextWindow.prepare`. Without a `conversation` id, the content decides."""
-        call = self._call(format, request, conversation, options)
-        return run(call._make_plan(call._preparation))
+        return run(self._call(format, request, conversation, options)._prepare())
 
     async def aprepare(
         self,
@@ -96,8 +105,7 @@ class WindowPool:
         conversation: str | None = None,
         **options: Unpack[CallOptions],
     ) -> Call:
-        call = self._call(format, request, conversation, options)
-        return await arun(call._make_plan(call._preparation))
+        return await arun(self._call(format, request, conversation, options)._prepare())
 
     def compact(
         self,
@@ -109,7 +117,7 @@ class WindowPool:
         **options: Unpack[CallOptions],
     ) -> Call:
         """As `ContextWindow.compact`."""
-        return run(_compaction(self._call(format, request, conversation, options), focus))
+        return run(self._call(format, request, conversation, options)._compact(focus))
 
     async def acompact(
         self,
@@ -120,7 +128,7 @@ class WindowPool:
         focus: str | None = None,
         **options: Unpack[CallOptions],
     ) -> Call:
-        return await arun(_compaction(self._call(format, request, conversation, options), focus))
+        return await arun(self._call(format, request, conversation, options)._compact(focus))
 
     def find(
         self,
@@ -210,10 +218,6 @@ class _Reader(ContextWindow):
         with self._lock:
             self._conversation.core.sync(self._request, None)
         return super()._original(ref)
-
-
-def _compaction(call: Call, focus: str | None) -> Flow[Call]:
-    return call._make_plan(lambda window: window._compaction(call._request, focus))
 
 
 def _check_names(format: object, conversation: object, source: object) -> None:

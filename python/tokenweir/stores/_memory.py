@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from datetime import timedelta
 
 from tokenweir.stores._forking import TABLES
-from tokenweir.stores._interface import DEFAULT_TTL, Record, checked_size, checked_duration
+from tokenweir.stores._interface import DEFAULT_TTL, Record, checked_duration, checked_size
 
 #: About what a key, its version and the objects around them take.
 _RECORD_BYTES = 400

@@ -1,0 +1,90 @@
+"""`conversation`: names the conversation that a wrapped client's requests belong to."""
+
+from collections.abc import Mapping
+from contextvars import ContextVar
+from typing import Any, NamedTuple, Self, Unpack
+
+from tokenweir._errors import InvalidRequest, TokenweirError
+from tokenweir._events import Plan
+from tokenweir._window import ContextWindow
+from tokenweir.pool import Call, WindowPool
+from tokenweir.pool._effects import Flow
+from tokenweir.pool._pool import CallOptions
+
+
+class _Block(NamedTuple):
+    conversation: "Conversation"
+    outer: "_Block | None"
+
+
+_innermost: ContextVar[_Block | None] = ContextVar("tokenweir_conversation", default=None)
+
+
+class Conversation:
+    """Use it as a `with` block around a wrapped client's calls, or give it to `wrap`.
+
+    Without an `id`, content decides. `options` (`policy`, `summarizer`, `source`) stand in for
+    those given to `wrap`.
+    """
+
+    def __init__(self, id: str | None = None, **options: Unpack[CallOptions]) -> None:
+        self.id = id
+        self._options = options
+        self._call: Call | None = None
+        self._wants_summary = False
+        self._focus: str | None = None
+
+    def __enter__(self) -> Self:
+        _innermost.set(_Block(self, _innermost.get()))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        block = _innermost.get()
+        _innermost.set(block.outer if block else None)
+
+    @property
+    def plan(self) -> Plan | None:
+        """The plan of the latest request."""
+        return self._call.plan if self._call else None
+
+    @property
+    def window(self) -> ContextWindow:
+        if self._call is None:
+            raise InvalidRequest("request", "is missing: this conversation has not sent one yet")
+        return self._call.window
+
+    def compact_next(self, focus: str | None = None) -> None:
+        """Has the next request summarised, whatever its fill."""
+        self._wants_summary, self._focus = True, focus
+
+    def answer_recall(self, call: Any) -> Any | None:
+        """The result for a call to `recall_tool`; `None` for a call to any other tool."""
+        return self.window.answer_recall(call)
+
+    def recall(self, ref: str, offset: int = 0) -> str:
+        """Fetch the original of a tool result that was cleared, shortened or summarised.
+
+        Args:
+            ref: The ref in its marker, such as r012345678901234.
+            offset: The character to start at. Long results come in pages.
+        """
+        try:
+            return self.window.recall_page(ref, offset)
+        except TokenweirError as error:
+            return str(error)
+
+    async def arecall(self, ref: str, offset: int = 0) -> str:
+        return self.recall(ref, offset)
+
+    arecall.__doc__ = recall.__doc__
+
+    def _prepare(self, pool: WindowPool, format: str, request: Mapping[str, Any]) -> Flow[Call]:
+        call = pool._call(format, request, self.id, self._options)
+        wants_summary, self._wants_summary = self._wants_summary, False
+        self._call = yield from call._compact(self._focus) if wants_summary else call._prepare()
+        return call
+
+
+def current() -> Conversation | None:
+    block = _innermost.get()
+    return block.conversation if block else None
