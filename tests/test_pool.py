@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import json
 import os
 import random
 import threading
@@ -32,21 +31,13 @@ from tests.support.chats import (
     kinds,
     output,
     reparsed,
+    sent,
+    summarising,
 )
 
 EAGER = Policy(clear_after_results=3, keep_recent=1, min_saving=0)
 by_id_or_content = pytest.mark.parametrize("id", ["c", None])
 every_format = pytest.mark.parametrize("format", FORMATS)
-
-
-def summarising(**options):
-    summaries = Summaries()
-    pool = WindowPool(input_limit=LIMIT, policy=SUMMARIES_ONLY, summarizer=summaries, **options)
-    return pool, summaries
-
-
-def sent(call):
-    return json.dumps(call.plan.request)
 
 
 @every_format

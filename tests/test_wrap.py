@@ -27,11 +27,13 @@ from tests.support.chats import (
 
 RESOURCES = [
     ("anthropic", "messages"),
-    ("anthropic", "beta.messages"),
     ("openai-chat", "chat.completions"),
-    ("openai-chat", "beta.chat.completions"),
     ("openai-responses", "responses"),
-    ("openai-responses", "beta.responses"),
+]
+BETA_WAYS = [
+    *(("anthropic", "beta.messages", way) for way in ("create", "stream", "parse")),
+    ("openai-chat", "beta.chat.completions", "create"),
+    ("openai-responses", "beta.responses", "stream=True"),
 ]
 FORMATS = ["anthropic", "openai-chat", "openai-responses"]
 WAYS = ["create", "stream=True", "stream", "parse", "raw", "raw stream", "streaming response"]
@@ -81,8 +83,10 @@ def strict_tools(chat):
         chat.agent.parameters["tools"][0]["function"]["strict"] = True
 
 
-@pytest.mark.parametrize(("format", "path"), RESOURCES)
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize(
+    ("format", "path", "way"),
+    [(format, path, way) for format, path in RESOURCES for way in WAYS] + BETA_WAYS,
+)
 @pytest.mark.parametrize("make", [FakeProvider.client, FakeProvider.async_client])
 def test_an_agent_loop_meets_both_tiers_and_an_overflow(format, path, way, make):
     clock, events = FakeClock(), []
@@ -93,9 +97,6 @@ def test_an_agent_loop_meets_both_tiers_and_an_overflow(format, path, way, make)
     # The provider's limit is lower, so the first refusal must teach it.
     client = wrap(make(chat.provider), input_limit=LIMIT * 2, **options)
     resource = attrgetter(path)(client)
-    if way in ("parse", "stream") and not hasattr(resource, way):
-        assert path == "beta.responses"
-        way = "create"
 
     async def loop():
         with Conversation() as conversation:
@@ -131,12 +132,13 @@ def test_the_client_keeps_its_type_and_the_original_is_untouched(format):
 def test_an_untouched_request_goes_out_as_the_bare_client_sends_it(format):
     chat, wire = Chat(format), []
     chat.turn(WindowPool())
-    hooks = {"request": [lambda sent: wire.append((sent.url, sent.headers, sent.content))]}
+    hooks = {
+        "request": [lambda sent: wire.append((sent.url, sent.headers, json.loads(sent.content)))]
+    }
     http = httpx2.Client(transport=chat.provider.transport(), event_hooks=hooks)
     bare = chat.provider.client(http_client=http, default_headers={"anthropic-beta": "mine"})
     extras = {"extra_headers": {"x-trace": "1"}, "extra_body": {"metadata": {}}, "timeout": 9}
-    for client in bare, wrap(bare):
-        history = iter(chat.agent.messages)
+    for client, history in (bare, chat.agent.messages), (wrap(bare), iter(chat.agent.messages)):
         chat.agent.send(client, {**chat.request(), chat.agent.history_key: history, **extras})
     assert wire[0] == wire[1]
 
@@ -161,7 +163,7 @@ def test_other_errors_are_the_sdks_own(format):
 def thinking_chat():
     chat = Chat()
     reply = Reply(calls=[Call("shell", {"command": "ls"})], thinking="Let me look.")
-    chat.provider = FakeProvider("anthropic", reply, input_limit=LIMIT * 10)
+    chat.provider = FakeProvider("anthropic", reply, input_limit=LIMIT)
     chat.agent.parameters |= {"model": "claude-fable-5-2", "thinking": {"type": "adaptive"}}
     return chat
 
@@ -171,8 +173,10 @@ def thinking_chat():
 )
 def test_our_beta_header_joins_the_callers(extras, expected):
     chat = thinking_chat()
-    client = wrap(chat.provider.client(default_headers={"Anthropic-Beta": "default"}), policy=EAGER)
-    for _ in range(6):
+    client = wrap(
+        chat.provider.client(default_headers={"Anthropic-Beta": "default"}), input_limit=LIMIT
+    )
+    for _ in range(12):
         chat.answer(client.beta.messages.create(**chat.request(), **extras))
     assert chat.provider.received[-1].betas >= {expected, "thinking-binding-controls-2026-08-01"}
     assert chat.provider.refusals == 0
@@ -180,9 +184,10 @@ def test_our_beta_header_joins_the_callers(extras, expected):
 
 def test_thinking_is_repaired_when_the_state_is_lost():
     chat = thinking_chat()
-    client = wrap(chat.provider.client(), policy=EAGER)
-    for _ in range(6):
+    client = wrap(chat.provider.client(), input_limit=LIMIT)
+    for _ in range(12):
         chat.answer(client.messages.create(**chat.request()))
+    chat.provider = FakeProvider("anthropic")
     with Conversation() as conversation:
         wrap(chat.provider.client()).messages.create(**chat.request())
     assert chat.provider.refusals == 1 and "thinking_removed" in kinds(conversation.plan)
@@ -241,7 +246,7 @@ def test_the_tool_runner_meets_both_tiers_and_recalls(stream, is_async):
     events, clock, conversation = [], FakeClock(), Conversation()
 
     def model(received):
-        clock.advance(minutes=61 if provider.requests == 8 else 0.1)
+        clock.advance(minutes=61 if provider.requests == 4 else 0.1)
         if provider.requests == 20:
             return Reply(calls=[Call("recall", {"ref": events[0].refs[0]})])
         return Reply(calls=[Call("shell", {})]) if provider.requests < 20 else "Done."
@@ -255,7 +260,8 @@ def test_the_tool_runner_meets_both_tiers_and_recalls(stream, is_async):
         return shell()
 
     provider = FakeProvider("anthropic", model, input_limit=LIMIT)
-    options = {"policy": Policy.classic(), "clock": clock, "on_event": events.append}
+    policy = Policy.from_dict({"base": "classic", "keepRecent": 1})
+    options = {"policy": policy, "clock": clock, "on_event": events.append}
     bare = provider.async_client() if is_async else provider.client()
     client = wrap(bare, conversation=conversation, input_limit=LIMIT, **options)
     tools = [anthropic.beta_tool(shell), anthropic.beta_tool(conversation.recall)]
@@ -291,6 +297,7 @@ class Verdict(pydantic.BaseModel):
         ("openai-responses", "responses", "text_format", lambda r: r.output_parsed),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
 def test_parse_gives_typed_output_that_can_go_back_in_the_history(format, path, keyword, parsed):
     chat = Chat(format)
     del chat.agent.parameters["tools"]

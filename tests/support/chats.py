@@ -2,7 +2,7 @@
 
 import json
 
-from tokenweir import Policy
+from tokenweir import Policy, WindowPool
 from tokenweir.testing import Agent, Call, FakeProvider, Reply
 
 FORMATS = ["anthropic", "openai-chat", "openai-responses", "gemini"]
@@ -11,8 +11,8 @@ LIMIT = 3000
 SUMMARIES_ONLY = Policy(idle_clearing=False, break_even=False, pressure_clearing=False)
 
 
-def output(name, turn):
-    return f"{name} output {turn}: " + "all of it is in " * 40
+def output(name, turn, size=1):
+    return f"{name} output {turn}: " + "all of it is in " * 40 * size
 
 
 def always_calls(_):
@@ -31,7 +31,7 @@ class Chat:
     """Every chat opens alike, and gets the same replies. Only its results bear its name."""
 
     def __init__(self, format="anthropic", name="a", system="Be brief.", **provider):
-        self.format, self.name, self.turns = format, name, 0
+        self.format, self.name, self.turns, self.size = format, name, 0, 1
         self.provider = FakeProvider(format, always_calls, **{"input_limit": LIMIT, **provider})
         self.agent = Agent(format, system=system)
         self.agent.add_user("Fix the build.")
@@ -41,7 +41,7 @@ class Chat:
 
     def answer(self, reply):
         self.agent.add_reply(reply)
-        self.agent.add_results(output(self.name, self.turns))
+        self.agent.add_results(output(self.name, self.turns, self.size))
         self.turns += 1
 
     def turn(self, pool, conversation=None, change=lambda request: request, **options):
@@ -69,3 +69,13 @@ class Summaries:
         self.jobs.append(job)
         names = {text.split()[0] for who, text in job.transcript() if who == "tool result"}
         return f"summary-{len(self.jobs)} of {' '.join(sorted(names))}."
+
+
+def summarising(**options):
+    summaries = Summaries()
+    pool = WindowPool(input_limit=LIMIT, policy=SUMMARIES_ONLY, summarizer=summaries, **options)
+    return pool, summaries
+
+
+def sent(call):
+    return json.dumps(call.plan.request)

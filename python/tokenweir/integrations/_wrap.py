@@ -5,7 +5,8 @@ instance. They sit above the SDK's retries, so a retry is not a new turn.
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial, wraps
+from functools import cache, partial, wraps
+from itertools import product
 from typing import Any, NamedTuple, TypeVar
 
 from tokenweir import _anthropic
@@ -122,15 +123,28 @@ def _install_openai(manager: _Manager, client: Any) -> None:
 
         return wraps(method)(acall if manager.is_async else call)
 
-    for format, resource in (
-        ("openai-chat", client.chat.completions),
-        ("openai-chat", client.beta.chat.completions),
-        ("openai-responses", client.responses),
-        ("openai-responses", client.beta.responses),
-    ):
-        for name in "create", "parse":
-            if hasattr(resource, name) and name not in vars(resource):
+    def install(root: Any) -> Any:
+        resources = {"openai-chat": root.chat.completions, "openai-responses": root.responses}
+        for (format, resource), name in product(resources.items(), ("create", "parse")):
+            if hasattr(resource, name):
                 setattr(resource, name, managed(format, getattr(resource, name)))
+        return root
+
+    def beta() -> Any:
+        client.beta = install(type(client).beta.func(client))
+        return client.beta
+
+    install(client).beta = _OnFirstUse(beta)
+
+
+class _OnFirstUse:
+    """Stands in for OpenAI's beta namespace, which is slow to import and seldom used."""
+
+    def __init__(self, load: Callable[[], Any]) -> None:
+        self._load = cache(load)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._load(), name)
 
 
 def _install_anthropic(manager: _Manager, client: Any) -> None:

@@ -57,7 +57,7 @@ class Call:
         self._policy, self._summarizer = policy, summarizer
         self._bearings: Bearings | None = None
         self._summaries: dict[str, Outcome] = {}
-        self._has_repaired = False
+        self._has_repaired = self._is_stored = False
         self._mark = 0
 
     @property
@@ -138,7 +138,7 @@ class Call:
         self._note_totals(window)
         window.record(reply, self.plan)
         self._measure(None)
-        if self._pool._is_shared:
+        if self._is_stored:
             journal = Journal(self._pool._guard)
             # If another worker has moved on, this usage is out of date anyway.
             yield from journal.save(self._entry)
@@ -164,6 +164,7 @@ class Call:
             journal.abandon()
             pool._evict()
         self._state = None
+        self._is_stored = pool._is_shared and journal.may_write
         if events := self._announce(journal):
             self.plan = replace(self.plan, events=events + self.plan.events)
         self._measure(self.plan, time.perf_counter() - began)

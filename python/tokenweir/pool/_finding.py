@@ -43,9 +43,12 @@ class Finder(NamedTuple):
         """The likely entry, in constant time."""
         hints = self.shelf.hints
         entry = next((hints.get(hint) for hint in bearings.hints_sought() if hint in hints), None)
-        if entry is None or (self.is_shared and (yield from self.journal.news(entry.key, entry))):
+        if entry is None or not self.is_shared:
+            return entry
+        if (yield from self.journal.news(entry.key, entry)):
             return None
-        return entry
+        # One that was started while the store was down may be known there under another key.
+        return entry if entry.version or self.journal.is_cut_off else None
 
     def traced(self, trail: Trail) -> Flow[Entry | Parent | None]:
         """The entry that the request continues, else the conversation that it branches from."""
@@ -56,7 +59,7 @@ class Finder(NamedTuple):
                 saved = yield from self.journal.news(key, entry)
             if (known := saved or entry) is None:
                 continue
-            if trail.continues(known.ends):
+            if trail.continues(known.ends or (entry.ends if entry else ())):
                 return self._caught_up(key, saved) if saved else entry
             if parent is None:
                 state = known.state if isinstance(known, Saved) else known.window.state()
@@ -79,10 +82,10 @@ class Finder(NamedTuple):
     def _leads(self, trail: Trail) -> Flow[dict[str, bool]]:
         for stretch in trail.stretches():
             names = trail.names(stretch)
-            stored, live = (yield from self.journal.read(names)), map(self.shelf.links.get, names)
-            pairs = zip(*((stored, live) if self.is_shared else (live, stored)), strict=True)
-            if leads := trail.leads(stretch, [first or second for first, second in pairs]):
-                return leads
+            stored = trail.leads(stretch, (yield from self.journal.read(names)))
+            live = trail.leads(stretch, [*map(self.shelf.links.get, names)])
+            if stored or live:
+                return stored | live if self.is_shared else live | stored
         return {}
 
     def _caught_up(self, key: str, saved: Saved | None) -> Entry:

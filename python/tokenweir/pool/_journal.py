@@ -48,9 +48,18 @@ class Journal:
         self.troubles: dict[Kind, str] = {}
         self._leases: dict[str, str] = {}
 
+    @property
+    def is_cut_off(self) -> bool:
+        return "store_unavailable" in self.troubles
+
+    @property
+    def may_write(self) -> bool:
+        # During an upgrade, the newer workers still need what they wrote.
+        return not self.is_cut_off and self.troubles.get("state_discarded") != "newer_release"
+
     def _ask(self, operation: Callable[[], Any], otherwise: Any) -> Flow[Any]:
         """After one failure this call goes on without the store, so it waits at most once."""
-        if "store_unavailable" not in self.troubles:
+        if not self.is_cut_off:
             try:
                 return (yield StoreCall(self._guard, operation))
             except Unavailable as error:
@@ -69,6 +78,7 @@ class Journal:
             state, opening, ends = json.loads(record.data)
             return Saved(record.version, state, opening, [(whole, part) for whole, part in ends])
         except (ValueError, TypeError, RecursionError):
+            self.troubles["state_discarded"] = "damaged"
             return Saved(record.version, None, None, ())
 
     @staticmethod
@@ -78,26 +88,29 @@ class Journal:
         return version != entry.version and not (is_behind or _is_ours(version, entry))
 
     def restore(self, entry: Entry, state: Any) -> bool:
-        """Returns false for state from a newer release."""
         try:
             entry.window.restore(state)
         except InvalidState:
             version = state.get("version") if isinstance(state, Mapping) else None
             is_newer = isinstance(version, int) and version > _state.VERSION
             self.troubles["state_discarded"] = "newer_release" if is_newer else "damaged"
-            return not is_newer
+            return False
         return True
 
     def catch_up(self, entry: Entry, saved: Saved | None) -> None:
         with entry.window._lock:
             # Another call in this process may have got there first.
-            if saved and self._is_news(saved.version, entry) and self.restore(entry, saved.state):
-                entry.version, entry.opening, entry.ends = saved.version, saved.opening, saved.ends
+            if saved is None or not self._is_news(saved.version, entry):
+                return
+            if self.restore(entry, saved.state):
+                entry.opening, entry.ends = saved.opening, saved.ends
+            elif self.troubles["state_discarded"] == "newer_release":
+                return
+            entry.version = saved.version
 
     def save(self, entry: Entry) -> Flow[bool]:
         """Returns false if another worker has written since `entry` caught up."""
-        if self.troubles.get("state_discarded") == "newer_release":
-            # During an upgrade, the newer workers still need what they wrote.
+        if not self.may_write:
             return True
         replaces, write = entry.version, self._guard.store.write
         for _ in range(3):

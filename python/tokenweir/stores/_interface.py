@@ -12,7 +12,7 @@ DEFAULT_TTL = timedelta(days=7)
 
 
 class Record(NamedTuple):
-    #: One word, which differs from write to write.
+    #: Small letters, digits and dots. It differs from write to write.
     version: str
     data: str
 

@@ -1,6 +1,7 @@
 """A store in Redis or Valkey, for a fleet."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
@@ -15,13 +16,14 @@ if TYPE_CHECKING:
 #: value for each key; empty text stands for none.
 _WRITE = """
 local current = redis.call('GET', KEYS[1])
-if (current and string.match(current, '^[^ ]*') or '') ~= ARGV[1] then return 0 end
+if (current and string.match(current, '^[0-9a-z.]*') or '') ~= ARGV[1] then return 0 end
 for at, key in ipairs(KEYS) do
     local value = ARGV[at + 2]
     if value == '' then redis.call('DEL', key) else redis.call('SET', key, value, 'PX', ARGV[2]) end
 end
 return 1
 """
+_VERSION = re.compile("^([0-9a-z.]*) ?")
 #: Frees the thread of a call that the pool has long given up on.
 _SOCKET_SECONDS = 2
 
@@ -77,5 +79,6 @@ class RedisStore:
 
 def _record(value: bytes | str) -> Record:
     text = value if isinstance(value, str) else value.decode(errors="replace")
-    version, _, data = text.partition(" ")
+    # The same pattern as in the script, so that a damaged value can be replaced.
+    _, version, data = _VERSION.split(text, 1)
     return Record(version, data)
