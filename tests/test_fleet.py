@@ -36,7 +36,7 @@ class Client:
         reply = chat.provider.create(request)
         with suppress(ChildProcessError):
             server.record(reply)
-        self.sent.append(json.dumps(request))
+        self.sent.append(json.dumps(request, sort_keys=True))
         self.kinds.append(kinds)
         chat.answer(reply)
         if chat.turns > IDLE_ROUND:

@@ -232,7 +232,9 @@ def test_every_redis_key_expires_and_the_sqlite_file_is_private(redis_server, tm
     client = redis.Redis.from_url(redis_server.url, decode_responses=True)
     for store in RedisStore(client, prefix="app:", ttl=60), SQLiteStore(tmp_path / "s.db"):
         Chat().until("compacted", summarising(store=store, store_timeout=20)[0])
-    assert (keys := client.keys()) and all(k[:4] == "app:" and 0 < client.ttl(k) <= 60 for k in keys)
+    assert (keys := client.keys()) and all(
+        k[:4] == "app:" and 0 < client.ttl(k) <= 60 for k in keys
+    )
     assert {path.stat().st_mode & 0o777 for path in tmp_path.glob("s.db*")} == {0o600}
 
 
