@@ -43,7 +43,7 @@ class Server:
 
 def _serve(url, pipe):
     logging.disable()
-    server = Server(RedisStore(url))
+    server = Server(RedisStore(f"{url}?socket_timeout=20&socket_connect_timeout=20"))
     while True:
         method, arguments = pipe.recv()
         pipe.send(getattr(server, method)(*arguments))

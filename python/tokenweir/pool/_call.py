@@ -157,7 +157,9 @@ class Call:
                 if not pool._is_shared or (yield from journal.save(self._entry)):
                     break
             else:
-                journal.troubles.setdefault("store_unavailable", "contended")
+                # Many conversations that open alike race for one record, with nothing to lose.
+                if self.plan.events:
+                    journal.troubles.setdefault("store_unavailable", "contended")
             if pool._is_shared:
                 yield from journal.release()
         finally:
