@@ -148,6 +148,7 @@ def test_a_policy_is_frozen_and_loads_from_plain_data():
         Policy.from_dict({"enabled": False, "gapThresholdMinutes": 2, "keepRecent": 3.0}) == policy
     )
     assert Policy.from_dict({"base": "classic"}) == Policy.classic() != Policy()
+    assert (Policy().target, Policy(compact_at=0.435).target) == (0.82, 0.41)
     with pytest.raises(dataclasses.FrozenInstanceError):
         policy.keep_recent = 1
 

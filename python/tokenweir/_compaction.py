@@ -51,7 +51,7 @@ class Room(NamedTuple):
 
 def target_tokens(conversation: Conversation) -> int:
     """The largest size that is under the target."""
-    return math.ceil(conversation.limit * conversation.policy.compact_target) - 1
+    return math.ceil(conversation.limit * conversation.policy.target) - 1
 
 
 def find_room(conversation: Conversation, ceiling: int) -> Room | None:

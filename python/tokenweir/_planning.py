@@ -123,7 +123,7 @@ def _warning(conversation: Conversation, events: tuple[Event, ...]) -> str | Non
         return f"{state}. The server holds the history, so only the server can compact it."
     if ("compaction_skipped", "target_unreachable") in reasons:
         return (
-            f"{state}, and no summary can bring it under {policy.compact_target:.0%}: the system "
+            f"{state}, and no summary can bring it under {policy.target:.0%}: the system "
             "prompt, tools, pinned content and latest messages take too much."
         )
     return f"{state}. At a natural break, call compact(request, focus=...) with what matters next."

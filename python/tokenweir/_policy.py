@@ -43,10 +43,11 @@ class Policy:
 
     #: From this fill on, `plan.warning` suggests a focused `compact`.
     advise_at: float = 0.60
-    #: Summarise old turns at `compact_at`; only a fill under `compact_target` is a success.
+    #: Summarise old turns at `compact_at`; only a fill under `target` is a success.
     compaction: bool = True
     compact_at: float = 0.87
-    compact_target: float = 0.82
+    #: `None` keeps it in proportion to `compact_at`: 82% for 87%.
+    compact_target: float | None = None
     #: The most that the recent tail keeps word for word behind a summary.
     keep_tail: float = 0.20
     #: The most that a summary is asked to take.
@@ -73,11 +74,15 @@ class Policy:
                 object.__setattr__(self, field.name, check(value))
             except ValueError as wanted:
                 raise InvalidOption(f"Policy.{field.name} must be {wanted}: {value!r}") from None
-        if self.compact_target > self.compact_at:
+        if self.target > self.compact_at:
             raise InvalidOption(
                 f"Policy.compact_target ({self.compact_target}) must not exceed "
                 f"compact_at ({self.compact_at})"
             )
+
+    @property
+    def target(self) -> float:
+        return self.compact_target or round(self.compact_at * 82 / 87, 6)
 
     @classmethod
     def classic(cls) -> Self:

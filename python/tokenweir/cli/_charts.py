@@ -96,7 +96,7 @@ def fill_chart(outcomes: Outcomes) -> Markup:
     policy, last = DEFAULT_POLICY, len(requests)
     marks: list[tuple[float, float, str, str]] = [
         (last, policy.advise_at, "threshold", f"{policy.advise_at:.0%}"),
-        (last, policy.compact_target, "threshold below", f"{policy.compact_target:.0%}"),
+        (last, policy.target, "threshold below", f"{policy.target:.0%}"),
         (last, policy.compact_at, "threshold above", f"{policy.compact_at:.0%}"),
     ]
     for number, (earlier, sent) in enumerate(pairwise(requests), 2):

@@ -1,0 +1,77 @@
+//! Any saved state is refused, or gives decisions that can be applied to a history and saved again.
+#![no_main]
+
+use bumpalo::Bump;
+use serde_json::{Value, json};
+use tokenweir_core::decisions::{Decisions, Edit, Op, Packed, Saved, patches};
+use tokenweir_core::formats::{self, Meter};
+use tokenweir_core::framing::Framing;
+use tokenweir_core::json::Json;
+use tokenweir_core::ledger::{Catalogue, Ledger, Reader};
+
+fn history() -> Vec<Value> {
+    let step = |n: usize| {
+        let thinking = json!({"type": "thinking", "thinking": "Hm.", "signature": "s"});
+        let call =
+            json!({"type": "tool_use", "id": "a", "name": "t", "input": {"x": "y ".repeat(200)}});
+        let result =
+            json!({"type": "tool_result", "tool_use_id": "a", "content": "é😀".repeat(n * 40)});
+        [
+            json!({"role": "user", "content": "Go."}),
+            json!({"role": "assistant", "content": [thinking, call]}),
+            json!({"role": "user", "content": [result]}),
+            json!({"role": "assistant", "content": [thinking]}),
+        ]
+    };
+    (0..4).flat_map(step).collect()
+}
+
+/// State as we write it, for any edits and summary at all, with `damage` written over it.
+fn written(numbers: &[u8], damage: &[u8], history: &Ledger) -> Vec<u8> {
+    let place = |byte: u8| usize::from(byte) % history.len();
+    let edit = |&[message, part, op]: &[u8; 3]| Edit {
+        message: place(message) as u32,
+        part: u32::from(part % 4),
+        op: [Op::Clear, Op::StripReasoning, Op::Shorten(u32::from(op).pow(4))][usize::from(op % 3)],
+    };
+    let (edits, rest) = numbers.as_chunks();
+    let mut decisions = Decisions::default();
+    decisions.add(&edits.iter().map(edit).collect::<Vec<_>>(), history);
+    if let &[end, kept] = rest {
+        decisions.summarise(0..place(end), vec![place(kept)], vec![json!({})], history);
+    }
+    let mut text = serde_json::to_vec(&Saved::new(&decisions, None, Packed::default())).unwrap();
+    for &[at, byte] in damage.as_chunks().0 {
+        let at = usize::from(at) * text.len() / 256;
+        text[at] = byte;
+    }
+    text
+}
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let Some((&split, input)) = input.split_first() else { return };
+    let (format, framing) = (formats::named("anthropic").unwrap(), Framing::of("anthropic", ""));
+    let (values, arena, mut catalogue) = (history(), Bump::new(), Catalogue::default());
+    let parse = |value| format.parse(Json::from_value(value, &arena)).unwrap();
+    let messages: Vec<_> = values.iter().map(parse).collect();
+    let mut reader =
+        Reader { format, meter: Meter { count: &str::len, framing }, catalogue: &mut catalogue };
+    let mut ledger = Ledger::new(format, framing);
+    messages.iter().for_each(|message| ledger.push(&reader.read(message)));
+
+    let (numbers, damage) = input.split_at(input.len().saturating_sub(usize::from(split % 8)));
+    let texts = [input.to_vec(), written(numbers, damage, &ledger)];
+    ledger.truncate(ledger.len() - usize::from(split / 16));
+    for saved in texts.iter().filter_map(|text| serde_json::from_slice::<Saved>(text).ok()) {
+        let _ = saved.reported_reasoning();
+        let Ok(loaded) = saved.decisions() else { continue };
+        let fitting = loaded.reconcile(&ledger).unwrap_or(loaded);
+        assert!(fitting.reconcile(&ledger).is_none());
+        for at in fitting.edits().iter().map(|edit| edit.message as usize) {
+            let slots = ledger.reading(at).slots;
+            patches(format, &messages[at], fitting.edits_of(at), &slots, &catalogue.tools);
+        }
+        let again = Saved::new(&fitting, None, Packed::default()).decisions().unwrap();
+        assert_eq!(again.first_difference(&fitting), usize::MAX);
+    }
+});
