@@ -126,6 +126,10 @@ class LangChain(Conversation):
 
 
 class PydanticAI(Conversation):
+    """`ClearToolResults` takes the last reply's usage, and reads only the messages after it."""
+
+    reported = 1000
+
     def start(self, **options):
         from pydantic_ai import ModelResponse, RunContext, RunUsage
         from pydantic_ai.models.test import TestModel
@@ -144,8 +148,7 @@ class PydanticAI(Conversation):
             (call,) = wire["tool_calls"]
             arguments = call["function"]["arguments"]
             parts = [p.TextPart(wire["content"]), p.ToolCallPart("shell", arguments, call["id"])]
-            # With usage to start from, `ClearToolResults` estimates only the newest messages.
-            return p.ModelResponse(parts, usage=p.RequestUsage(input_tokens=1000, output_tokens=50))
+            return p.ModelResponse(parts, usage=p.RequestUsage(input_tokens=self.reported))
         if wire["role"] == "tool":
             part = p.ToolReturnPart("shell", wire["content"], wire["tool_call_id"])
         else:
@@ -176,12 +179,22 @@ class PydanticAI(Conversation):
     def peers(self):
         from pydantic_ai_harness.compaction import ClearToolResults
 
-        peer = ClearToolResults(max_tokens=histories.NO_LIMIT)
+        def hook(peer):
+            def run():
+                self.sent = finish(peer.before_model_request(self.context, self.given)).messages
 
-        def clear():
-            self.sent = finish(peer.before_model_request(self.context, self.given)).messages
+            return run
 
-        return {"ClearToolResults": clear}
+        return {
+            "ClearToolResults": hook(ClearToolResults(max_tokens=histories.NO_LIMIT)),
+            "ClearToolResults, triggered": hook(ClearToolResults(max_tokens=1)),
+        }
+
+
+class PydanticAIWithoutUsage(PydanticAI):
+    """A history from a UI or a database. `ClearToolResults` then estimates every message."""
+
+    reported = 0
 
 
 class OpenAIAgents(Conversation):
@@ -205,11 +218,17 @@ class OpenAIAgents(Conversation):
         self.rest = agents.ModelSettings(), tools, None, [], agents.ModelTracing.DISABLED
         return ContextModel(Stub(), **options)
 
-    convert = staticmethod(dict)
+    def convert(self, wire):
+        from openai.types.responses import ResponseFunctionToolCall
+
+        return ResponseFunctionToolCall(**wire) if wire.get("type") == "function_call" else wire
 
     def before_hook(self):
-        """The runner copies each item for each request."""
-        return list(map(dict, self.messages))
+        """As the runner does, it dumps what the model said and copies the rest, each time."""
+        return [
+            dict(item) if isinstance(item, dict) else item.model_dump(exclude_unset=True)
+            for item in self.messages
+        ]
 
     def ours(self):
         finish(self.adapter.get_response(SYSTEM, self.given, *self.rest))
@@ -269,6 +288,7 @@ class LiteLLMProxy(LiteLLM):
 ADAPTERS = {
     "langchain": LangChain,
     "pydantic-ai": PydanticAI,
+    "pydantic-ai-without-usage": PydanticAIWithoutUsage,
     "openai-agents": OpenAIAgents,
     "litellm": LiteLLM,
     "litellm-proxy": LiteLLMProxy,

@@ -1,6 +1,6 @@
 """Our overhead on one request through each adapter, beside that framework's own context tools.
 
-The frameworks' tools are set so that they never trigger, which is when they are fastest.
+Unless a name says otherwise, those tools never trigger, which is when they are fastest.
 """
 
 import pytest
@@ -12,6 +12,8 @@ PEERS = [
     ("langchain", "SummarizationMiddleware"),
     ("langchain", "ContextEditingMiddleware"),
     ("pydantic-ai", "ClearToolResults"),
+    ("pydantic-ai", "ClearToolResults, triggered"),
+    ("pydantic-ai-without-usage", "ClearToolResults"),
     ("openai-agents", "ToolOutputTrimmer"),
     ("litellm", "token_counter"),
     ("litellm-proxy", "token_counter"),

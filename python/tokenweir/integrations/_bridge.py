@@ -54,6 +54,15 @@ class Bridge:
         # Each step on these is atomic, and popping a mirror from `_idle` is what claims it.
         self._idle: OrderedDict[_core.Mirror, list[_Key]] = OrderedDict()
         self._index: dict[_Key, _core.Mirror] = {}
+        self._system: Json = {}
+
+    def system_message(self, message: Json) -> Json:
+        """The last request's object if it says the same, which spares the window a search."""
+        last = self._system
+        if message == last:
+            return last
+        self._system = message
+        return message
 
     def take(self, format: str, messages: list[Any]) -> _core.Mirror:
         later = None
@@ -105,7 +114,7 @@ class Crossing:
         self._head = 0
         if format != ANTHROPIC:
             if system:
-                wire.insert(0, _wire.message(format, ("system", system)))
+                wire.insert(0, bridge.system_message(_wire.message(format, ("system", system))))
                 self._head = -1
         else:
             while wire and wire[0]["role"] == "system":

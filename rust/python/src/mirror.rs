@@ -8,7 +8,7 @@ use pyo3::types::{PyList, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
 
 use crate::errors::{Failure, Fallible, guarded};
-use crate::objects::{Source, Watched};
+use crate::objects::{Source, Watched, sealed, shared_prefix};
 
 /// The origin of a message that belongs to a summary.
 const SUMMARY: u32 = u32::MAX;
@@ -27,6 +27,27 @@ struct Built {
     message: Py<PyAny>,
 }
 
+/// A message for the host to send.
+enum Outgoing {
+    /// Its own, by position, since it may have rebuilt the object.
+    Own(usize),
+    Built(Py<PyAny>),
+}
+
+/// How far the last plan was restored. The next one usually only adds to it.
+#[derive(Default)]
+struct Progress {
+    head: isize,
+    sent: Vec<Py<PyAny>>,
+    origins: Vec<u8>,
+    outgoing: Vec<Outgoing>,
+    /// The first host message that it has not reached, and how many summary messages it has met.
+    next: usize,
+    summaries: usize,
+    /// The longest run of host messages that it left out.
+    unsent: Range<usize>,
+}
+
 /// Not for concurrent use: each request holds a mirror of its own.
 #[pyclass(module = "tokenweir._core")]
 pub struct Mirror {
@@ -37,8 +58,7 @@ pub struct Mirror {
     /// By host position and first wire message, since a summary can split a host message.
     revised: HashMap<(usize, usize), Built>,
     summary: Vec<Built>,
-    /// The longest run of host messages that the last request left out.
-    unsent: Range<usize>,
+    progress: Progress,
 }
 
 #[pymethods]
@@ -52,7 +72,7 @@ impl Mirror {
             spans: Vec::new(),
             revised: HashMap::default(),
             summary: Vec::new(),
-            unsent: 0..0,
+            progress: Progress::default(),
         }
     }
 
@@ -76,7 +96,7 @@ impl Mirror {
     ) -> PyResult<Bound<'py, PyList>> {
         guarded(|| {
             self.take_in(messages, convert).map_err(|failure| failure.in_key("messages"))?;
-            Ok(PyList::new(messages.py(), &self.wire)?)
+            Ok(sealed(messages.py(), &self.wire)?)
         })
     }
 
@@ -95,14 +115,20 @@ impl Mirror {
     ) -> PyResult<Bound<'py, PyList>> {
         guarded(|| {
             let py = sent.py();
-            let kept = self.wire.iter().take(head.max(0).unsigned_abs()).enumerate();
-            let kept = kept.map(|(at, message)| (Some(at), message.bind(py).clone()));
-            let origins = origins.as_chunks().0.iter().map(|&bytes| u32::from_le_bytes(bytes));
-            let origins =
-                origins.map(|at| (at != SUMMARY).then(|| (at as usize).wrapping_add_signed(head)));
-            let own = origins.zip(sent.iter()).skip(head.min(0).unsigned_abs());
-            let sent: Vec<_> = kept.chain(own).collect();
-            Ok(PyList::new(py, self.hosts_for(&sent, revise, introduce)?)?)
+            // Taken, so that an error leaves none.
+            let mut progress = std::mem::take(&mut self.progress);
+            let rest = self.resume(&mut progress, sent, origins, head);
+            self.advance(&mut progress, &rest, revise, introduce)?;
+            let settled = progress.outgoing.len();
+            self.pass_over(self.spans.len(), &mut progress, revise)?;
+            let hosts = progress.outgoing.iter().map(|outgoing| match outgoing {
+                Outgoing::Own(host) => &self.hosts.objects()[*host],
+                Outgoing::Built(message) => message,
+            });
+            let hosts = PyList::new(py, hosts)?;
+            progress.outgoing.truncate(settled);
+            self.progress = progress;
+            Ok(hosts)
         })
     }
 
@@ -112,7 +138,12 @@ impl Mirror {
             visit.call(&built.message)?;
             built.from.iter().try_for_each(|message| visit.call(message))?;
         }
-        self.wire.iter().try_for_each(|message| visit.call(message))?;
+        for outgoing in &self.progress.outgoing {
+            if let Outgoing::Built(message) = outgoing {
+                visit.call(message)?;
+            }
+        }
+        self.wire.iter().chain(&self.progress.sent).try_for_each(|message| visit.call(message))?;
         self.hosts.traverse(visit)
     }
 
@@ -144,7 +175,7 @@ impl Mirror {
         convert: &Bound<'_, PyAny>,
     ) -> Fallible<()> {
         let py = messages.py();
-        let changes = self.hosts.compare(messages, (&self.unsent, &[]), |message| {
+        let changes = self.hosts.compare(messages, (&self.progress.unsent, &[]), |message| {
             let (wire, lasting): (Vec<_>, bool) = convert.call1((message,))?.extract()?;
             Ok(Converted { lasting: lasting || wire.is_empty(), wire })
         })?;
@@ -159,7 +190,9 @@ impl Mirror {
             .collect();
         if first < self.spans.len() {
             self.revised.retain(|&(host, _), _| host < first);
-            self.unsent = 0..0;
+        }
+        if first < self.progress.next.max(self.progress.unsent.end) {
+            self.progress = Progress::default();
         }
         self.wire.truncate(self.start(first));
         self.spans.truncate(first);
@@ -171,69 +204,104 @@ impl Mirror {
         Ok(())
     }
 
-    fn hosts_for<'py>(
+    /// The messages that `progress` has yet to go through. It starts again if the plan does not
+    /// extend the last one.
+    fn resume<'py>(
+        &self,
+        progress: &mut Progress,
+        sent: &Bound<'py, PyList>,
+        origins: &[u8],
+        head: isize,
+    ) -> Vec<Sent<'py>> {
+        let (py, foreign) = (sent.py(), head.min(0).unsigned_abs());
+        let origin = |at: usize| {
+            let origin = u32::from_le_bytes(*origins.as_chunks().0.get(at)?);
+            (origin != SUMMARY).then(|| (origin as usize).wrapping_add_signed(head))
+        };
+        for (known, message) in progress.sent.iter_mut().zip(sent.iter()).take(foreign) {
+            *known = message.unbind();
+        }
+        let known = progress.sent.len();
+        let extends = known > 0
+            && head == progress.head
+            && origins.starts_with(&progress.origins)
+            && shared_prefix(sent, &progress.sent) == known
+            && origin(known).is_none_or(|at| at >= self.start(progress.next));
+        let mut rest = Vec::new();
+        if !extends {
+            *progress = Progress { head, ..Progress::default() };
+            let kept = self.wire.iter().take(head.max(0).unsigned_abs()).enumerate();
+            rest.extend(kept.map(|(at, message)| (Some(at), message.bind(py).clone())));
+        }
+        let known = progress.sent.len();
+        for (at, message) in (known..).zip(sent.get_slice(known, sent.len())) {
+            progress.sent.push(message.clone().unbind());
+            rest.extend((at >= foreign).then(|| (origin(at), message)));
+        }
+        progress.origins.extend(&origins[progress.origins.len()..]);
+        rest
+    }
+
+    fn advance<'py>(
         &mut self,
+        progress: &mut Progress,
         mut sent: &[Sent<'py>],
         revise: &Bound<'py, PyAny>,
         introduce: &Bound<'py, PyAny>,
-    ) -> Fallible<Vec<Bound<'py, PyAny>>> {
-        let mut hosts = Vec::with_capacity(sent.len());
-        let (mut next, mut summaries) = (0, 0);
-        self.unsent = 0..0;
+    ) -> Fallible<()> {
         while let Some((origin, message)) = sent.first() {
             let Some(at) = *origin else {
-                hosts.push(self.introduced(summaries, message, introduce)?);
-                (sent, summaries) = (&sent[1..], summaries + 1);
+                progress.outgoing.push(self.introduced(progress.summaries, message, introduce)?);
+                progress.summaries += 1;
+                sent = &sent[1..];
                 continue;
             };
             // The host message that a summary split comes up twice.
-            let from = next - usize::from(at < self.start(next));
+            let from = progress.next - usize::from(at < self.start(progress.next));
             let host = (from..self.spans.len()).find(|&host| at < self.spans[host].0 as usize);
             let host = host.ok_or_else(|| Failure::new("is not the one that was planned"))?;
-            self.pass_over(next..host, revise, &mut hosts)?;
+            self.pass_over(host, progress, revise)?;
             let span = self.span(host);
             let is_own = |(at, _): &&Sent| at.is_some_and(|at| span.contains(&at));
             let own;
             (own, sent) = sent.split_at(sent.iter().take_while(is_own).count().max(1));
-            self.restore_one(host, own, revise, &mut hosts)?;
-            next = host + 1;
+            progress.outgoing.extend(self.outgoing(host, own, revise)?);
+            progress.next = host + 1;
         }
-        self.pass_over(next..self.spans.len(), revise, &mut hosts)?;
-        Ok(hosts)
+        Ok(())
     }
 
-    /// Of host messages that are not sent, keeps what is lasting.
-    #[inline]
-    fn pass_over<'py>(
+    /// Of the host messages before `end` that are not sent, keeps what is lasting.
+    fn pass_over(
         &mut self,
-        range: Range<usize>,
-        revise: &Bound<'py, PyAny>,
-        hosts: &mut Vec<Bound<'py, PyAny>>,
+        end: usize,
+        progress: &mut Progress,
+        revise: &Bound<'_, PyAny>,
     ) -> Fallible<()> {
-        if range.len() > self.unsent.len() {
-            self.unsent = range.clone();
-        }
-        for host in range {
+        let mut run = progress.next..progress.next;
+        for host in progress.next..end {
             if self.spans[host].1 {
-                self.restore_one(host, &[], revise, hosts)?;
+                progress.outgoing.extend(self.outgoing(host, &[], revise)?);
+                run.start = host + 1;
+            }
+            run.end = host + 1;
+            if run.len() > progress.unsent.len() {
+                progress.unsent = run.clone();
             }
         }
         Ok(())
     }
 
-    #[inline]
-    fn restore_one<'py>(
+    fn outgoing<'py>(
         &mut self,
         host: usize,
         sent: &[Sent<'py>],
         revise: &Bound<'py, PyAny>,
-        hosts: &mut Vec<Bound<'py, PyAny>>,
-    ) -> Fallible<()> {
+    ) -> Fallible<Option<Outgoing>> {
         let (py, span) = (revise.py(), self.span(host));
         let (message, wire) = (self.hosts.objects()[host].bind(py), &self.wire[span.clone()]);
         if sent.len() == wire.len() && sent.iter().zip(wire).all(|(sent, own)| sent.1.is(own)) {
-            hosts.push(message.clone());
-            return Ok(());
+            return Ok(Some(Outgoing::Own(host)));
         }
         let key = (host, sent.first().and_then(|first| first.0).unwrap_or(span.end));
         let mut unplaced = sent.iter().peekable();
@@ -247,8 +315,7 @@ impl Mirror {
                 built
             }
         };
-        hosts.extend((!built.is_none()).then_some(built));
-        Ok(())
+        Ok((!built.is_none()).then(|| Outgoing::Built(built.unbind())))
     }
 
     fn introduced<'py>(
@@ -256,14 +323,14 @@ impl Mirror {
         index: usize,
         sent: &Bound<'py, PyAny>,
         introduce: &Bound<'py, PyAny>,
-    ) -> Fallible<Bound<'py, PyAny>> {
+    ) -> Fallible<Outgoing> {
         let from = || std::iter::once(Some(sent));
         if !self.summary.get(index).is_some_and(|built| built.is_from(from())) {
             let built = Built::new(from(), &introduce.call1((sent,))?);
             self.summary.truncate(index);
             self.summary.push(built);
         }
-        Ok(self.summary[index].message.bind(sent.py()).clone())
+        Ok(Outgoing::Built(self.summary[index].message.clone_ref(sent.py())))
     }
 }
 

@@ -3,13 +3,16 @@
 mod node;
 mod raw;
 mod read;
+mod sealed;
 mod stamp;
 mod watch;
 mod watched;
 mod write;
 
 pub use node::as_list;
+pub use raw::shared_prefix;
 pub use read::Arena;
+pub use sealed::{is_sealed, sealed};
 pub use watch::Watch;
 pub use watched::{Changes, Source, Watched};
 pub use write::{Keys, changed, follow, patched, to_python};

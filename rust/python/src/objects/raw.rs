@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 
 use pyo3::ffi;
 use pyo3::prelude::*;
-use pyo3::sync::critical_section::with_critical_section;
+use pyo3::sync::critical_section::{with_critical_section, with_critical_section2};
 use pyo3::types::{PyDict, PyList};
 
 /// A dict's entries. Unlike `PyO3`'s iterator, this does not panic if the dict changes meanwhile.
@@ -30,6 +30,22 @@ pub fn entries<'a, 'py>(
                     })
             }
         })
+    })
+}
+
+/// Whether two dicts hold the very same keys and values, in the same order.
+pub fn same_entries(first: &Bound<'_, PyDict>, second: &Bound<'_, PyDict>) -> bool {
+    let next = |dict: &Bound<'_, PyDict>, position: &mut isize| {
+        let (mut key, mut value) = (null_mut(), null_mut());
+        // SAFETY: `PyDict_Next` checks `position` against the dict as it is now, and the borrowed
+        // pointers are only compared.
+        unsafe { ffi::PyDict_Next(dict.as_ptr(), position, &raw mut key, &raw mut value) };
+        (key, value)
+    };
+    with_critical_section2(first, second, || {
+        let (mut here, mut there) = (0, 0);
+        first.len() == second.len()
+            && (0..first.len()).all(|_| next(first, &mut here) == next(second, &mut there))
     })
 }
 

@@ -84,6 +84,22 @@ impl Watch {
         self.hash.is_some() && self.probes.iter().all(|probe| probe.holds(py, hasher))
     }
 
+    /// Watches `copy` from now on, if it is a shallow copy of the unchanged dict `original`.
+    #[inline]
+    pub fn pass_to(&mut self, original: &Bound<'_, PyAny>, copy: &Bound<'_, PyAny>) -> bool {
+        let (Ok(old), Ok(new)) = (original.cast::<PyDict>(), copy.cast::<PyDict>()) else {
+            return false;
+        };
+        // A dict's own probe comes first.
+        let is_stamped =
+            self.probes.first().is_some_and(|own| own.word >> KIND_SHIFT == kind::STAMP);
+        let stamp = stamp::start(new).filter(|_| is_stamped && raw::same_entries(old, new));
+        let Some(stamp) = stamp.filter(|_| self.holds(copy.py())) else { return false };
+        let own = Probe { object: copy.clone().unbind(), word: stamp & SEEN };
+        std::mem::replace(&mut self.probes[0], own).object.drop_ref(copy.py());
+        true
+    }
+
     pub fn hash(&self) -> Option<u64> {
         self.hash.map(Into::into)
     }

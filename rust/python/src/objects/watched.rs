@@ -8,6 +8,7 @@ use pyo3::types::PyList;
 use pyo3::{PyTraverseError, PyVisit};
 
 use super::raw;
+use super::sealed::is_sealed;
 use super::watch::{Ignored, Walker, Watch};
 use crate::errors::{Failure, Fallible};
 
@@ -19,6 +20,8 @@ pub struct Watched {
     objects: Vec<Py<PyAny>>,
     watches: Vec<Watch>,
     patrolled: usize,
+    /// Some items have yet to be read again after `spoil`.
+    spoiled: bool,
     ignored: Ignored,
 }
 
@@ -62,6 +65,7 @@ impl Watched {
 
     /// Makes the next comparison read every item again.
     pub fn spoil(&mut self) {
+        self.spoiled = true;
         self.watches.iter_mut().for_each(Watch::spoil);
     }
 
@@ -100,7 +104,8 @@ impl Watched {
         let shared = raw::shared_prefix(list, &self.objects);
         // A private copy, since `read` may let another thread change the list.
         let rest = list.get_slice(shared, list.len());
-        let edited = self.edited(py, shared, unsent, sent);
+        let trusted = is_sealed(list) && !self.spoiled;
+        let edited = if trusted { Vec::new() } else { self.edited(py, shared, unsent, sent) };
         let edited: Vec<_> =
             edited.into_iter().map(|at| (at, self.objects[at].bind(py).clone())).collect();
 
@@ -109,8 +114,17 @@ impl Watched {
         let mut walker = Walker::ignoring(self.ignored.clone());
         let mut by_content: Option<HashMap<u64, usize>> = None;
         for (at, object) in edited.into_iter().chain((shared..).zip(rest.iter())) {
+            if let (Some(watch), Some(known)) = (self.watches.get_mut(at), self.objects.get_mut(at))
+                && !known.is(&object)
+                && watch.pass_to(known.bind(py), &object)
+            {
+                std::mem::replace(known, object.unbind()).drop_ref(py);
+                continue;
+            }
             let earlier = self.watches.get(at);
-            if earlier.is_some_and(|watch| self.objects[at].is(&object) && watch.holds(py)) {
+            if earlier
+                .is_some_and(|watch| self.objects[at].is(&object) && (trusted || watch.holds(py)))
+            {
                 continue;
             }
             let within = |failure: Failure| failure.in_item(at);
@@ -152,6 +166,7 @@ impl Watched {
                 self.watches.push(watch);
             }
         }
+        self.spoiled = self.spoiled && self.watches.iter().any(|watch| watch.hash().is_none());
     }
 
     pub fn traverse(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {

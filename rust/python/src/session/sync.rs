@@ -7,6 +7,7 @@ use tokenweir_core::ledger::{Ledger, Reading};
 
 use super::Session;
 use crate::errors::{Fallible, raise};
+use crate::objects::is_sealed;
 use crate::objects::{Changes, Source};
 
 /// The request as it would be sent now. Counts are local: no usage has corrected them.
@@ -60,7 +61,9 @@ impl Session {
             );
         }
         self.view.rewind(changes.first());
-        self.view.check(py);
+        if !is_sealed(&list) {
+            self.view.check(py);
+        }
         self.history.commit(py, changes, &self.pricing, &self.decisions);
         self.history_is_list = is_list;
         let earlier = self.decisions.clone();

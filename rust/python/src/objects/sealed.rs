@@ -1,0 +1,23 @@
+//! A list of messages that only an adapter holds. Nobody edits them, or our copies of them, in
+//! place, so they need no search for such edits.
+
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyDict, PyList, PyType};
+
+/// A subclass of `list`, so that it is a history like any other to everything else.
+static CLASS: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+
+pub fn sealed<'py>(py: Python<'py>, messages: &[Py<PyAny>]) -> PyResult<Bound<'py, PyList>> {
+    let class = CLASS.get_or_try_init(py, || {
+        let definition = ("Sealed", (py.get_type::<PyList>(),), PyDict::new(py));
+        py.get_type::<PyType>().call1(definition).map(Bound::unbind)
+    })?;
+    let list = class.bind(py).call0()?.cast_into::<PyList>()?;
+    messages.iter().try_for_each(|message| list.append(message))?;
+    Ok(list)
+}
+
+pub fn is_sealed(list: &Bound<'_, PyList>) -> bool {
+    CLASS.get(list.py()).is_some_and(|class| list.get_type_ptr().cast() == class.as_ptr())
+}
