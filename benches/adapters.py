@@ -34,7 +34,7 @@ class Conversation:
     format = "openai-chat"
 
     def __init__(self, length, model="gpt", state="untouched"):
-        self.model, self.now, self.sent = MODELS[model], 0.0, None
+        self.model, self.now, self.given = MODELS[model], 0.0, None
         options = {"policy": Policy(break_even=False), "input_limit": histories.NO_LIMIT}
         self.adapter = self.start(clock=lambda: self.now, **options)
         self.tools = {OURS: self.ours, **self.peers()}
@@ -47,6 +47,8 @@ class Conversation:
 
     def advance(self):
         self.messages += map(self.convert, next(self._turns))
+        # Freeing the last request is the framework's cost, whichever tool holds it longest.
+        self.last = self.given
         self.sent, self.given = None, self.before_hook()
 
     @property

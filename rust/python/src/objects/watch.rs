@@ -84,6 +84,33 @@ impl Watch {
         self.hash.is_some() && self.probes.iter().all(|probe| probe.holds(py, hasher))
     }
 
+    /// The first step towards `holds`, for a watch whose probes are on the heap.
+    #[inline]
+    pub fn prefetch_probes(&self) {
+        if self.probes.spilled() {
+            self.probes.iter().step_by(4).for_each(|probe| raw::prefetch(probe));
+        }
+    }
+
+    /// The second step. An object's attributes are reached through the words before it.
+    #[inline]
+    pub fn prefetch_objects(&self) {
+        for probe in &self.probes {
+            let object = probe.object.as_ptr().cast::<usize>();
+            match probe.word >> KIND_SHIFT {
+                kind::HELD => {}
+                kind::ATTRIBUTES => {
+                    raw::prefetch(object.wrapping_sub(3));
+                    raw::prefetch(object.wrapping_add(1));
+                }
+                _ => {
+                    raw::prefetch(object);
+                    raw::prefetch(object.wrapping_add(3));
+                }
+            }
+        }
+    }
+
     /// Watches `copy` from now on, if it is a shallow copy of the unchanged dict `original`.
     #[inline]
     pub fn pass_to(&mut self, original: &Bound<'_, PyAny>, copy: &Bound<'_, PyAny>) -> bool {

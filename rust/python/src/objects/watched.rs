@@ -14,6 +14,8 @@ use crate::errors::{Failure, Fallible};
 
 /// Items that are not sent are searched for edits in place only this many at a time, in turn.
 const PATROL: usize = 2048;
+/// How many items ahead of the search memory is asked for.
+const AHEAD: usize = 6;
 
 #[derive(Default)]
 pub struct Watched {
@@ -84,8 +86,17 @@ impl Watched {
         let mut edited: Vec<usize> =
             sent.iter().copied().filter(|&at| at < shared && !self.watches[at].holds(py)).collect();
         for range in [0..start, patrol, end..shared] {
-            let watches = self.watches[range.clone()].iter().zip(range);
-            edited.extend(watches.filter(|(watch, _)| !watch.holds(py)).map(|(_, at)| at));
+            // A framework's message is many objects, and a long history of them outgrows the cache.
+            let is_scattered = self.ignored.is_some() && range.len() > PATROL;
+            for (watch, at) in self.watches[range.clone()].iter().zip(range) {
+                if is_scattered && let Some(ahead) = self.watches.get(at + 2 * AHEAD) {
+                    ahead.prefetch_probes();
+                    self.watches[at + AHEAD].prefetch_objects();
+                }
+                if !watch.holds(py) {
+                    edited.push(at);
+                }
+            }
         }
         edited.sort_unstable();
         edited.dedup();
