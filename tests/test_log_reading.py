@@ -254,13 +254,19 @@ SESSION = claude_session(3).bytes()
         b"\n" + SESSION.replace(b"\n", b"\n \n"),
         SESSION.replace(b"\n", b"", 1),
         SESSION.rstrip(),
+        SESSION + b'{"type": "user", "mess\r\n',
         SESSION + b'{"type": "user", "mess',
         SESSION + '{"type": "user", "message": "é'.encode()[:-1],
     ],
-    ids=["mark", "crlf", "blank", "joined", "unended", "cut", "cut in a character"],
+    ids=["mark", "crlf", "blank", "joined", "unended", "cut and ended", "cut", "cut in a character"],
 )
 def test_files_as_people_have_them_read_alike(data):
     assert [step.request for step in only(data)] == [step.request for step in only(SESSION)]
+
+
+def test_a_token_count_may_have_a_decimal_point():
+    usage = only(SESSION.replace(b": 5000", b": 5000.0")).steps[0].usage
+    assert repr(usage["cache_read_input_tokens"]) == "5000"
 
 
 def test_a_cut_line_is_mentioned():
@@ -275,6 +281,8 @@ def test_a_cut_line_is_mentioned():
         (SESSION + b"7\n", "line 8: expected a JSON object"),
         (SESSION + b'{"type": "user", "message": 3}\n', 'line 8: "message" is missing or is not'),
         (SESSION.replace(b"2026-", b"soon", 1), 'line 1: "timestamp" is'),
+        (SESSION + b'{"type": "user",}\n', "line 8: not valid JSON"),
+        (SESSION.replace(b": 5000", b': "5000"'), "line 2: .* is '5000', not a whole number"),
         (b"[" * 100_000, "line 1: the JSON is nested too deeply"),
         (b"1" * 5000, "line 1: a number has too many digits"),
         (b'{\n "a": 1,\n}', "line [23], column \\d+: not valid JSON"),

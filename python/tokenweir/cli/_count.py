@@ -84,7 +84,7 @@ def _count_request(request: Json, model: str | None, format: str | None, top: in
     system = ledger.system_tokens + sum(
         tokens
         for message, tokens in zip(messages, counts, strict=False)
-        if message.get("role") in _plain.SETUP_ROLES
+        if _plain.is_setup(message)
     )
     named = system + ledger.tool_tokens + sum(share.tokens for share in shares)
     largest = heapq.nlargest(top, range(len(messages)), counts.__getitem__)

@@ -138,7 +138,7 @@ class _Tree:
             turn.model = model
         self._link(record, turn)
         # The last line of a response has its final output count.
-        turn.usage = record.maybe(message, "usage", dict) or turn.usage
+        turn.usage = record.usage(record.maybe(message, "usage", dict)) or turn.usage
         for block in blocks_of(record, message):
             if block.get("type") == "tool_use":
                 call_id = record.need(block, "id", str)

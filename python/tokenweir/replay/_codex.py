@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from tokenweir.replay._log import ASSUMED_PAUSE, NO_RESULT, History, Json, Log, Step
+from tokenweir.replay._log import NO_RESULT, History, Json, Log, Step, next_time
 from tokenweir.replay._records import Record
 
 #: Calls that the client answers, and the type of the answer.
@@ -160,8 +160,7 @@ class _Reader:
             self._take_input(record, item)
 
     def _begin_response(self, record: Record) -> _Response:
-        time = self._ready or record.time()
-        self._time = self._time + ASSUMED_PAUSE if time is None else max(time, self._time)
+        self._time = next_time(self._time, self._ready or record.time())
         self._response = _Response(record.line, self._time, self._parameters, self._early_usage)
         self._early_usage = self._ready = None
         self._entries.append(self._response)
@@ -180,9 +179,9 @@ class _Reader:
             "output_tokens_details": {"reasoning_tokens": last.get("reasoning_output_tokens", 0)},
         }
         if self._response and self._response.usage is None:
-            self._response.usage = usage
+            self._response.usage = record.usage(usage)
         else:
-            self._early_usage = usage
+            self._early_usage = record.usage(usage)
         self._response = None
 
 

@@ -19,6 +19,11 @@ HISTORY_KEYS = {
 }
 
 
+def next_time(previous: float, logged: float | None) -> float:
+    """When a request began. Time never runs backwards."""
+    return previous + ASSUMED_PAUSE if logged is None else max(logged, previous)
+
+
 class History(NamedTuple):
     """The first `length` of `items`. Histories share one list until they part ways."""
 

@@ -63,12 +63,13 @@ def _take(record: Record, calls: dict[str, Turn]) -> Turn | None:
     if not any(usage.get(key) for key in ("input", "cacheRead", "cacheWrite")):
         return None  # It failed or was stopped before the provider took it.
     turn = Turn(record, time, time, blocks, record.maybe(message, "model", str) or "")
-    turn.usage = {
+    reported = {
         "input_tokens": usage.get("input", 0),
         "cache_read_input_tokens": usage.get("cacheRead", 0),
         "cache_creation_input_tokens": usage.get("cacheWrite", 0),
         "output_tokens": usage.get("output", 0),
     }
+    turn.usage = record.usage(reported)
     calls.update((block["id"], turn) for block in blocks if block["type"] == "tool_use")
     return turn
 

@@ -5,11 +5,12 @@ from typing import Any
 
 from tokenweir import _core
 from tokenweir._errors import InvalidRequest
-from tokenweir.replay._log import ASSUMED_PAUSE, HISTORY_KEYS, History, Json, Log, Step
+from tokenweir.replay._log import ASSUMED_PAUSE, HISTORY_KEYS, History, Json, Log, Step, next_time
 from tokenweir.replay._records import Record
 
 _NO_TIMES = f"It has no times, so requests are taken to be {ASSUMED_PAUSE:.0f} seconds apart."
-SETUP_ROLES = ("system", "developer")
+#: What a log adds to a request or a message.
+_RECORD_KEYS = ("timestamp", "time", "usage")
 _ANTHROPIC_BLOCKS = (
     "tool_use",
     "tool_result",
@@ -37,6 +38,10 @@ def is_message(value: Any) -> bool:
         or "call_id" in value
         or value.get("type") == "reasoning"
     )
+
+
+def is_setup(message: Json) -> bool:
+    return message.get("role") in ("system", "developer")
 
 
 def request_in(value: Any) -> Json | None:
@@ -120,12 +125,13 @@ def _step(record: Record, format: str | None) -> Step:
     key = HISTORY_KEYS[format]
     if key == "input" and isinstance(request.get(key), str):
         request = {**request, key: [{"role": "user", "content": request[key]}]}
-    ours = (key, "usage", "timestamp", "response", "conversation")
+    ours = (key, "response", "conversation", *_RECORD_KEYS)
     parameters = {name: value for name, value in request.items() if name not in ours}
     if "model" in row:
         parameters.setdefault("model", row["model"])
     response = row["response"] if isinstance(row.get("response"), dict) else {}
-    usage = record.maybe(row, "usage", dict) or response.get("usage", response.get("usageMetadata"))
+    reported = (row, "usage"), (response, "usage"), (response, "usageMetadata")
+    usage = record.usage(next(filter(None, (record.maybe(*at, dict) for at in reported)), None))
     history = History.of(record.objects(request, key))
     return Step(0, format, parameters, history, usage, [], record.line)
 
@@ -135,11 +141,13 @@ def _conversations(records: list[Record], format: str | None) -> list[list[tuple
     groups: dict[tuple[str, str], list[tuple[Record, Step]]] = {}
     for record in records:
         step = _step(record, format)
-        opening = [each for each in step.history.items if each.get("role") not in SETUP_ROLES][:1]
+        messages = step.history.items
+        first = next((at for at, each in enumerate(messages) if not is_setup(each)), len(messages))
         try:
-            words = record.value.get("conversation") or _core.transcript(step.format, opening)
+            opening = _core.transcript(step.format, messages[first : first + 1])
         except InvalidRequest as error:
-            raise record.error(str(error)) from None
+            raise record.error(f"{HISTORY_KEYS[step.format]}[{first}]: {error}") from None
+        words = record.value.get("conversation") or opening
         groups.setdefault((HISTORY_KEYS[step.format], str(words)), []).append((record, step))
     return list(groups.values())
 
@@ -156,7 +164,7 @@ def _sequence(group: list[tuple[Record, Step]], name: str) -> Log:
                 break
             shared += 1
         history = History(history.items, shared).plus(messages[shared:])
-        time = max(record.time() or time + ASSUMED_PAUSE, time)
+        time = next_time(time, record.time())
         steps.append(Step(time, format, step.parameters, history, step.usage, [], step.line))
     has_times = any(record.time() is not None for record, _ in group)
     return Log(name, "requests", steps, notes=() if has_times else (_NO_TIMES,))
@@ -185,10 +193,10 @@ def _unrolled(whole: Step, records: list[Record], name: str) -> Log:
             stop += 1
         if stop == end < len(messages):
             continue
-        time = max((times[end - 1] if records else None) or time + ASSUMED_PAUSE, time)
+        time = next_time(time, times[end - 1] if records else None)
         usage = whole.usage if end == len(messages) else None
         if records and stop > end:
-            usage = records[end].maybe(records[end].value, "usage", dict)
+            usage = records[end].usage(records[end].maybe(records[end].value, "usage", dict))
         line = records[end - 1].line if records else whole.line
         history, reply = History(messages, end), messages[end:stop]
         steps.append(Step(time, whole.format, whole.parameters, history, usage, reply, line))
@@ -197,5 +205,5 @@ def _unrolled(whole: Step, records: list[Record], name: str) -> Log:
 
 def _as_sent(message: Json) -> Json:
     return {
-        key: each for key, each in message.items() if key not in ("timestamp", "usage", "model")
+        key: each for key, each in message.items() if key not in (*_RECORD_KEYS, "model")
     }

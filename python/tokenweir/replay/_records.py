@@ -16,6 +16,7 @@ from tokenweir.replay._log import Json
 MOST_BYTES = 1 << 30
 #: Larger numbers are milliseconds: as seconds they would lie beyond the year 5000.
 _MOST_SECONDS = 1e11
+_MOST_TOKENS = 1 << 40
 _CHUNK = 1 << 22
 _SPACE = re.compile(r"[\s\ufeff]*")
 
@@ -46,9 +47,24 @@ class Record(NamedTuple):
             raise self.error(f'"{key}" holds something that is not an object')
         return values
 
-    def time(self, holder: Json | None = None, key: str = "timestamp") -> float | None:
+    def usage(self, usage: Json | None, depth: int = 2) -> Json | None:
+        """`usage` with its token counts checked, since one that is passed over skews the bill."""
+        if not usage:
+            return None
+        checked = dict(usage)
+        for key, value in usage.items():
+            if isinstance(value, dict):
+                checked[key] = self.usage(value, depth - 1) if depth else value
+            elif value is not None and key.endswith(("_tokens", "TokenCount")):
+                if type(value) not in (int, float) or not 0 <= value < _MOST_TOKENS or value % 1:
+                    raise self.error(f'"{key}" is {str(value)[:40]!r}, not a whole number')
+                checked[key] = int(value)
+        return checked
+
+    def time(self) -> float | None:
         """Unix seconds, from ISO 8601 (UTC unless it says otherwise), seconds or milliseconds."""
-        value = (self.value if holder is None else holder).get(key)
+        key = "timestamp" if "timestamp" in self.value else "time"
+        value = self.value.get(key)
         if value is None:
             return None
         if type(value) in (int, float) and 0 <= value < _MOST_SECONDS * 1000:
@@ -105,7 +121,9 @@ def parse(text: str, name: str) -> tuple[list[Record], int | None]:
         except RecursionError:
             raise InvalidLog(f"{name}, line {line}: the JSON is nested too deeply") from None
         except json.JSONDecodeError as error:
-            if records and text[start] == "{" and "\n" not in text[start:].rstrip():
+            rest = text[start:].rstrip()
+            stops_short = not text.endswith("\n") or error.pos >= start + len(rest)
+            if records and rest[0] == "{" and "\n" not in rest and stops_short:
                 return records, line
             # In JSON Lines a line that stops short is noticed only on the next one.
             place = f"line {line}" if records else f"line {error.lineno}, column {error.colno}"

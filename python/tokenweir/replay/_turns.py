@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from tokenweir.replay._log import ASSUMED_PAUSE, NO_RESULT, History, Json, Step
+from tokenweir.replay._log import NO_RESULT, History, Json, Step, next_time
 from tokenweir.replay._records import Record
 
 _MAX_TOKENS = 32_000
@@ -85,9 +85,8 @@ class Thread:
         if history.last is None or history.last["role"] != "user":
             history = history.plus([{"role": "user", "content": _UNRECORDED}])
             ready = None
-        previous = self._steps[-1].time if self._steps else None
-        times = [time for time in (ready, turn.began) if time is not None]
-        time = max(min(times), previous or 0) if times else (previous or 0) + ASSUMED_PAUSE
+        logged = min((time for time in (ready, turn.began) if time is not None), default=None)
+        time = next_time(self._steps[-1].time if self._steps else 0, logged)
         parameters = {"model": turn.model, "max_tokens": _MAX_TOKENS}
         reply, line = messages[:1], turn.record.line
         self._steps.append(Step(time, "anthropic", parameters, history, turn.usage, reply, line))
