@@ -258,7 +258,16 @@ SESSION = claude_session(3).bytes()
         SESSION + b'{"type": "user", "mess',
         SESSION + '{"type": "user", "message": "é'.encode()[:-1],
     ],
-    ids=["mark", "crlf", "blank", "joined", "unended", "cut and ended", "cut", "cut in a character"],
+    ids=[
+        "mark",
+        "crlf",
+        "blank",
+        "joined",
+        "unended",
+        "cut and ended",
+        "cut",
+        "cut in a character",
+    ],
 )
 def test_files_as_people_have_them_read_alike(data):
     assert [step.request for step in only(data)] == [step.request for step in only(SESSION)]

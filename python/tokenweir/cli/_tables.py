@@ -7,7 +7,7 @@ from tokenweir.cli._text import console, inert, table
 
 def show(comparison: Comparison, *, every_request: bool) -> None:
     out, replays = console(), comparison.replays
-    out.print(inert(_rows.heading(comparison)), style="bold")
+    out.print(inert(_rows.heading(comparison)), style="bold", soft_wrap=True)
     if every_request or len(replays) == 1:
         for replay in replays:
             subject = f" in {inert(replay.title)}" if len(replays) > 1 else ""

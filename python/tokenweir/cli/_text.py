@@ -25,7 +25,7 @@ def inert(text: str) -> str:
 
 
 def complain(message: str) -> None:
-    click.echo(f"tokenweir: {inert(message)}", file=sys.stderr)
+    print(f"tokenweir: {inert(message)}", file=sys.stderr)
 
 
 def print_json(value: Any) -> None:

@@ -204,6 +204,4 @@ def _unrolled(whole: Step, records: list[Record], name: str) -> Log:
 
 
 def _as_sent(message: Json) -> Json:
-    return {
-        key: each for key, each in message.items() if key not in (*_RECORD_KEYS, "model")
-    }
+    return {key: each for key, each in message.items() if key not in (*_RECORD_KEYS, "model")}
