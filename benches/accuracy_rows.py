@@ -2,8 +2,9 @@
 
 import zlib
 
-from tests.support.recorded import log_paths, request_rows
 from tokenweir.replay import read_logs
+
+from tests.support.recorded import log_paths, request_rows
 
 FORMATS = ("anthropic", "openai-chat", "openai-responses", "gemini")
 #: With these, the provider counts content that the request does not show.

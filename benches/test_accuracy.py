@@ -5,6 +5,7 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
+from tokenweir import ContextWindow, Policy, count_request
 
 from benches.accuracy_rows import (
     FORMATS,
@@ -16,7 +17,6 @@ from benches.accuracy_rows import (
     rows_of,
 )
 from tests.support.recorded import needs_data
-from tokenweir import ContextWindow, Policy, count_request
 
 pytestmark = needs_data
 

@@ -1,3 +1,4 @@
+import pydantic
 import pytest
 from anthropic.types import TextBlock, ToolUseBlock
 from google.genai import types as genai
@@ -5,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from openai.types.chat import ChatCompletionMessage
 from openai.types.responses import ResponseFunctionToolCall
+from PIL import Image
 from tokenweir import InvalidRequest, count_request
 
 HISTORY_KEYS = {
@@ -64,6 +66,7 @@ def test_a_message_of_another_format_names_that_format(format, message, meant):
         ),
         ("openai-responses", {**RESPONSES_CALL, "name": 1}, "input[0].name"),
         ("openai-responses", {"type": "function_call_output", "output": 1}, "input[0].output"),
+        ("gemini", {"inlineData": {}, "thoughtSignature": 7}, "contents[0].thoughtSignature"),
         ("gemini", {"parts": [{"function_call": {}}]}, "contents[0].parts[0].function_call.name"),
     ],
 )
@@ -88,6 +91,24 @@ def test_sdk_objects_count_as_their_dicts_do():
     assert tokens("openai-chat", [ChatCompletionMessage(**reply)]) == tokens("openai-chat", [reply])
     call = ResponseFunctionToolCall(**RESPONSES_CALL)
     assert tokens("openai-responses", [call]) == tokens("openai-responses", [RESPONSES_CALL])
+
+
+def test_a_model_class_counts_as_its_schema():
+    class Answer(pydantic.BaseModel):
+        city: str
+
+    format = {"type": "json_schema", "name": "Answer", "schema": Answer.model_json_schema()}
+    hi = [{"role": "user", "content": "hi"}]
+    for name, as_class, as_schema in [
+        ("anthropic", {"output_format": Answer}, {"output_config": {"format": format}}),
+        ("openai-chat", {"response_format": Answer}, {"response_format": {"json_schema": format}}),
+        ("openai-responses", {"text_format": Answer}, {"text": {"format": format}}),
+    ]:
+        assert tokens(name, hi, **as_class) == tokens(name, hi, **as_schema) > tokens(name, hi)
+
+
+def test_a_pil_image_among_gemini_contents_is_an_image():
+    assert 1000 < tokens("gemini", [Image.new("RGB", (500, 500))]) < 1200
 
 
 def test_a_bare_string_is_one_user_message():

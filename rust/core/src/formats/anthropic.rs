@@ -71,7 +71,7 @@ impl Format for Anthropic {
                 Some("tool") => Choice::Named(choice.get("name").text().unwrap_or_default()),
                 _ => Choice::Free,
             },
-            output: Definition::of(format, format.get("schema")).with_schema(),
+            output: Definition::of_output(format),
             thinking: request.get("thinking").get("type").text() == Some("enabled"),
             task_budget: !output.get("task_budget").is_null(),
         };

@@ -84,7 +84,7 @@ impl Format for Gemini {
                 .iter()
                 .flat_map(|&tool| tools(tool))
                 .collect(),
-            output: Definition::of(Json::Null, schema).with_schema(),
+            output: (!schema.is_null()).then(|| Definition::of(Json::Null, schema)),
             ..Setup::default()
         };
         let priced = setup.price(meter);
@@ -199,7 +199,7 @@ fn parts(raw: Json) -> Result<Vec<Part>, Malformed> {
     let mut parts = Vec::with_capacity(holder.items().len().max(1));
     let mut add = |index, raw| {
         let content = part(raw)?;
-        let signature = read::first_of(raw, &SIGNATURE);
+        let signature = signature(raw)?;
         if !signature.is_null() && !matches!(content, Content::Reasoning { .. }) {
             parts.push(Part { index, content: Content::Signature(signature) });
         }
@@ -216,11 +216,18 @@ fn parts(raw: Json) -> Result<Vec<Part>, Malformed> {
     Ok(parts)
 }
 
+fn signature(part: Json) -> Result<Json, Malformed> {
+    let valid = |key: &&str| matches!(part.get(key), Json::Null | Json::Text(_) | Json::Bytes(_));
+    match SIGNATURE.into_iter().find(|key| !valid(key)) {
+        Some(key) => Err(read::expected("a string or bytes", part.get(key)).in_key(key)),
+        None => Ok(read::first_of(part, &SIGNATURE)),
+    }
+}
+
 fn part(raw: Json) -> Result<Content, Malformed> {
     match raw {
         Json::Text(text) => return Ok(Content::Text(text)),
-        // The SDK takes a PIL image as a part.
-        Json::Opaque => return Ok(Content::Media(Media::new(MediaKind::Image, raw, raw))),
+        Json::Opaque => return Ok(Content::Other(raw)),
         _ => read::map(raw, "a part or a string")?,
     };
     for &(key, body) in raw.entries().iter().filter(|(_, body)| !body.is_null()) {
@@ -240,7 +247,10 @@ fn part(raw: Json) -> Result<Content, Malformed> {
             _ => continue,
         };
     }
-    Ok(Content::Other(raw))
+    // The SDK takes a PIL image as a part. `info` is the public attribute that each one has.
+    let is_image = matches!(raw.get("info"), Json::Map(_)) && raw.get("type").is_null();
+    let image = || Content::Media(Media::new(MediaKind::Image, Json::Opaque, raw));
+    Ok(if is_image { image() } else { Content::Other(raw) })
 }
 
 /// Calls pair with responses by name and order, since either side may lack the id.

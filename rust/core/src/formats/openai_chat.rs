@@ -69,11 +69,11 @@ impl Format for OpenAiChat {
         }
         let mut tools = openai::tools(request, "tools")?;
         tools.extend(openai::tools(request, "functions")?);
-        let format = request.get("response_format").get("json_schema");
+        let format = request.get("response_format");
         let setup = Setup {
             tools,
             choice: openai::choice(read::first_of(request, &["tool_choice", "function_call"])),
-            output: Definition::of(format, format.get("schema")).with_schema(),
+            output: Definition::of_output(read::first_set([format.get("json_schema"), format])),
             ..Setup::default()
         };
         Ok(Preamble {

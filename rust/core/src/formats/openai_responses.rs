@@ -36,6 +36,7 @@ impl Format for OpenAiResponses {
             "tools",
             "tool_choice",
             "text",
+            "text_format",
             "reasoning",
             "max_output_tokens",
             "prompt_cache_options",
@@ -67,12 +68,13 @@ impl Format for OpenAiResponses {
     }
 
     fn preamble(&self, request: Json, meter: Meter) -> Result<Preamble, Malformed> {
-        let format = request.get("text").get("format");
+        let format =
+            read::first_set([request.get("text").get("format"), request.get("text_format")]);
         let setup = Setup {
             system: read::contents_at(request, "instructions", block)?,
             tools: openai::tools(request, "tools")?,
             choice: openai::choice(request.get("tool_choice")),
-            output: Definition::of(format, format.get("schema")).with_schema(),
+            output: Definition::of_output(format),
             ..Setup::default()
         };
         let priced = setup.price(meter);

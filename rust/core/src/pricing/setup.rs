@@ -51,8 +51,16 @@ impl<'a> Definition<'a> {
         Self { description: text("description"), name: text("name"), schema }
     }
 
-    pub fn with_schema(self) -> Option<Self> {
-        (!self.schema.is_null()).then_some(self)
+    /// An output format holds a schema, or is one: the SDKs' `parse` methods take a model class.
+    pub fn of_output(format: Json<'a>) -> Option<Self> {
+        match (format.get("schema"), format.get("properties")) {
+            (Json::Null, Json::Null) => None,
+            (Json::Null, _) => {
+                let name = format.get("title").text().unwrap_or_default();
+                Some(Self { description: "", name, schema: format })
+            }
+            (schema, _) => Some(Self::of(format, schema)),
+        }
     }
 }
 
