@@ -42,17 +42,19 @@ every_format = pytest.mark.parametrize("format", FORMATS)
 
 @every_format
 @by_id_or_content
-@pytest.mark.parametrize("arrangement", ["one pool", "evicted", "three workers"])
-def test_a_pool_sends_what_a_window_of_its_own_would(format, id, arrangement):
+@pytest.mark.parametrize("arrangement", ["one pool", "resting", "evicted", "three workers"])
+def test_a_pool_sends_what_a_window_of_its_own_would(format, id, arrangement, monkeypatch):
+    monkeypatch.setattr("tokenweir.pool._shelf.MOST_AWAKE", 1)
     clock, chat = FakeClock(), Chat(format)
     options = {"input_limit": LIMIT, "clock": clock, "policy": Policy.classic()}
     store = MemoryStore() if arrangement == "three workers" else None
-    pools = [WindowPool(store, max_windows=1, **options) for _ in range(3 if store else 1)]
+    most = 1 if arrangement == "evicted" else 2
+    pools = [WindowPool(store, max_windows=most, **options) for _ in range(3 if store else 1)]
     window, seen = ContextWindow(format, **options), set()
     for turn in range(40):
         clock.advance(minutes=61 if turn % 17 == 8 else 0.1)
         pool, expected = pools[turn % len(pools)], window.prepare(chat.request())
-        if arrangement == "evicted":
+        if arrangement in ("resting", "evicted"):
             pool.prepare(format, chat.request(), "another")
         call = pool.prepare(format, reparsed(chat.request()), id)
         assert call.plan == expected
@@ -162,7 +164,8 @@ def test_a_conversation_keeps_its_window_whatever_the_host_does(format, change, 
 
 @every_format
 @by_id_or_content
-def test_a_caller_may_adopt_the_plan_and_still_recall(format, id):
+def test_a_caller_may_adopt_the_plan_and_still_recall(format, id, monkeypatch):
+    monkeypatch.setattr("tokenweir.pool._shelf.MOST_AWAKE", 1)
     pool, chat = WindowPool(input_limit=LIMIT, policy=EAGER), Chat(format)
     refs, windows = [], set()
     for turn in range(30):
@@ -172,6 +175,7 @@ def test_a_caller_may_adopt_the_plan_and_still_recall(format, id):
         chat.answer(chat.provider.create(call.plan.request))
         refs += [ref for event in call.plan.events for ref in event.refs]
         windows.add(call.window)
+        pool.prepare(format, chat.request(), "another")
     assert len(windows) == 1
     assert output("a", 0) in pool.find(format, chat.request(), id).recall_page(refs[0])
 
@@ -188,6 +192,22 @@ def test_a_rewind_keeps_the_summary_and_leaves_the_old_branch_whole(format, turn
     assert "summary-1" in sent(pool.prepare(format, requests[-1 - turns_back]))
     assert "summary-1" in sent(call := chat.turn(pool))
     assert kinds(call.plan) == [] and len(summaries.jobs) == 1
+
+
+@pytest.mark.parametrize("content", ["Changed.", [], 7])
+def test_a_resting_window_notices_a_cleared_message_changed_in_place(content, monkeypatch):
+    monkeypatch.setattr("tokenweir.pool._shelf.MOST_AWAKE", 1)
+    pool, chat = WindowPool(input_limit=LIMIT, policy=EAGER), Chat()
+    window = chat.until("cleared", pool, "c").window
+    Chat().turn(pool, "another")
+    chat.agent.messages[2]["content"][0]["content"], result = content, chat.agent.messages[2]
+    if content == 7:
+        result["content"] = 7
+    window.state()
+    result["content"] = [{"type": "tool_result", "tool_use_id": "call_1", "content": "Mended."}]
+    call = chat.turn(pool, "c")
+    assert call.plan.request["messages"][2] is result
+    assert call.plan.tokens == chat.provider.check(call.plan.request)
 
 
 @by_id_or_content

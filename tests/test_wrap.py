@@ -14,6 +14,7 @@ import pytest
 import tokenweir
 from tokenweir import Conversation, InvalidOption, Policy, WindowPool, recall_tool, wrap
 from tokenweir.stores import MemoryStore
+from tokenweir.summarizers import ModelSummarizer
 from tokenweir.testing import Call, FakeClock, FakeProvider, Reply
 
 from tests.support.chats import (
@@ -218,6 +219,22 @@ def test_a_summariser_may_use_the_same_client(format, make):
 
     asyncio.run(loop())
     assert len(plans) == chat.turns == chat.provider.requests - 1
+
+
+@pytest.mark.parametrize(("format", "path"), RESOURCES)
+@pytest.mark.parametrize("way", ["stream", "raw", "streaming response"])
+def test_a_model_summariser_does_not_inherit_the_way_of_calling(format, path, way):
+    chat, script, events = Chat(format), FakeProvider(format, always_calls), []
+    chat.provider = FakeProvider(format, "All went well.")
+    strict_tools(chat)
+    bare = chat.provider.client()
+    options = {"policy": SUMMARIES_ONLY, "summarizer": ModelSummarizer(bare)}
+    client = wrap(bare, input_limit=LIMIT * 2, on_event=events.append, **options)
+    while not events:
+        for _ in range(5):
+            chat.answer(script.create(chat.request()))
+        asyncio.run(send(attrgetter(path)(client), way, chat.request()))
+    assert [(event.kind, event.profile) for event in events] == [("compacted", "model")]
 
 
 @every_format

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from tokenweir import _anthropic, _core
@@ -91,6 +92,17 @@ class Conversation:
         self.events: list[Event] = []
         self._announced = 0
         self._delivered: list[Event] = []
+
+    def rest(self) -> None:
+        """Frees the edited copies of messages, until `core` is next used."""
+        if (core := vars(self).pop("core", None)) is not None:
+            core.rest()
+            self._resting: _core.Session = core
+
+    @cached_property
+    def core(self) -> _core.Session:
+        self._resting.wake()
+        return self._resting
 
     @property
     def fill(self) -> float:

@@ -9,7 +9,6 @@ from functools import cache, partial, wraps
 from itertools import product
 from typing import Any, NamedTuple, TypeVar
 
-from tokenweir import _anthropic
 from tokenweir._errors import InvalidOption
 from tokenweir._window import _require
 from tokenweir.integrations._conversation import Conversation, current
@@ -155,19 +154,16 @@ def _install_anthropic(manager: _Manager, client: Any) -> None:
         body, options = arguments.get("body"), arguments.get("options", {})
         if path.partition("?")[0] != "/v1/messages" or not isinstance(body, Mapping):
             return post(path, **arguments)
-        own = options.get("headers") or {}
 
         def send(request: Request) -> Any:
             body = dict(request)
             headers, extra = body.pop("extra_headers"), body.pop("extra_body", None)
-            if _BETA in headers and not any(name.lower() == _BETA for name in own):
-                headers = _with_default_betas(client, headers)
             changed = {"headers": headers, **({"extra_json": extra} if extra else {})}
             return post(path, **{**arguments, "body": body, "options": {**options, **changed}})
 
         # As keyword arguments of `create`, which is what a summariser expects.
         request = {name: value for name, value in body.items() if type(value).__name__ != "Omit"}
-        request["extra_headers"] = own
+        request["extra_headers"] = _with_default_betas(client, options.get("headers") or {})
         if extra := options.get("extra_json"):
             request["extra_body"] = extra
         return manager.call("anthropic", request, send)
@@ -180,11 +176,10 @@ def _install_anthropic(manager: _Manager, client: Any) -> None:
 
 
 def _with_default_betas(client: Any, headers: Request) -> Request:
-    """A request's header replaces the client's, and the caller gave none that was meant to."""
-    defaults = {k: v for k, v in client.default_headers.items() if k.lower() == _BETA}
-    merged = {"extra_headers": {**headers, _BETA: None, **defaults}}
-    _anthropic.add_betas(merged, headers[_BETA].split(","))
-    return merged["extra_headers"]
+    """A request's beta header replaces the client's, so ours must be added to that one."""
+    if any(name.lower() == _BETA for name in headers):
+        return headers
+    return {k: v for k, v in client.default_headers.items() if k.lower() == _BETA} | {**headers}
 
 
 _INSTALLERS = {"anthropic": _install_anthropic, "openai": _install_openai}

@@ -10,6 +10,9 @@ from tokenweir._window import ContextWindow
 from tokenweir.stores import Record
 from tokenweir.stores._forking import TABLES, survivors
 
+#: Only this many windows keep their edited copies of messages, which can triple their size.
+MOST_AWAKE = 512
+
 #: The marks of a whole history, and of its part up to the end of the last reply.
 Ends = Sequence[tuple[int, int | None]]
 
@@ -44,6 +47,7 @@ class Shelf:
         self.links: dict[str, Record] = {}
         #: A hint that two conversations have given leads to neither.
         self.hints: dict[Hashable, Entry | None] = {}
+        self._awake: OrderedDict[Entry, None] = OrderedDict()
         self._max_windows, self._free = max_windows, max_bytes
         survivors.add(self)
 
@@ -63,6 +67,15 @@ class Shelf:
             self.entries.move_to_end(entry.key)
             self._free += entry.bytes - size
             entry.bytes = size
+            self._awake[entry] = None
+            self._awake.move_to_end(entry)
+            idle = self._awake.popitem(last=False)[0] if len(self._awake) > MOST_AWAKE else None
+        # The caller holds its own window's lock, so it must not wait for another.
+        if idle is not None and idle.window._lock.acquire(blocking=False):
+            try:
+                idle.window._conversation.rest()
+            finally:
+                idle.window._lock.release()
 
     def index(self, entry: Entry, hints: Sequence[Hashable], links: dict[str, Record]) -> None:
         with TABLES:
@@ -88,6 +101,7 @@ class Shelf:
         with TABLES:
             if entry is not None and self.entries.get(entry.key) is entry:
                 del self.entries[entry.key]
+                self._awake.pop(entry, None)
                 self._unindex(entry, [*entry.links, *entry.milestones])
                 self._free += entry.bytes
                 entry.bytes, entry.hints = 0, ()

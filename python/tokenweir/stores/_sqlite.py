@@ -5,10 +5,11 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
-from threading import Lock
+from threading import RLock
 from typing import TYPE_CHECKING
+from weakref import WeakSet
 
-from tokenweir.stores._forking import survivors
+from tokenweir.stores._forking import TABLES
 from tokenweir.stores._interface import DEFAULT_TTL, Record, checked_duration
 
 if TYPE_CHECKING:
@@ -40,10 +41,10 @@ class SQLiteStore:
     ) -> None:
         self._path = os.path.abspath(path)
         self._ttl = checked_duration("ttl", ttl)
-        self._lock = Lock()
+        self._lock = RLock()
         self._connection: Connection | None = None
-        self._inherited: list[Connection | None] = []
-        survivors.add(self)
+        with TABLES:
+            _stores.add(self)
 
     def read(self, keys: Sequence[str]) -> list[Record | None]:
         with self._lock:
@@ -79,11 +80,6 @@ class SQLiteStore:
                 self._connection.close()
                 self._connection = None
 
-    def after_fork(self) -> None:
-        # SQLite forbids a child to use the parent's connection, even to close it.
-        self._inherited.append(self._connection)
-        self._connection, self._lock = None, Lock()
-
     def _read(self, keys: Sequence[str]) -> list[Record | None]:
         rows = self._connect().execute(_READ, [json.dumps(list(keys)), time.time()])
         found = {key: Record(version, data) for key, version, data in rows}
@@ -99,3 +95,28 @@ class SQLiteStore:
             connection.executescript(_SETUP)
             self._connection = connection
         return self._connection
+
+
+_stores: WeakSet[SQLiteStore] = WeakSet()
+_held: list[SQLiteStore] = []
+
+
+def _before_fork() -> None:
+    """A connection that crosses a fork leaves the child with locks that it only thinks it has."""
+    TABLES.acquire()
+    _held.extend(_stores)
+    for store in _held:
+        store._lock.acquire()
+        store.close()
+
+
+def _after_fork() -> None:
+    while _held:
+        _held.pop()._lock.release()
+    TABLES.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
+    )

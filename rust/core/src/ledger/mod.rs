@@ -78,6 +78,12 @@ impl Ledger {
         self
     }
 
+    pub fn shrink_to_fit(&mut self) {
+        self.rows.shrink_to_fit();
+        self.sums.shrink_to_fit();
+        self.slots.iter_mut().for_each(Vec::shrink_to_fit);
+    }
+
     pub fn len(&self) -> usize {
         self.rows.len()
     }

@@ -180,6 +180,11 @@ impl Watched {
         self.spoiled = self.spoiled && self.watches.iter().any(|watch| watch.hash().is_none());
     }
 
+    pub fn shrink_to_fit(&mut self) {
+        self.objects.shrink_to_fit();
+        self.watches.shrink_to_fit();
+    }
+
     pub fn traverse(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         self.objects.iter().try_for_each(|object| visit.call(object))?;
         self.watches.iter().try_for_each(|watch| watch.traverse(visit))

@@ -123,6 +123,18 @@ impl Session {
         guarded(|| Ok([&self.history.ledger, self.sent_ledger()].map(crate::trail::ends)))
     }
 
+    /// Frees what can be made again. Call `wake` before anything else.
+    fn rest(&mut self) {
+        self.view = View::default();
+        self.history.ledger.shrink_to_fit();
+        self.history.watched.shrink_to_fit();
+    }
+
+    fn wake(&mut self, py: Python<'_>) {
+        // It fails only if the caller has changed a message since; the next `sync` deals with that.
+        let _ = guarded(|| self.refresh(py));
+    }
+
     fn status(&self) -> PyResult<Status> {
         guarded(|| Ok(self.report()))
     }
