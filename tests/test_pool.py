@@ -4,9 +4,11 @@ import asyncio
 import gc
 import os
 import random
+import re
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 from tokenweir import (
@@ -81,6 +83,33 @@ def test_conversations_that_begin_alike_get_only_their_own_text(format, workers)
         while again.turns < chat.turns:
             again.turn(alone, chat.name)
     assert sum(len(each.jobs) for each in summaries) == len(needed.jobs) > 3
+
+
+@every_format
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_branches_rewinds_and_adoptions_leak_nothing(format, is_shared, monkeypatch):
+    """Each result has a name of its own; a request may hold only those of its own past."""
+    monkeypatch.setattr("tokenweir.pool._shelf.MOST_AWAKE", 2)
+    rng, store, summaries = random.Random(2), MemoryStore() if is_shared else None, Summaries()
+    options = {"input_limit": LIMIT, "summarizer": summaries, "max_windows": 3}
+    pools = [WindowPool(store, **options) for _ in range(1 + is_shared)]
+    chat, refs = Chat(format), set()
+    points = [(chat.agent.messages, frozenset())]
+    for n in range(200):
+        messages, past = rng.choice(points[-3:] if rng.random() < 0.9 else points)
+        chat.agent.messages, chat.name, chat.size = list(messages), f"name{n}x", rng.randint(1, 3)
+        policy = rng.choice([EAGER, SUMMARIES_ONLY, SUMMARIES_ONLY, SUMMARIES_ONLY])
+        call = rng.choice(pools).prepare(format, chat.request(), policy=policy)
+        assert set(re.findall(r"name\d+x", sent(call))) <= past
+        refs.update(ref for event in call.plan.events for ref in event.refs)
+        for ref in refs:
+            with suppress(UnknownRef):
+                assert re.findall(r"name\d+x", call.window.recall_page(ref))[0] in past
+        if rng.random() < 0.2:
+            chat.agent.messages = list(call.plan.request[chat.agent.history_key])
+        chat.answer(chat.provider.create(call.plan.request))
+        points.append((chat.agent.messages, past | {chat.name}))
+    assert summaries.jobs and refs
 
 
 def test_conversations_that_differ_only_long_ago_stay_apart():
