@@ -112,12 +112,6 @@ impl Session {
         self.expects_continuation = true;
     }
 
-    /// Changes whenever the decisions do.
-    #[getter]
-    fn revision(&self) -> u64 {
-        self.decisions.revision
-    }
-
     /// See `trail::ends`: for the caller's history, and for what is sent.
     fn marks(&self) -> PyResult<[(u64, Option<u64>); 2]> {
         guarded(|| Ok([&self.history.ledger, self.sent_ledger()].map(crate::trail::ends)))

@@ -1,4 +1,4 @@
-//! The decisions in force, with cheap checkpoints and a count of changes.
+//! The decisions in force, with cheap checkpoints.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -8,19 +8,17 @@ use tokenweir_core::decisions::Decisions;
 #[derive(Clone, Default)]
 pub struct Standing {
     decisions: Arc<Decisions>,
-    pub revision: u64,
 }
 
 impl Standing {
     pub fn change(&mut self) -> &mut Decisions {
-        self.revision += 1;
         Arc::make_mut(&mut self.decisions)
     }
 
     /// Returns the first history position that this affects.
     pub fn replace(&mut self, decisions: Decisions) -> usize {
         let first = self.first_difference(&decisions);
-        *self = Self { decisions: Arc::new(decisions), revision: self.revision + 1 };
+        self.decisions = Arc::new(decisions);
         first
     }
 }
