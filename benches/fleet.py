@@ -17,7 +17,10 @@ from benches.histories import NO_LIMIT, request, usage, user
 SDK_FORMATS = ["anthropic", "openai-chat", "openai-responses"]
 STORES = ["default", "memory", "sqlite", "redis"]
 #: The default policy with all its surveying, but no batch is ever large enough to clear.
-OPTIONS = {"policy": Policy(min_saving=NO_LIMIT), "input_limit": NO_LIMIT}
+OPTIONS = {
+    "policy": Policy(min_saving=NO_LIMIT, max_request_bytes=NO_LIMIT),
+    "input_limit": NO_LIMIT,
+}
 
 
 def _reply(format):

@@ -1,7 +1,5 @@
 """Count, clear and compact an LLM agent's context before every model call."""
 
-from typing import TYPE_CHECKING
-
 from tokenweir._core import count
 from tokenweir._errors import (
     ContextOverflow,
@@ -14,14 +12,16 @@ from tokenweir._errors import (
     UnknownModel,
     UnknownRef,
 )
-from tokenweir._events import Event, Plan, Totals
-from tokenweir._ledger import Ledger, count_request
-from tokenweir._policy import Policy
-from tokenweir._recall import recall_tool
-from tokenweir._summary import Summary, SummaryJob
-from tokenweir._window import ContextWindow
 
+# Importing `typing` would take longer than loading the extension and counting.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from tokenweir._events import Event, Plan, Totals
+    from tokenweir._ledger import Ledger, count_request
+    from tokenweir._policy import Policy
+    from tokenweir._recall import recall_tool
+    from tokenweir._summary import Summary, SummaryJob
+    from tokenweir._window import ContextWindow
     from tokenweir.integrations._conversation import Conversation
     from tokenweir.integrations._wrap import wrap
     from tokenweir.pool import WindowPool
@@ -52,10 +52,17 @@ __all__ = [
     "wrap",
 ]
 
+#: The module of each name that is imported on first use.
 _LAZY = {
-    "Conversation": "tokenweir.integrations._conversation",
-    "wrap": "tokenweir.integrations._wrap",
-    "WindowPool": "tokenweir.pool",
+    **dict.fromkeys(["Event", "Plan", "Totals"], "_events"),
+    **dict.fromkeys(["Ledger", "count_request"], "_ledger"),
+    **dict.fromkeys(["Summary", "SummaryJob"], "_summary"),
+    "ContextWindow": "_window",
+    "Conversation": "integrations._conversation",
+    "Policy": "_policy",
+    "WindowPool": "pool",
+    "recall_tool": "_recall",
+    "wrap": "integrations._wrap",
 }
 
 if not TYPE_CHECKING:
@@ -65,4 +72,8 @@ if not TYPE_CHECKING:
             raise AttributeError(f"module 'tokenweir' has no attribute {name!r}")
         from importlib import import_module
 
-        return getattr(import_module(_LAZY[name]), name)
+        globals()[name] = value = getattr(import_module(f"tokenweir.{_LAZY[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return __all__
