@@ -1,6 +1,9 @@
 from collections import Counter
 
+from tokenweir import Policy
+
 from tests.support import soak
+from tests.support.agents import Run
 
 
 def test_a_short_soak():
@@ -11,3 +14,15 @@ def test_a_short_soak():
         soak.assert_no_growth(footprint)
         total += tally
     soak.assert_all_went_wrong(total)
+
+
+def test_thinking_that_the_provider_was_dropping_is_not_subtracted_twice():
+    run, checked = Run("anthropic", limit=4500, policy=Policy()), 0
+    for _ in range(300):
+        was_dropping = run.fake.received and run.fake.received[-1].dropped_thinking
+        plan = run.play(1)
+        reasons = [event.reason for event in plan.events]
+        if was_dropping and reasons == ["pressure", "bound_to_edited_history"]:
+            assert plan.tokens >= run.fake.received[-1].tokens
+            checked += 1
+    assert checked > 3
