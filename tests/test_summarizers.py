@@ -185,6 +185,18 @@ def test_clearing_on_the_server_goes_with_each_summariser(kind):
     assert not run.writer.refusals
 
 
+@pytest.mark.parametrize("kind", ANTHROPIC_KINDS)
+def test_a_cut_may_fall_in_a_finished_loop_whose_thinking_is_gone(kind):
+    run = run_of(kind, call_counts=(1,), thinking={"type": "enabled", "budget_tokens": 1024})
+    run.fake.queue(*[Reply("", [Call("shell")], "Hm.")] * 40)
+    filled(run)
+    run.agent.add_user("Stop, and report.")
+    for message in run.agent.messages[1:-1:2]:
+        del message["content"][0]
+    run.window.compact(run.agent.request())
+    assert_healthy(run, kind, at_least=1)
+
+
 def test_a_signed_block_goes_back_as_it_came_with_its_header():
     run = run_of("anthropic-on-demand")
     run.send(run.window.compact(filled(run)))

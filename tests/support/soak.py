@@ -163,7 +163,10 @@ class Soak(Run):
             if left > requests / 2 and self.rng.random() < self.mishaps:
                 self._restart()
             self.clock.advance(self.rng.choices([5, 100, 4000], [85, 14, 1])[0])
+            refusals = self.writer.refusals
             plan = await self._prepare(self.agent.request())
+            # A summariser falls back after a refusal, which would hide it.
+            assert self.writer.refusals == refusals, [r.refusal for r in self.writer.received][-3:]
             assert self.window.breaker == self.breaker_should_be()
             if (reply := await self._call(plan)) is not None:
                 self.agent.add_reply(reply)

@@ -75,7 +75,20 @@ class _AnthropicCompaction(_ServerCompaction):
 
     def _call(self, job: SummaryJob, request: Json, beta: str) -> Call:
         add_betas(request, [beta])
+        if _ends_in_a_loop_without_thinking(request["messages"]):
+            request = without(request, "thinking")
         return MESSAGES.call(request, job, Target(job, job.model).output(job.tokens), {})
+
+
+def _ends_in_a_loop_without_thinking(messages: list[Any]) -> bool:
+    """A cut inside a finished turn reopens its loop, whose thinking may be gone by now."""
+
+    def kinds(message: Any) -> set[str]:
+        content = get(message, "content")
+        return {"text"} if isinstance(content, str) else {get(b, "type") for b in content or ()}
+
+    thinks = (kinds(message) & {"thinking", "redacted_thinking"} for message in messages)
+    return "tool_result" in kinds(messages[-1]) and not any(thinks)
 
 
 def _compaction_block(reply: Json) -> Json | None:
