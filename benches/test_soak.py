@@ -17,9 +17,15 @@ def run():
     for lap in range(ROUNDS):
         for at, scenario in enumerate(soak.SCENARIOS):
             seed, is_async = 100 * lap + at, (lap + at) % 2 == 0
-            tally, footprint = soak.soak(scenario, seed, each, is_async=is_async)
+            try:
+                tally, footprint = soak.soak(scenario, seed, each, is_async=is_async)
+                soak.assert_sound(tally)
+            except Exception as error:
+                # One run should show every conversation that fails.
+                total["failed conversations"] += 1
+                print(scenario[0], f"seed {seed} FAILED: {error!r}", flush=True)
+                continue
             print(scenario[0], f"seed {seed}:", footprint, flush=True)
-            soak.assert_sound(tally)
             total.update(tally)
             footprints.append(footprint)
         in_use.append(bytes_in_use())
@@ -34,6 +40,7 @@ def test_soak(benchmark):
     print("bytes a message, aged window / restored / ledger:", [size // messages for size in sizes])
     print("bytes in use after each round, over the first:", [n - in_use[0] for n in in_use])
 
+    assert total["failed conversations"] == 0
     assert total["requests"] == REQUESTS
     soak.assert_all_went_wrong(total)
     for footprint in footprints:

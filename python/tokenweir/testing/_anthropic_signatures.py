@@ -111,7 +111,8 @@ def check_opening_thinking(body: Json, messages: list[Json]) -> None:
     thought = mode == "enabled" or (
         mode == "adaptive" and any(call.endswith(AFTER_THINKING) for call in calls)
     )
-    if calls and thought and opening[0]["type"] not in THINKING:
+    is_open = messages[-1]["role"] != "assistant"
+    if is_open and calls and thought and opening[0]["type"] not in THINKING:
         raise Refused(
             f"messages: Expected `thinking` or `redacted_thinking`, but found "
             f"`{opening[0]['type']}`. An open tool loop must start with its thinking."
