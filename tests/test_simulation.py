@@ -84,6 +84,25 @@ def test_a_request_that_cannot_fit_is_counted_and_the_replay_goes_on():
     assert "the limit is 100" in outcome.requests[0].warning
 
 
+def test_a_very_long_history_is_timed_by_sample_and_billed_in_full():
+    messages = [{"role": ("user", "assistant")[at % 2], "content": f"{at}"} for at in range(2999)]
+    (log,) = parse_logs(jsonl([{"model": "gpt-5", "messages": messages}]), "log")
+    outcome = simulate(log)
+    assert 500 < len(outcome.timings) < 1000 < len(outcome.requests)
+    for step, sent in zip(log.steps[-4:], outcome.requests[-4:], strict=True):
+        assert sent.tokens == count_request(step.request, "openai-chat")
+
+
+def test_sampling_changes_no_figure():
+    log = parse_logs(claude_session(700, pause_before=600).bytes(), "log")[0]
+    sampled = simulate(log, input_limit=40_000)
+    whole = simulate(log, input_limit=40_000, on_request=lambda step, plan: None)
+    assert len(sampled.timings) < len(whole.timings)
+    assert [sent._replace(seconds=None) for sent in sampled.requests] == [
+        sent._replace(seconds=None) for sent in whole.requests
+    ]
+
+
 def test_the_demo_shows_both_tracks_a_summary_and_the_breaker():
     fake = FakeProvider("anthropic")
     outcome = simulate(

@@ -1,8 +1,10 @@
 """The `tokenweir` command. Each subcommand imports what it needs when it runs."""
 
+import gc
 import logging
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -86,6 +88,9 @@ def main() -> None:
     """Count tokens, and see what clearing and compaction would do for your agent."""
     # The report shows the events, so they stay off standard error.
     logging.getLogger("tokenweir").addHandler(logging.NullHandler())
+    # Parsed logs are large and hold no cycles, so frequent collections would only walk them.
+    click.get_current_context().call_on_close(partial(gc.set_threshold, *gc.get_threshold()))
+    gc.set_threshold(200_000)
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(errors="backslashreplace")
 

@@ -146,8 +146,8 @@ def figures(outcomes: Outcomes) -> dict[str, Json]:
             "summaries": outcome.count("compacted"),
             "failed_summaries": outcome.count("compaction_failed"),
             "over_limit": outcome.over_limit,
-            "median_seconds": median([sent.seconds for sent in outcome.requests] or [0.0]),
-            "slowest_seconds": max((sent.seconds for sent in outcome.requests), default=0.0),
+            "median_seconds": median(outcome.timings or [0.0]),
+            "slowest_seconds": max(outcome.timings, default=0.0),
         }
         for name, outcome in outcomes.items()
     }

@@ -37,8 +37,8 @@ def cost(sums: Json) -> str:
     return f"${dollars:,.2f}" if dollars >= 0.1 else f"${dollars:.4f}"
 
 
-def _microseconds(seconds: float) -> str:
-    return f"{seconds * 1e6:,.0f} µs"
+def _microseconds(seconds: float | None) -> str:
+    return "" if seconds is None else f"{seconds * 1e6:,.0f} µs"
 
 
 _MEASURES: dict[str, Callable[[Json], str]] = {

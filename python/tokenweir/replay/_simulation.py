@@ -1,9 +1,10 @@
 """Drives a window through a log with the log's own clock, and bills what it would have sent."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tokenweir import _core
 from tokenweir._errors import ContextOverflow, InvalidLog, InvalidRequest
@@ -13,10 +14,15 @@ from tokenweir._policy import DEFAULT_POLICY, Policy
 from tokenweir._summary import Summarizer
 from tokenweir._window import ContextWindow
 from tokenweir.replay._billing import Cache, CostModel, usage_of
-from tokenweir.replay._log import HISTORY_KEYS, Json, Log, Step
+from tokenweir.replay._log import HISTORY_KEYS, History, Json, Log, Step
 from tokenweir.replay._sizing import Sizer
 
 _EDITS = {"cleared", "shortened", "media_dropped", "compacted", "thinking_removed"}
+#: A replay edits no message in place and sends none, so `prepare` can skip the work that grows with
+#: the history. Past this many messages it does it all, and is timed, only on a sample.
+_ALWAYS_TIMED = 1200
+#: The sample comes to this many messages a request.
+_SAMPLED_MESSAGES = 100
 _MILLION = 1_000_000
 _OWN_PRICES = CostModel()
 
@@ -32,8 +38,8 @@ class Sent(NamedTuple):
     #: In uncached input tokens, and in dollars if the model's price is known.
     cost: float
     dollars: float | None
-    #: What `prepare` took.
-    seconds: float
+    #: What `prepare` took. In a very long history only some requests are timed.
+    seconds: float | None
     events: tuple[Event, ...]
     warning: str | None
 
@@ -76,6 +82,11 @@ class Outcome:
         """The requests that the provider would have refused."""
         return sum(sent.tokens > sent.input_limit for sent in self.requests)
 
+    @property
+    def timings(self) -> list[float]:
+        """The seconds that `prepare` took, on the requests that were timed."""
+        return [sent.seconds for sent in self.requests if sent.seconds is not None]
+
     def count(self, kind: str) -> int:
         return sum(event.kind == kind for sent in self.requests for event in sent.events)
 
@@ -103,12 +114,11 @@ def simulate(
         InvalidLog: The log holds a malformed request.
         UnknownModel: The model has no known limit, and `input_limit` is not given.
     """
-    run = _Run(log, policy, input_limit, summarizer, costs)
+    run = _Run(log, policy, input_limit, summarizer, costs, is_watched=on_request is not None)
     requests = []
     for step in log.steps:
-        request = step.request if model is None else {**step.request, "model": model}
         try:
-            sent, plan = run.send(step, request)
+            sent, plan = run.send(step, model)
         except InvalidRequest as error:
             raise InvalidLog(f"{log.name}, line {step.line}: {error}") from None
         requests.append(sent)
@@ -135,6 +145,8 @@ class _Run:
         input_limit: int | None,
         summarizer: Summarizer | None,
         costs: CostModel,
+        *,
+        is_watched: bool,
     ) -> None:
         self._now = 0.0
         self._window = ContextWindow(
@@ -147,13 +159,25 @@ class _Run:
         )
         self._conversation = self._window._conversation
         self._costs, self._cache, self._sizer = costs, Cache(costs), Sizer(input_limit)
-        self._last_messages: list[Any] = []
         self._last_reported = 0
+        self._history = History.of()
+        self._sealed: list[Json] = _core.sealed_list()
+        self._sealed_from: list[Json] | None = None
+        self._is_watched = is_watched
+        self._untimed = math.inf
         self._ever_cached = False
 
-    def send(self, step: Step, request: Json) -> tuple[Sent, Plan | None]:
+    def send(self, step: Step, model_name: str | None) -> tuple[Sent, Plan | None]:
         conversation, format = self._conversation, step.format
         self._now = step.time
+        is_timed = self._is_due_for_timing(step.history.length)
+        conversation.core.dry_run = not is_timed
+        previous, self._history = self._history, step.history
+        request = {
+            **step.parameters,
+            **({} if model_name is None else {"model": model_name}),
+            HISTORY_KEYS[format]: step.history.messages() if is_timed else self._sealed_history(),
+        }
         usage = _core.read_usage(format, step.usage) if step.usage else None
         reported = usage.prompt if usage and not usage.summed else None
         recorded_hit = None
@@ -162,7 +186,6 @@ class _Run:
             self._last_reported = reported
         plan, tokens, seconds, events, warning = self._attempt(request, reported)
         status, model = conversation.status, conversation.model
-        messages = (plan.request if plan else request)[HISTORY_KEYS[format]]
         lifetime = status.cache_seconds or (usage and usage.cache_seconds) or None
         is_used = bool(lifetime or status.caches_by_default)
         bill = self._cache.bill(
@@ -170,23 +193,37 @@ class _Run:
             format,
             time=step.time,
             tokens=tokens,
-            unchanged=self._unchanged(events, messages, tokens) if events else None,
+            unchanged=self._unchanged(events, previous, tokens) if events else None,
             lifetime=lifetime,
             is_used=is_used,
             recorded_hit=recorded_hit,
         )
-        self._last_messages = messages
         self._ever_cached |= is_used
         if plan:
             output, reasoning = (usage.output, usage.reasoning) if usage else (None, None)
             self._window.record(usage_of(format, bill, lifetime, output, reasoning))
             events = tuple(event for event in events if event.kind != "usage_distrusted")
         dollars = model.input_price and bill.cost * model.input_price / _MILLION
-        limit = conversation.limit
+        limit, taken = conversation.limit, seconds if is_timed else None
         sent = Sent(
-            step.time, tokens, bill.cached, limit, bill.cost, dollars, seconds, events, warning
+            step.time, tokens, bill.cached, limit, bill.cost, dollars, taken, events, warning
         )
         return sent, plan
+
+    def _is_due_for_timing(self, messages: int) -> bool:
+        self._untimed += 1
+        is_sampled = self._untimed * _SAMPLED_MESSAGES >= messages
+        if is_due := self._is_watched or messages <= _ALWAYS_TIMED or is_sampled:
+            self._untimed = 0
+        return is_due
+
+    def _sealed_history(self) -> list[Json]:
+        """The history in one list that grows, and that the core trusts to hold no edits."""
+        items, length = self._history
+        kept = min(len(self._sealed), length) if items is self._sealed_from else 0
+        self._sealed[kept:] = items[kept:length]
+        self._sealed_from = items
+        return self._sealed
 
     def _attempt(self, request: Json, reported: int | None) -> _Attempt:
         """Prepares `request`, and recovers as a host would for as long as the provider refuses."""
@@ -219,7 +256,7 @@ class _Run:
             notes.append("The requests ask for no prompt caching, and are priced without it.")
         return tuple(notes)
 
-    def _unchanged(self, events: tuple[Event, ...], messages: list[Any], tokens: int) -> int | None:
+    def _unchanged(self, events: tuple[Event, ...], previous: History, tokens: int) -> int | None:
         """How much of the prompt is as in the last request; `None` if this one extends that."""
         conversation = self._conversation
         changes = {event.reason for event in events if event.kind == "prefix_changed"}
@@ -231,8 +268,9 @@ class _Run:
         if not changes:
             return None
         # The host rewound or compacted, and the cache serves whatever it left alone.
-        pairs = enumerate(zip(self._last_messages, messages, strict=False))
-        shared = next((at for at, (old, new) in pairs if old != new), len(self._last_messages))
+        messages = self._history.messages()
+        pairs = enumerate(zip(previous.messages(), messages, strict=False))
+        shared = next((at for at, (old, new) in pairs if old != new), previous.length)
         if shared == 0:
             return preamble
         rest = Ledger(conversation.format, conversation.model.name)

@@ -20,6 +20,8 @@ mod _core {
     #[pymodule_export]
     use crate::mirror::Mirror;
     #[pymodule_export]
+    use crate::objects::sealed_list;
+    #[pymodule_export]
     use crate::session::{Checkpoint, PlannedCut, Session, Status};
     #[pymodule_export]
     use crate::trail::{bearings, trail};

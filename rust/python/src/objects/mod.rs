@@ -12,7 +12,7 @@ mod write;
 pub use node::as_list;
 pub use raw::shared_prefix;
 pub use read::Arena;
-pub use sealed::{is_sealed, sealed};
+pub use sealed::{is_sealed, sealed, sealed_list};
 pub use watch::Watch;
 pub use watched::{Changes, Source, Watched};
 pub use write::{Keys, changed, follow, patched, to_python};

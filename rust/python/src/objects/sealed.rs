@@ -1,5 +1,5 @@
-//! A list of messages that only an adapter holds. Nobody edits them, or our copies of them, in
-//! place, so they need no search for such edits.
+//! A list of messages that only an adapter or a replay holds. Nobody edits them, or our copies of
+//! them, in place, so they need no search for such edits.
 
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -16,6 +16,12 @@ pub fn sealed<'py>(py: Python<'py>, messages: &[Py<PyAny>]) -> PyResult<Bound<'p
     let list = class.bind(py).call0()?.cast_into::<PyList>()?;
     messages.iter().try_for_each(|message| list.append(message))?;
     Ok(list)
+}
+
+/// An empty one.
+#[pyfunction]
+pub fn sealed_list(py: Python<'_>) -> PyResult<Bound<'_, PyList>> {
+    sealed(py, &[])
 }
 
 pub fn is_sealed(list: &Bound<'_, PyList>) -> bool {

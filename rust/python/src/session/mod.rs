@@ -47,6 +47,9 @@ pub struct Session {
     /// The reported reasoning in loaded state, until that is checked against a history.
     loaded: Option<Vec<[u32; 3]>>,
     expects_continuation: bool,
+    /// For a simulation that needs only the figures: `send` builds no list.
+    #[pyo3(set)]
+    dry_run: bool,
 }
 
 /// The decisions at one moment. It holds until the next `sync`.
@@ -70,6 +73,7 @@ impl Session {
             edited_from: None,
             loaded: None,
             expects_continuation: false,
+            dry_run: false,
         })
     }
 
@@ -137,7 +141,7 @@ impl Session {
     fn send<'py>(&mut self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyList>>> {
         guarded(|| {
             (self.sent, self.edited_from) = (Some(self.tip()), None);
-            let is_list = self.history_is_list || !self.decisions.is_empty();
+            let is_list = !self.dry_run && (self.history_is_list || !self.decisions.is_empty());
             Ok(is_list.then(|| self.list(py, 0..self.sent_ledger().len())).transpose()?)
         })
     }
