@@ -6,13 +6,13 @@ import re
 from contextlib import ExitStack
 
 import pytest
-from tokenweir import Policy
-from tokenweir.testing import Call, FakeClock, FakeProvider, Reply
+from tokenweir import ContextOverflow, Policy
+from tokenweir.summarizers import ModelSummarizer
+from tokenweir.testing import Call, FakeProvider, Reply
 
 from tests.support import hosts
-from tests.support.hosts import OWN_BETA, SYSTEM, shell
+from tests.support.hosts import OWN_BETA, SYSTEM, Run, quoted, shell
 
-LIMIT = 6000
 FORMATS = ("anthropic", "openai-chat", "openai-responses")
 HOSTS = {
     hosts.LangChain: FORMATS,
@@ -20,8 +20,6 @@ HOSTS = {
     hosts.OpenAIAgents: FORMATS,
     hosts.LiteLLM: FORMATS[:2],
 }
-#: Only a pause clears, so that a long task has to be summarised.
-BOTH_TIERS = Policy(idle_gap=3600, break_even=False, pressure_clearing=False, keep_recent=1)
 
 
 def routes(*modes, formats=FORMATS):
@@ -35,48 +33,10 @@ def routes(*modes, formats=FORMATS):
     return pytest.mark.parametrize("route", found)
 
 
-class Run:
-    def __init__(self, route, stack, provider_limit=LIMIT, **options):
-        kind, self.format, mode = route
-        self.clock, self.events = FakeClock(), []
-        self.fake = FakeProvider(self.format, input_limit=provider_limit, clock=self.clock)
-        options = {"policy": BOTH_TIERS, "input_limit": LIMIT, **options}
-        options |= {"clock": self.clock, "on_event": self.events.append}
-        self.host = kind(self.fake, stack.enter_context(hosts.served(self.fake)), mode, options)
-
-    def task(self, name, steps, conversation="first", note=""):
-        """Every third step makes two calls at once."""
-        for step in range(steps):
-            commands = [f"{name}-{step}-{n}{note}" for n in range(1 + (step % 3 == 2))]
-            calls = [Call("shell", {"command": command}) for command in commands]
-            self.fake.queue(Reply(f"Step {step}.", calls, thinking=f"On to {name} {step}."))
-        self.fake.queue(Reply("Done.", thinking="That is all."))
-        return self.host.ask(f"Survey {name}.", conversation)
-
-    def clear(self, conversation="first"):
-        """Returns the ref of the first result, which a pause has cleared."""
-        self.task(conversation, 4, conversation)
-        self.clock.advance(minutes=61)
-        self.task("later", 0, conversation)
-        return re.search(r"recall ref (r\d{15})", self.sent)[1]
-
-    @property
-    def sent(self):
-        return json.dumps(self.fake.received[-1].body)
-
-    @property
-    def kinds(self):
-        return [event.kind for event in self.events]
-
-
 @pytest.fixture
 def start(route):
     with ExitStack() as stack:
         yield lambda **options: Run(route, stack, **options)
-
-
-def quoted(text):
-    return json.dumps(text)[1:-1]
 
 
 @routes("sync", "async", "stream")
@@ -95,9 +55,8 @@ def test_both_tiers_fire_and_every_request_is_valid(start):
     assert "first-0-0: gauge 39" in stored
     assert "recall ref" not in stored
     assert "earlier_conversation" not in stored
-    (entry,) = run.host.adapter.pool._shelf.entries.values()
-    assert entry.window.totals.requests == run.fake.requests
-    assert entry.window.totals.tokens_billed == sum(each.tokens for each in run.fake.received)
+    assert run.window.totals.requests == run.fake.requests
+    assert run.window.totals.tokens_billed == sum(each.tokens for each in run.fake.received)
 
 
 @routes("async", formats=["anthropic"])
@@ -109,7 +68,7 @@ def test_what_bound_thinking_needs_reaches_anthropic(start):
     assert last.body["thinking"]["block_binding"] == {"prefix_mismatch_behavior": "drop_block"}
     assert {"thinking-binding-controls-2026-08-01", OWN_BETA} <= last.betas
     assert last.dropped_thinking
-    assert last.body["thinking"]["type"] == "adaptive"
+    assert last.body["thinking"].items() >= hosts.THINKING.items()
 
 
 @routes("async", formats=["anthropic"])
@@ -126,8 +85,7 @@ def test_anthropic_can_do_the_clearing(start):
 def test_counts_are_near_the_providers_without_its_usage(start):
     run = start()
     run.task("first", 4)
-    (entry,) = run.host.adapter.pool._shelf.entries.values()
-    local = entry.window._conversation.status.tokens
+    local = run.window._conversation.status.tokens
     assert local == pytest.approx(run.fake.received[-1].tokens, rel=0.04)
 
 
@@ -187,3 +145,33 @@ def test_large_arguments_can_be_cleared_too(start):
     assert script not in run.sent
     assert script in repr(stored)
     assert run.fake.refusals == 0
+
+
+@routes("async", formats=FORMATS[:1])
+def test_a_request_that_is_always_refused_ends_in_an_error(start):
+    run = start(provider_limit=10)
+    with pytest.raises(ContextOverflow):
+        run.task("first", 0)
+    assert run.fake.requests <= 4
+
+
+@routes("async", formats=FORMATS[:1])
+def test_thinking_is_repaired_after_the_state_is_lost(start):
+    run = start()
+    run.clear()
+    pool = run.host.adapter.pool
+    run.window.restore(pool._new_window("anthropic", "main").state())
+    run.task("last", 1)
+    assert run.fake.refusals == 1
+    assert run.fake.received[-1].refusal is None
+
+
+@routes("async", formats=FORMATS[:2])
+def test_a_model_writes_the_summary(route, start):
+    writer = FakeProvider(route[1], "The gauges were read.")
+    run = start(summarizer=ModelSummarizer(writer.async_client(), hosts.MODELS[route[1]]))
+    run.task("upstream", 10)
+    assert "The gauges were read." in run.sent
+    assert "upstream-0-0: gauge 39" in json.dumps(writer.received[0].body)
+    assert run.fake.refusals == 0
+    assert "compaction_failed" not in run.kinds

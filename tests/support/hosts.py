@@ -1,22 +1,24 @@
 """Each framework's real agent loop, over its real model classes, in front of the fake provider."""
 
 import asyncio
-import os
+import json
+import re
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx2
-
-# LiteLLM would otherwise fetch these tables.
-for table in "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES":
-    os.environ[f"LITELLM_LOCAL_{table}"] = "True"
+from tokenweir import Policy
+from tokenweir.testing import Call, FakeClock, FakeProvider, Reply
 
 SYSTEM = "You maintain the weir's logbook."
 MODELS = {"anthropic": "claude-opus-5-5", "openai-chat": "gpt-5", "openai-responses": "gpt-5"}
 THINKING = {"type": "adaptive", "display": "summarized"}
 OWN_BETA = "interleaved-thinking-2025-05-14"
 MOST_STEPS = 500
+LIMIT = 6000
+#: Only a pause clears, so that a long task has to be summarised.
+BOTH_TIERS = Policy(idle_gap=3600, break_even=False, pressure_clearing=False, keep_recent=1)
 
 
 def shell(command: str) -> str:
@@ -208,7 +210,7 @@ def litellm_deployment(format, url):
 
 
 class LiteLLM:
-    """LiteLLM has no loop of its own. This one keeps its `Message` objects, as its guides do."""
+    """LiteLLM has no loop of its own."""
 
     def __init__(self, fake, url, mode, options):
         from tokenweir.integrations.litellm import ContextClient
@@ -230,16 +232,59 @@ class LiteLLM:
         return self.client.completion(**request)
 
     def ask(self, text, conversation="first"):
-        import json
-
         messages = self.histories.setdefault(conversation, [{"role": "system", "content": SYSTEM}])
         messages.append({"role": "user", "content": text})
         while True:
             message = self.reply(messages).choices[0].message
-            messages.append(message)
+            messages.append(message.model_dump(exclude_none=True))
             if not message.tool_calls:
                 return messages
             for call in message.tool_calls:
                 answer = self.client.answer_recall(call, self.parameters["model"], messages)
                 output = answer or {"content": shell(**json.loads(call.function.arguments))}
                 messages.append({"role": "tool", "tool_call_id": call.id, **output})
+
+
+class Run:
+    """A host, its adapter and a scripted provider. `route` is the host's class, format and mode."""
+
+    def __init__(self, route, stack, provider_limit=LIMIT, **options):
+        kind, self.format, mode = route
+        self.clock, self.events = FakeClock(), []
+        self.fake = FakeProvider(self.format, input_limit=provider_limit, clock=self.clock)
+        options = {"policy": BOTH_TIERS, "input_limit": LIMIT, **options}
+        options |= {"clock": self.clock, "on_event": self.events.append}
+        self.host = kind(self.fake, stack.enter_context(served(self.fake)), mode, options)
+
+    def task(self, name, steps, conversation="first", note=""):
+        """Every third step makes two calls at once."""
+        for step in range(steps):
+            commands = [f"{name}-{step}-{n}{note}" for n in range(1 + (step % 3 == 2))]
+            calls = [Call("shell", {"command": command}) for command in commands]
+            self.fake.queue(Reply(f"Step {step}.", calls, thinking=f"On to {name} {step}."))
+        self.fake.queue(Reply("Done.", thinking="That is all."))
+        return self.host.ask(f"Survey {name}.", conversation)
+
+    def clear(self, conversation="first"):
+        """Returns the ref of the first result, which a pause has cleared."""
+        self.task(conversation, 4, conversation)
+        self.clock.advance(minutes=61)
+        self.task("later", 0, conversation)
+        return re.search(r"recall ref (r\d{15})", self.sent)[1]
+
+    @property
+    def sent(self):
+        return json.dumps(self.fake.received[-1].body)
+
+    @property
+    def window(self):
+        (entry,) = self.host.adapter.pool._shelf.entries.values()
+        return entry.window
+
+    @property
+    def kinds(self):
+        return [event.kind for event in self.events]
+
+
+def quoted(text):
+    return json.dumps(text)[1:-1]

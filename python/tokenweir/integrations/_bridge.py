@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 from tokenweir import _anthropic, _core
-from tokenweir._errors import InvalidRequest, TokenweirError
+from tokenweir._errors import InvalidOption, InvalidRequest, TokenweirError
 from tokenweir._events import Plan
 from tokenweir._window import ContextWindow
 from tokenweir.integrations import _wire
@@ -20,8 +20,8 @@ _REMEMBERED = 6
 #: How far back from the end of a history the search for one goes.
 _SEARCHED = 512
 
-#: For a host that cannot send `thinking.block_binding`: stale thinking is removed instead.
-NO_BINDING_CONTROLS = {"type": "disabled"}
+#: Tells a window that `thinking.block_binding` cannot be sent, so it removes stale thinking.
+THINKING_OFF = {"type": "disabled"}
 
 _Key = tuple[str, int | None, int | None]
 
@@ -48,6 +48,9 @@ class Bridge:
     """
 
     def __init__(self, dialect: Dialect, options: Mapping[str, Any]) -> None:
+        # Its signed block would have to reach Anthropic as it is, and no dialect can promise that.
+        if str(getattr(options.get("summarizer"), "profile", "")).startswith("anthropic-"):
+            raise InvalidOption("an adapter cannot use Anthropic's compaction; use ModelSummarizer")
         self.dialect = dialect
         self.pool = WindowPool(**options)
         self._fingerprint = _core.Mirror(dialect.ignored).fingerprint
@@ -96,18 +99,38 @@ class Bridge:
                 self._index.pop(key, None)
 
 
+class Additions(NamedTuple):
+    """What Anthropic needs besides the messages, to accept an edited request."""
+
+    body: Json
+    betas: list[str]
+
+    def headers(self, given: Mapping[str, Any] | None) -> dict[str, Any]:
+        request: Json = {"extra_headers": given}
+        _anthropic.add_betas(request, self.betas)
+        return dict(request["extra_headers"])
+
+
 class Crossing:
     """One request: `request` is what a window gets, and `messages` what the host then sends.
 
-    `system` and `parameters` are only counted; the host sends its own.
+    `system` and `parameters` are only counted; the host sends its own. `takes_betas` says that
+    the host can pass Anthropic's own parameters and headers on.
     """
 
-    __slots__ = ("_bridge", "_head", "_hosts", "_mirror", "format", "request")
+    __slots__ = ("_bridge", "_head", "_hosts", "_mirror", "_takes_betas", "format", "request")
 
     def __init__(
-        self, bridge: Bridge, format: str, hosts: list[Any], system: list[Json], parameters: Json
+        self,
+        bridge: Bridge,
+        format: str,
+        hosts: list[Any],
+        system: list[Json],
+        parameters: Json,
+        takes_betas: bool = True,
     ) -> None:
         self._bridge, self.format, self._hosts = bridge, format, hosts
+        self._takes_betas = takes_betas
         self._mirror = bridge.take(format, hosts)
         wire = self._mirror.sync(hosts, self._convert)
         #: How many more messages the mirror has before the window's first; below zero, fewer.
@@ -122,6 +145,8 @@ class Crossing:
                 self._head += 1
             if system:
                 parameters["system"] = system
+            if not takes_betas:
+                parameters["thinking"] = THINKING_OFF
         parameters["messages"] = wire
         self.request = parameters
 
@@ -137,6 +162,20 @@ class Crossing:
             return self._hosts
         sent = plan.request["messages"]
         return self._mirror.restore(sent, plan._origins, self._head, self._revise, self._introduce)
+
+    def additions(self, plan: Plan) -> Additions | None:
+        # `request` has no headers of its own, and every addition comes with a beta.
+        headers = plan.request.get("extra_headers")
+        if headers is None:
+            return None
+        body = dict(plan.request.get("extra_body") or {})
+        if "block_binding" in (plan.request.get("thinking") or ()):
+            body["thinking"] = plan.request["thinking"]
+        if self._takes_betas:
+            return Additions(body, headers["anthropic-beta"].split(","))
+        if body:
+            raise InvalidOption("Policy.clear_on_server needs a model that calls Anthropic's API")
+        return None
 
     def _convert(self, host: Any) -> tuple[list[Json], bool]:
         try:
@@ -171,28 +210,8 @@ class Direct(NamedTuple):
         messages: list[Any] = plan.request["messages" if "messages" in self.request else "input"]
         return messages
 
-
-class Additions(NamedTuple):
-    """What Anthropic needs besides the messages, to accept an edited request."""
-
-    body: Json
-    betas: list[str]
-
-    def headers(self, given: Mapping[str, Any] | None) -> dict[str, Any]:
-        request: Json = {"extra_headers": given}
-        _anthropic.add_betas(request, self.betas)
-        return dict(request["extra_headers"])
-
-
-def additions(plan: Plan) -> Additions | None:
-    """A crossing's request has no headers of its own, and every addition comes with a beta."""
-    headers = plan.request.get("extra_headers")
-    if headers is None:
+    def additions(self, plan: Plan) -> None:
         return None
-    body = dict(plan.request.get("extra_body") or {})
-    if "block_binding" in (plan.request.get("thinking") or ()):
-        body["thinking"] = plan.request["thinking"]
-    return Additions(body, headers["anthropic-beta"].split(","))
 
 
 def recall(window: ContextWindow | None, ref: str, offset: int) -> tuple[str, bool]:

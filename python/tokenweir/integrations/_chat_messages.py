@@ -41,7 +41,7 @@ def _revise(message: Any, revisions: list[Revision | None]) -> Json | None:
     if revision is None:
         return None
     revised = dict(message) if isinstance(message, dict) else message.model_dump(exclude_none=True)
-    content = revised.get("content")
+    content: Any = revised.get("content")
     for words in revision.results.values():
         revised["content"] = _wire.in_place_of(content, words)
     if revision.media and revised["role"] != "assistant":

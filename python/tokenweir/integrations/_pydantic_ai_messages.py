@@ -1,5 +1,6 @@
 """Pydantic AI's messages, as turns and back. A response is one turn; so is a request's part."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -115,11 +116,12 @@ def _revised_part(part: Any, revision: Revision) -> Any:
 
 
 def _revised_reply(message: m.ModelResponse, revision: Revision) -> m.ModelResponse:
+    given: Sequence[Any] = message.parts
     parts = [
         replace(part, args=revision.arguments[part.tool_call_id])
         if type(part) is m.ToolCallPart and part.tool_call_id in revision.arguments
         else part
-        for part in message.parts
+        for part in given
         if not (revision.without_thinking and isinstance(part, m.ThinkingPart))
     ]
     return replace(message, parts=parts)

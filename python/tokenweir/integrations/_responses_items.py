@@ -1,4 +1,4 @@
-"""The Agents SDK's input items, as turns for Claude and back."""
+"""The Agents SDK's input items, as turns and back, for a model that does not speak Responses."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ def _turn(item: Json) -> Turn:
         return "assistant", list(whole or [_wire.thinking(words, item.get("encrypted_content"))])
     if kind != "message":
         return "assistant", [_wire.data(item)]
-    role = "system" if item["role"] == "developer" else item["role"]
+    role: Any = "system" if item["role"] == "developer" else item["role"]
     return role, _wire.chat_blocks(item["content"])
 
 

@@ -29,6 +29,11 @@ def format_for(model: str) -> str:
     return ANTHROPIC if canonical(model).startswith("claude") else CHAT
 
 
+def bare_name(model: str) -> str:
+    """Without LiteLLM's prefix, for a summariser that goes straight to the provider."""
+    return model.removeprefix("anthropic/").removeprefix("openai/")
+
+
 def text(words: str) -> Json:
     return {"type": "text", "text": words}
 
@@ -209,17 +214,14 @@ def _words(content: str | list[Json]) -> str:
 
 def summary_text(sent: Json) -> str:
     content = sent.get("content")
-    if isinstance(content, str):
-        return content
-    pieces = [block.get("text") or block.get("content") for block in content or ()]
-    if not pieces or not all(isinstance(piece, str) for piece in pieces):
-        raise InvalidOption("this adapter needs a summarizer whose summary is text")
-    return "\n\n".join(pieces)
+    if not isinstance(content, str):
+        raise InvalidOption("an adapter needs a summarizer whose summary is text")
+    return content
 
 
 def in_place_of(content: Any, words: str) -> str | list[Json]:
     """`words` as a result's content, with the cache marker that `content` had."""
-    blocks = content if isinstance(content, list) else ()
+    blocks: list[Any] = content if isinstance(content, list) else []
     for block in reversed(blocks):
         if isinstance(block, dict) and block.get("cache_control"):
             return [{**text(words), "cache_control": block["cache_control"]}]

@@ -18,7 +18,6 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.types import Command
 
 from tokenweir import _recall
-from tokenweir._errors import InvalidOption
 from tokenweir._events import Plan
 from tokenweir.integrations import _bridge, _wire
 from tokenweir.integrations._bridge import Bridge, Crossing
@@ -29,6 +28,8 @@ from tokenweir.pool import Call
 __all__ = ["ContextMiddleware"]
 
 _MOST_DEFINITIONS = 4096
+#: What `ChatAnthropic` sends when it is given only an effort. An edit must keep it.
+_THINKING_FOR_AN_EFFORT = {"type": "adaptive", "display": "summarized"}
 
 _Request = ModelRequest[Any]
 _Response = ModelResponse[Any]
@@ -95,10 +96,12 @@ class ContextMiddleware(AgentMiddleware[_State, Any]):
         }
         if format == ANTHROPIC:
             parameters |= {key: settings[key] for key in _wire.SETTINGS if settings.get(key)}
-            if not _takes_betas(request):
-                parameters["thinking"] = _bridge.NO_BINDING_CONTROLS
+            if settings.get("reasoning_effort") or settings.get("effort"):
+                parameters.setdefault("thinking", _THINKING_FOR_AN_EFFORT)
         system = blocks(request.system_message.content) if request.system_message else []
-        return Crossing(self._bridge, format, request.messages, system, parameters)
+        return Crossing(
+            self._bridge, format, request.messages, system, parameters, "betas" in settings
+        )
 
     def _definition(self, format: str, tool: Any) -> Json:
         """Deriving a tool's schema takes longer than all the rest of a request."""
@@ -148,10 +151,6 @@ def _settings(request: _Request) -> Json:
     return settings | (settings.get("extra_body") or {})
 
 
-def _takes_betas(request: _Request) -> bool:
-    return hasattr(request.model, "betas")
-
-
 def _thread(runtime: Any) -> str | None:
     """The thread, and the subgraph within it: each has messages of its own."""
     info = getattr(runtime, "execution_info", None)
@@ -174,12 +173,9 @@ def _with_state(
 
 
 def _planned(request: _Request, crossing: Crossing, plan: Plan) -> _Request:
-    messages, added = crossing.messages(plan), _bridge.additions(plan)
-    if added is None or not (added.body or _takes_betas(request)):
+    messages, added = crossing.messages(plan), crossing.additions(plan)
+    if added is None:
         return request if messages is request.messages else request.override(messages=messages)
-    if not _takes_betas(request):
-        kind = type(request.model).__name__
-        raise InvalidOption(f"Policy.clear_on_server needs ChatAnthropic, not {kind}")
     settings = _settings(request)
     # `betas` replaces the client's own header, and a request's own header replaces `betas`.
     given = {**(settings.get("default_headers") or {}), **(settings.get("extra_headers") or {})}

@@ -12,7 +12,7 @@ from litellm.integrations.custom_logger import CustomLogger
 from tokenweir import _recall, _refusals
 from tokenweir._errors import ContextOverflow, InvalidRequest, UnknownModel
 from tokenweir._events import Plan
-from tokenweir.integrations import _bridge, _wire
+from tokenweir.integrations import _bridge, _litellm_claude, _wire
 from tokenweir.integrations._bridge import Bridge, Crossing, Direct
 from tokenweir.integrations._chat_messages import DIALECT
 from tokenweir.integrations._wire import ANTHROPIC, CHAT, Json
@@ -23,7 +23,7 @@ __all__ = ["ContextClient", "ContextHook", "recall_tool"]
 #: Add it to `tools`, and give its calls to `ContextClient.answer_recall`.
 recall_tool = _recall.recall_tool(CHAT)
 
-_COUNTED = ("model", "messages", "tools", "functions", "tool_choice", "response_format")
+_COUNTED = ("messages", "tools", "functions", "tool_choice", "response_format")
 _OUTPUT_LIMITS = ("max_completion_tokens", "max_tokens")
 #: Calls that a proxy may have in flight before the oldest goes without its usage.
 _MOST_IN_FLIGHT = 4096
@@ -176,30 +176,27 @@ def _tenant(request: Json) -> str:
 
 
 def _crossing(bridge: Bridge, request: Json) -> Crossing | Direct:
-    model = request["model"]
+    model = _wire.bare_name(request["model"])
     limit = next(filter(None, map(request.get, _OUTPUT_LIMITS)), None)
     if _wire.format_for(model) != ANTHROPIC:
-        return Direct(CHAT, {key: request.get(key) for key in _COUNTED} | {"max_tokens": limit})
-    given = request | (request.get("extra_body") or {})
-    parameters = {key: given[key] for key in _wire.SETTINGS if given.get(key)}
-    if given.get("reasoning_effort") == "none" or not _reaches_anthropic(request):
-        parameters["thinking"] = _bridge.NO_BINDING_CONTROLS
+        counted = {key: request[key] for key in _COUNTED if request.get(key) is not None}
+        return Direct(CHAT, {**counted, "model": model, "max_tokens": limit})
+    parameters = _litellm_claude.settings(model, request, request.get("extra_body") or {})
     tools = [_wire.any_tool(ANTHROPIC, tool) for tool in request.get("tools") or ()]
     parameters |= {"model": model, "max_tokens": limit, "tools": tools}
-    return Crossing(bridge, ANTHROPIC, request["messages"], [], parameters)
-
-
-def _reaches_anthropic(request: Json) -> bool:
-    """Other routes to Claude, such as OpenRouter's, do not take Anthropic's own parameters."""
-    provider = request.get("custom_llm_provider") or request["model"].partition("/")[0]
-    return str(provider).startswith(("anthropic", "claude"))
+    takes_betas = _litellm_claude.takes_betas(
+        request.get("custom_llm_provider") or request["model"]
+    )
+    return Crossing(bridge, ANTHROPIC, request["messages"], [], parameters, takes_betas)
 
 
 def _planned(request: Json, crossing: Crossing | Direct, plan: Plan) -> Json:
     planned = {**request, "messages": crossing.messages(plan)}
-    if added := _bridge.additions(plan):
+    if added := crossing.additions(plan):
         planned["extra_headers"] = added.headers(request.get("extra_headers"))
         planned |= added.body
+        if extra_body := request.get("extra_body"):
+            planned["extra_body"] = _litellm_claude.without(extra_body, added.body)
     return planned
 
 

@@ -5,7 +5,7 @@ It is a model, not a `call_model_input_filter`, because a filter is shown no too
 
 import json
 import weakref
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
@@ -18,7 +18,7 @@ from agents.tool_context import ToolContext
 
 from tokenweir import _recall
 from tokenweir._events import Plan
-from tokenweir.integrations import _bridge, _wire
+from tokenweir.integrations import _bridge, _litellm_claude, _wire
 from tokenweir.integrations._bridge import Bridge, Crossing, Direct
 from tokenweir.integrations._responses_items import DIALECT
 from tokenweir.integrations._wire import ANTHROPIC, Json
@@ -27,6 +27,8 @@ from tokenweir.pool import Call
 __all__ = ["ContextModel", "ContextModelProvider", "recall_tool"]
 
 _RESPONSES = "openai-responses"
+#: By name, since some are in optional packages. They turn the items into Chat messages.
+_CHAT_MODELS = ("OpenAIChatCompletionsModel", "LitellmModel", "AnyLLMModel")
 
 #: The model call behind each live recall call, by the address of the SDK's object for the latter.
 #: Call ids would not do: some providers repeat them in every conversation.
@@ -83,6 +85,9 @@ class ContextModel(Model):
         self.wrapped = MultiProvider().get_model(model) if isinstance(model, str) else model
         self._bridge = _bridge or Bridge(DIALECT, options)
         self.pool = self._bridge.pool
+        self._kinds = {kind.__name__ for kind in type(self.wrapped).__mro__}
+        route = str(getattr(self.wrapped, "model", ""))
+        self._takes_betas = "LitellmModel" in self._kinds and _litellm_claude.takes_betas(route)
         # The runner asks a model much else, and the base class has an answer for each question.
         for name, member in vars(Model).items():
             if callable(member) and not name.startswith("__") and name not in vars(ContextModel):
@@ -92,7 +97,7 @@ class ContextModel(Model):
         return getattr(object.__getattribute__(self, "wrapped"), name)
 
     def _reports_dispatch(self, *, stream: bool) -> bool:
-        """The runner would wait for a report from this object, which the wrapped one never gives."""
+        """The runner would wait for a report in this object's name, which never comes."""
         return False
 
     async def get_response(
@@ -107,19 +112,16 @@ class ContextModel(Model):
         **context: Any,
     ) -> ModelResponse:
         rest = tools, output_schema, handoffs, tracing
+
+        def send(items: Any, settings: ModelSettings) -> Awaitable[ModelResponse]:
+            return self.wrapped.get_response(system_instructions, items, settings, *rest, **context)
+
         if _is_held_by_server(context):
-            return await self.wrapped.get_response(
-                system_instructions, input, model_settings, *rest, **context
-            )
+            return await send(input, model_settings)
         with self._crossing(system_instructions, input, model_settings, *rest[:3]) as crossing:
             call = await self.pool.aprepare(crossing.format, crossing.request)
             response = await call.asend(
-                lambda _: self.wrapped.get_response(
-                    system_instructions,
-                    *_planned(crossing, call.plan, model_settings),
-                    *rest,
-                    **context,
-                )
+                lambda _: send(*_planned(crossing, call.plan, model_settings))
             )
         await _take_in(call, crossing.format, response)
         return response
@@ -137,9 +139,11 @@ class ContextModel(Model):
     ) -> AsyncIterator[TResponseStreamEvent]:
         rest, call = (tools, output_schema, handoffs, tracing), None
 
-        async def start(*planned: Any) -> tuple[Any, Any]:
+        async def start(items: Any, settings: ModelSettings) -> tuple[Any, Any]:
             """A refusal comes before the first event."""
-            stream = self.wrapped.stream_response(system_instructions, *planned, *rest, **context)
+            stream = self.wrapped.stream_response(
+                system_instructions, items, settings, *rest, **context
+            )
             return stream, await anext(stream, None)
 
         if _is_held_by_server(context):
@@ -167,38 +171,46 @@ class ContextModel(Model):
         handoffs: list[Handoff[Any, Any]],
     ) -> Crossing | Direct:
         name = getattr(self.wrapped, "model", "")
-        name = name if isinstance(name, str) else ""
+        name = _wire.bare_name(name) if isinstance(name, str) else ""
         items: list[Any] = [{"role": "user", "content": input}] if isinstance(input, str) else input
         definitions = _definitions(tools, handoffs)
-        if _wire.format_for(name) != ANTHROPIC:
-            body = {"model": name, "instructions": system, "input": items, "tools": definitions}
-            body["max_output_tokens"] = settings.max_tokens
+        format = _wire.format_for(name)
+        if format != ANTHROPIC and self._kinds.isdisjoint(_CHAT_MODELS):
+            body: Json = {"model": name, "instructions": system, "input": items}
+            body |= {"tools": definitions, "max_output_tokens": settings.max_tokens}
             if output is not None and not output.is_plain_text():
-                body["text"] = {"format": {"name": output.name(), "schema": output.json_schema()}}
+                schema = {"name": output.name(), "schema": output.json_schema()}
+                body["text"] = {"format": {"type": "json_schema", **schema}}
             return Direct(_RESPONSES, body)
-        given: Json = {**(settings.extra_args or {}), **(settings.extra_body or {})}  # type: ignore[dict-item]
-        parameters = {key: given[key] for key in _wire.SETTINGS if given.get(key)}
-        if not (settings.reasoning and settings.reasoning.effort and _is_litellm(self.wrapped)):
-            # Without a reasoning effort the SDK sends no thinking back.
-            parameters["thinking"] = _bridge.NO_BINDING_CONTROLS
-        parameters |= {"model": name, "max_tokens": settings.max_tokens}
-        parameters["tools"] = [_wire.any_tool(ANTHROPIC, each) for each in definitions]
+        parameters: Json = {"model": name, "max_tokens": settings.max_tokens}
+        parameters["tools"] = [_wire.any_tool(format, each) for each in definitions]
+        if format == ANTHROPIC:
+            effort = settings.reasoning and settings.reasoning.effort
+            if effort and self._takes_betas:
+                arguments = {"reasoning_effort": effort, **(settings.extra_args or {})}
+                parameters |= _litellm_claude.settings(name, arguments, _extra_body(settings))
+            else:
+                # Without a reasoning effort the SDK sends no thinking back.
+                parameters["thinking"] = _bridge.THINKING_OFF
         blocks = _wire.chat_blocks(system)
-        return Crossing(self._bridge, ANTHROPIC, items, blocks, parameters)
+        return Crossing(self._bridge, format, items, blocks, parameters, self._takes_betas)
+
+
+def _extra_body(settings: ModelSettings) -> Json:
+    return dict(settings.extra_body) if isinstance(settings.extra_body, Mapping) else {}
 
 
 def _planned(
     crossing: Crossing | Direct, plan: Plan, settings: ModelSettings
 ) -> tuple[list[Any], ModelSettings]:
-    if added := _bridge.additions(plan):
-        body = {**(settings.extra_body or {}), **added.body}  # type: ignore[dict-item]
-        headers = added.headers(settings.extra_headers)
-        settings = replace(settings, extra_body=body, extra_headers=headers)
+    if added := crossing.additions(plan):
+        settings = replace(
+            settings,
+            extra_args={**(settings.extra_args or {}), **added.body},
+            extra_body=_litellm_claude.without(_extra_body(settings), added.body) or None,
+            extra_headers=added.headers(settings.extra_headers),
+        )
     return crossing.messages(plan), settings
-
-
-def _is_litellm(model: Model) -> bool:
-    return any(kind.__name__ == "LitellmModel" for kind in type(model).__mro__)
 
 
 def _is_held_by_server(context: Json) -> bool:

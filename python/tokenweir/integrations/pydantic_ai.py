@@ -1,6 +1,7 @@
 """A capability for Pydantic AI agents."""
 
 from copy import copy
+from dataclasses import replace
 from typing import Any, Self
 
 from pydantic_ai import RunContext, Tool
@@ -11,7 +12,6 @@ from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset
 
 from tokenweir import _recall, _refusals
-from tokenweir._errors import InvalidOption
 from tokenweir.integrations import _bridge, _wire
 from tokenweir.integrations._bridge import Bridge, Crossing
 from tokenweir.integrations._pydantic_ai_messages import DIALECT
@@ -61,7 +61,7 @@ class ContextCapability(AbstractCapability[Any]):
             call = await self.pool.aprepare(crossing.format, crossing.request)
             request_context.messages = crossing.messages(call.plan)
         self._call, self._format = call, crossing.format
-        if added := _bridge.additions(call.plan):
+        if added := crossing.additions(call.plan):
             request_context.model_settings = _settings_with(request_context, added)
         return request_context
 
@@ -97,11 +97,11 @@ class ContextCapability(AbstractCapability[Any]):
             for key in "thinking", "context_management":
                 if value := body.get(key) or settings.get(f"anthropic_{key}"):
                     parameters[key] = value
-            is_off = settings.get("thinking") is False and "thinking" not in parameters
-            if is_off or context.model.system != "anthropic":
-                parameters["thinking"] = _bridge.NO_BINDING_CONTROLS
+            if "thinking" not in parameters and (thinking := _thinking(context, settings)):
+                parameters["thinking"] = thinking
         system = [_wire.text(part.content) for part in given.instruction_parts or ()]
-        return Crossing(self._bridge, format, context.messages, system, parameters)
+        takes_betas = context.model.system == "anthropic"
+        return Crossing(self._bridge, format, context.messages, system, parameters, takes_betas)
 
     async def _recall(self, ref: str = "", offset: int = 0, **_: Any) -> str:
         text, found = _bridge.recall(self._call.window if self._call else None, ref, offset)
@@ -114,12 +114,18 @@ def _settings(context: ModelRequestContext) -> Json:
     return {**(context.model.settings or {}), **(context.model_settings or {})}
 
 
+def _thinking(context: ModelRequestContext, settings: Json) -> Json | None:
+    """What the model makes of the settings that all providers share. An edit must keep it."""
+    given = context.model_request_parameters
+    translate = getattr(context.model, "_translate_thinking", None)
+    if translate is None or context.model.system != "anthropic":
+        return None
+    if settings.get("thinking", given.thinking) != given.thinking:
+        given = replace(given, thinking=settings["thinking"])
+    return translate(settings, given) or None
+
+
 def _settings_with(context: ModelRequestContext, added: _bridge.Additions) -> Any:
-    if context.model.system != "anthropic":
-        if added.body:
-            kind = type(context.model).__name__
-            raise InvalidOption(f"Policy.clear_on_server needs AnthropicModel, not {kind}")
-        return context.model_settings
     settings = _settings(context)
     return {
         **(context.model_settings or {}),
