@@ -16,6 +16,7 @@ import litellm
 import pydantic_ai
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.middleware import wrap_model_call
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from PIL import Image
 from tokenweir import InvalidOption, Policy
@@ -84,11 +85,33 @@ def test_langgraph_discards_damaged_state_and_keeps_it_out_of_the_output(start):
 def test_langchain_keeps_its_edits_without_a_checkpointer(start):
     run = start(hosts.LangChain, "anthropic", "sync")
     run.host.agent.checkpointer = None
-    messages = run.task("upstream", 10)
+    messages = run.task("upstream", 10, conversation=None)
     run.host.agent.invoke({"messages": [*messages, "Thanks."]})
     assert "<earlier_conversation>" in run.sent
     assert run.window.totals.requests == run.fake.requests
     assert run.fake.refusals == 0
+
+
+def test_a_reused_thread_id_recalls_nothing_of_the_deleted_thread(start):
+    run = start(hosts.LangChain, "openai-chat", "sync")
+    ref = run.clear()
+    run.host.agent.checkpointer.delete_thread("first")
+    run.fake.queue(Reply(calls=[Call("recall", {"ref": ref})]))
+    assert "holds nothing" in run.host.ask("Show it.")[-2].content
+
+
+def test_langchain_recalls_a_result_as_earlier_middleware_left_it(start):
+    @wrap_model_call
+    def redact(request, handler):
+        texts = ({"content": each.text.replace("gauge", "***")} for each in request.messages)
+        messages = [m.model_copy(update=t) for m, t in zip(request.messages, texts, strict=True)]
+        return handler(request.override(messages=messages))
+
+    run = start(hosts.LangChain, "openai-chat", "sync")
+    parts = {"middleware": [redact, run.host.adapter], "checkpointer": run.host.agent.checkpointer}
+    run.host.agent = create_agent(hosts.langchain_model(run.fake), [shell], **parts)
+    run.fake.queue(Reply(calls=[Call("recall", {"ref": run.clear()})]))
+    assert run.host.ask("Show it.")[-2].content == shell("first-0-0").replace("gauge", "***")
 
 
 def test_langchain_never_reads_an_artifact():

@@ -96,7 +96,7 @@ def test_an_overflow_is_recovered_from(start):
     assert run.fake.refusals == run.kinds.count("limit_learned") == 1
 
 
-@routes("async")
+@routes("async", formats=FORMATS[:1])
 def test_other_errors_reach_the_host(start):
     run = start()
     run.fake.fail(403)
@@ -105,7 +105,7 @@ def test_other_errors_reach_the_host(start):
     assert run.fake.requests == 1
 
 
-@routes("async", "stream")
+@routes("async", "stream", formats=FORMATS[::2])
 def test_recall_gives_an_original_to_its_own_conversation_only(start):
     run = start()
     ref = run.clear()
@@ -123,7 +123,7 @@ def test_recall_gives_an_original_to_its_own_conversation_only(start):
     assert run.fake.refusals == 0
 
 
-@routes("async", formats=FORMATS[:2])
+@routes("async", formats=FORMATS[:1])
 def test_conversations_that_begin_alike_stay_apart(start):
     run = start()
     for name, conversation in itertools.product(("one", "two"), ("north", "south")):

@@ -116,7 +116,7 @@ def test_mirrors_are_bounded_by_the_pool():
     for n in range(20):
         toy.send([Note([say(f"Task {n}.")]), *step(n)])
     assert len(toy.bridge._idle) == 3
-    assert len(toy.bridge._index) == 6
+    assert len(toy.bridge._index) == 9
 
 
 def test_unsent_attributes_may_hold_anything():

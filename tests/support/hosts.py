@@ -95,7 +95,7 @@ class LangChain:
         )
 
     def ask(self, text, conversation="first"):
-        config = {"configurable": {"thread_id": conversation}}
+        config = {"configurable": {"thread_id": conversation}} if conversation else {}
         given = {"messages": [{"role": "user", "content": text}]}
         if self.mode == "async":
             return asyncio.run(self.agent.ainvoke(given, config))["messages"]

@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any, NamedTuple, Self
 
 from tokenweir import _anthropic, _core
@@ -18,7 +18,7 @@ from tokenweir.pool import WindowPool
 #: A mirror is found by any of its last few pairs of messages, as hosts rewrite the newest ones.
 _REMEMBERED = 6
 #: How far back from the end of a history the search for one goes.
-_SEARCHED = 512
+_SEARCHED, _SEARCHED_BY_ADDRESS = 512, 12
 
 #: Tells a window that `thinking.block_binding` cannot be sent, so it removes stale thinking.
 THINKING_OFF = {"type": "disabled"}
@@ -68,23 +68,24 @@ class Bridge:
         return message
 
     def take(self, format: str, messages: list[Any]) -> _core.Mirror:
-        later = None
-        # The mirror's own walk meets the same fault, and names its place.
-        with suppress(InvalidRequest):
-            for message in messages[: -_SEARCHED - 1 : -1]:
-                earlier = self._fingerprint(message)
-                mirror = self._index.get((format, earlier, later))
-                if mirror is not None and (keys := self._idle.pop(mirror, None)) is not None:
-                    self._forget(mirror, keys)
-                    return mirror
-                later = earlier
+        # Addresses cost least, and serve the hosts that keep their objects.
+        for mark, count in (id, _SEARCHED_BY_ADDRESS), (self._fingerprint, _SEARCHED):
+            marks = map(mark, islice(reversed(messages), count))
+            # The mirror's own walk meets the same fault, and names its place.
+            with suppress(InvalidRequest):
+                for later, earlier in pairwise(marks):
+                    mirror = self._index.get((format, earlier, later))
+                    if mirror is not None and (keys := self._idle.pop(mirror, None)) is not None:
+                        self._forget(mirror, keys)
+                        return mirror
         return _core.Mirror(self.dialect.ignored)
 
-    def give_back(self, format: str, mirror: _core.Mirror) -> None:
+    def give_back(self, format: str, mirror: _core.Mirror, messages: list[Any]) -> None:
         pairs = pairwise(mirror.last_fingerprints(_REMEMBERED))
-        keys = [(format, earlier, later) for earlier, later in pairs]
-        if not keys:
+        keys: list[_Key] = [(format, earlier, later) for earlier, later in pairs]
+        if not keys or len(messages) < 2:
             return
+        keys.append((format, id(messages[-2]), id(messages[-1])))
         for key in keys:
             self._index[key] = mirror
         self._idle[mirror] = keys
@@ -154,7 +155,7 @@ class Crossing:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._bridge.give_back(self.format, self._mirror)
+        self._bridge.give_back(self.format, self._mirror, self._hosts)
 
     def messages(self, plan: Plan) -> list[Any]:
         """The host's own list, if the plan changes nothing in it."""

@@ -5,7 +5,8 @@ any other model gets them as Chat messages.
 """
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Literal
@@ -48,15 +49,17 @@ def thinking(words: str | None, signature: str | None) -> Json:
 
 
 def call(id: str, name: str, arguments: Any) -> Json:
-    """`arguments` is a mapping or JSON text, which a model may have left broken."""
-    if isinstance(arguments, str):
-        try:
-            arguments = json.loads(arguments or "{}")
-        except (ValueError, RecursionError):
-            arguments = {"arguments": arguments}
-    if not isinstance(arguments, dict):
-        arguments = {"arguments": arguments}
+    """`arguments` is a dict or JSON text."""
     return {"type": "tool_use", "id": id, "name": name, "input": arguments}
+
+
+def _parsed(block: Json) -> Json:
+    """Anthropic takes a call's arguments only as a dict, whatever a model made of them."""
+    if block["type"] != "tool_use" or isinstance(arguments := block["input"], dict):
+        return block
+    with suppress(ValueError, TypeError, RecursionError):
+        arguments = json.loads(arguments)
+    return {**block, "input": arguments if isinstance(arguments, dict) else {"input": arguments}}
 
 
 def result(id: str, content: str | list[Json], is_error: bool = False) -> Json:
@@ -94,7 +97,7 @@ def any_tool(format: str, given: Json) -> Json:
 def message(format: str, turn: Turn) -> Json:
     role, blocks = turn
     if format == ANTHROPIC:
-        return {"role": role, "content": blocks}
+        return {"role": role, "content": list(map(_parsed, blocks))}
     if role == "assistant":
         return _chat_reply(blocks)
     if len(blocks) == 1 and blocks[0]["type"] == "tool_result":
@@ -132,8 +135,8 @@ def _chat_part(block: Json) -> Json:
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str).encode
 
 
-def arguments_text(arguments: Mapping[str, Any]) -> str:
-    return _encode(arguments)
+def arguments_text(arguments: Any) -> str:
+    return arguments if isinstance(arguments, str) else _encode(arguments)
 
 
 def usage(

@@ -124,7 +124,7 @@ class ContextMiddleware(AgentMiddleware[_State, Any]):
             runtime: ToolRuntime[Any, Any],
             offset: Annotated[int, described["offset"]["description"]] = 0,
         ) -> str:
-            thread = _thread(runtime)
+            thread = _thread(runtime, runtime.state)
             for format in [*self._formats] or (ANTHROPIC, CHAT):
                 # The thread's window has the messages as other middleware left them.
                 window = thread and self.pool.find(format, conversation=thread)
@@ -151,17 +151,22 @@ def _settings(request: _Request) -> Json:
     return settings | (settings.get("extra_body") or {})
 
 
-def _thread(runtime: Any) -> str | None:
-    """The thread, and the subgraph within it: each has messages of its own."""
+def _thread(runtime: Any, state: Any) -> str | None:
+    """The thread, and the subgraph within it: each has messages of its own.
+
+    The first message's id tells apart threads of one name, as in two checkpointers.
+    """
     info = getattr(runtime, "execution_info", None)
     if info is None or info.thread_id is None:
         return None
-    return repr((str(info.thread_id), info.checkpoint_ns.rpartition("|")[0]))
+    first = getattr(next(iter(state.get("messages") or ()), None), "id", None)
+    return repr((str(info.thread_id), info.checkpoint_ns.rpartition("|")[0], first))
 
 
 def _checkpointed(request: _Request, format: str) -> tuple[str | None, Json | None]:
     saved: Any = request.state.get("tokenweir")
-    return _thread(request.runtime), saved.get(format) if isinstance(saved, dict) else saved
+    thread = _thread(request.runtime, request.state)
+    return thread, saved.get(format) if isinstance(saved, dict) else saved
 
 
 def _with_state(
