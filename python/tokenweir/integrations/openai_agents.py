@@ -140,7 +140,7 @@ class ContextModel(Model):
         rest, call = (tools, output_schema, handoffs, tracing), None
 
         async def start(items: Any, settings: ModelSettings) -> tuple[Any, Any]:
-            """A refusal comes before the first event."""
+            """Until the first event is out, a refused request can be sent again."""
             stream = self.wrapped.stream_response(
                 system_instructions, items, settings, *rest, **context
             )
