@@ -72,7 +72,7 @@ def load(conversation: Conversation, state: Mapping[str, Any]) -> None:
     divisors = gauge.steps_local, gauge.steps_reported
     if not all(divisors) or (gauge.stretched and not (gauge.local and gauge.reported)):
         raise InvalidState("the state is damaged: gauge has a zero where none can be")
-    conversation.core.load(_encode(state.get("decisions")))
+    conversation.core.load(json.dumps(state.get("decisions")))
     totals.seconds = conversation.totals.seconds
     conversation.gauge, conversation.breaker = gauge, breaker
     conversation.memory, conversation.totals = memory, totals
