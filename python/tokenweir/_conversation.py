@@ -190,11 +190,6 @@ class Conversation:
         if stripped is None:
             return
         self.recount()
-        unanchored = round(self.status.tokens * self.gauge.ratio)
-        if stripped and self.tokens < min(before, unanchored):
-            # Usage had already left out whatever part of this thinking the provider was dropping.
-            self.gauge.anchor(min(before, unanchored), self.measured)
-            self.recount()
         if self.status.history_changed or not quietly_if_unchanged:
             by_provider = self.status.drops_stale_thinking and not stripped
             reason = "dropped_by_provider" if by_provider else "bound_to_edited_history"

@@ -12,15 +12,15 @@ use crate::pricing::Pricing;
 #[pyclass(module = "tokenweir._core")]
 pub struct Ledger {
     pricing: Pricing,
-    ledger: ledger::Ledger,
+    arenas: ledger::Ledger,
     preamble: Preamble,
 }
 
 /// Native-endian `u32`s, which Python views without a copy.
-fn column<'py>(
-    py: Python<'py>,
+fn column(
+    py: Python<'_>,
     values: impl ExactSizeIterator<Item = u32>,
-) -> PyResult<Bound<'py, PyBytes>> {
+) -> PyResult<Bound<'_, PyBytes>> {
     PyBytes::new_with(py, values.len() * size_of::<u32>(), |bytes| {
         bytes
             .as_chunks_mut()
@@ -34,13 +34,13 @@ fn column<'py>(
 
 impl Ledger {
     fn push(&mut self, message: &Bound<'_, PyAny>) -> Fallible<u64> {
-        let (at, key) = (self.ledger.len(), self.pricing.format.history_key());
+        let (at, key) = (self.arenas.len(), self.pricing.format.history_key());
         if at >= MAX_MESSAGES {
             return Err(Failure::new(format!("has more than {MAX_MESSAGES} items")).in_key(key));
         }
         let reading =
             self.pricing.read(message).map_err(|failure| failure.in_item(at).in_key(key))?;
-        self.ledger.push(&reading);
+        self.arenas.push(&reading);
         Ok(u64::from(reading.row.tokens) + u64::from(reading.row.reasoning()))
     }
 }
@@ -52,7 +52,7 @@ impl Ledger {
         let pricing = Pricing::new(format, family, tokenizer)?;
         let py = tokenizer.py();
         let preamble = guarded(|| pricing.preamble(py, &[]))?.0;
-        Ok(Self { ledger: pricing.ledger(), pricing, preamble })
+        Ok(Self { arenas: pricing.ledger(), pricing, preamble })
     }
 
     /// Prices the request's system prompt and tools, and appends its messages.
@@ -72,16 +72,16 @@ impl Ledger {
     }
 
     fn truncate(&mut self, len: usize) {
-        self.ledger.truncate(len);
+        self.arenas.truncate(len);
     }
 
     fn __len__(&self) -> usize {
-        self.ledger.len()
+        self.arenas.len()
     }
 
     #[getter]
     fn tokens(&self) -> u64 {
-        self.ledger.tokens(&self.preamble)
+        self.arenas.tokens(&self.preamble)
     }
 
     #[getter]
@@ -101,17 +101,17 @@ impl Ledger {
 
     #[getter]
     fn estimated(&self) -> bool {
-        self.preamble.estimated || self.ledger.is_estimate()
+        self.preamble.estimated || self.arenas.is_estimate()
     }
 
     #[getter]
     fn heap_bytes(&self) -> usize {
-        self.ledger.heap_bytes()
+        self.arenas.heap_bytes()
     }
 
     fn counts<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
-        let tokens = |at| self.ledger.tokens_in(at..at + 1, &self.preamble) as u32;
-        column(py, (0..self.ledger.len()).map(tokens))
+        let tokens = |at| self.arenas.tokens_in(at..at + 1, &self.preamble) as u32;
+        column(py, (0..self.arenas.len()).map(tokens))
     }
 
     /// Each result's message, part, tool and tokens.
@@ -119,7 +119,7 @@ impl Ledger {
         let describe = |slot: &Slot| {
             (slot.message, slot.part, self.pricing.catalogue.tools.name(slot.tool), slot.tokens)
         };
-        self.ledger.slots(Kind::Result).iter().map(describe).collect()
+        self.arenas.slots(Kind::Result).iter().map(describe).collect()
     }
 
     /// Rows of message, part and tokens saved; how many are in use; and the sum of the savings.
@@ -134,10 +134,10 @@ impl Ledger {
             ToolFilter::new(&self.pricing.catalogue.tools, &exempt_tools, only_tools.as_deref());
         let rules = Rules { keep_recent, tools, pins: &Pins::default() };
         let (mut count, mut saving) = (0, 0);
-        let most = self.ledger.slots(Kind::Result).len();
+        let most = self.arenas.slots(Kind::Result).len();
         let rows = PyBytes::new_with(py, most * size_of::<[u32; 3]>(), |bytes| {
             let rows = bytes.as_chunks_mut::<4>().0.as_chunks_mut::<3>().0;
-            self.ledger.clearable_results(&rules).for_each(|slot| {
+            self.arenas.clearable_results(&rules).for_each(|slot| {
                 rows[count] = [slot.message, slot.part, slot.gain].map(u32::to_ne_bytes);
                 (count, saving) = (count + 1, saving + u64::from(slot.gain));
             });

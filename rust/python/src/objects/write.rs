@@ -105,7 +105,7 @@ pub fn patched<'a, 'py>(
     let mut root = message.clone();
     // The copies along the last patch's path. Neighbouring patches share most of it.
     let mut copies = smallvec::SmallVec::<[Bound<'py, PyAny>; 4]>::new();
-    let mut copied: &[Step] = &[];
+    let mut last_path: &[Step] = &[];
     for (path, value) in patches {
         let value = value.map(|value| to_python(py, value)).transpose()?;
         let Some((&last, parents)) = path.split_last() else { return Ok(value) };
@@ -113,7 +113,7 @@ pub fn patched<'a, 'py>(
             root = shallow_copy(&root)?;
             copies.push(root.clone());
         }
-        let shared = copied.iter().zip(parents).take_while(|(a, b)| a == b).count();
+        let shared = last_path.iter().zip(parents).take_while(|(a, b)| a == b).count();
         copies.truncate(shared + 1);
         for (depth, &step) in parents.iter().enumerate().skip(shared) {
             let key = keys.step(py, step)?;
@@ -121,7 +121,7 @@ pub fn patched<'a, 'py>(
             copies[depth].set_item(key, &child)?;
             copies.push(child);
         }
-        copied = parents;
+        last_path = parents;
         let (container, key) = (&copies[parents.len()], keys.step(py, last)?);
         match value {
             Some(value) => container.set_item(key, value).map_err(changed)?,

@@ -1,8 +1,8 @@
-//! Carries out edits to single parts: clearing, shortening, dropping media and stale thinking.
+//! Carries out edits to single parts: clearing, shortening and dropping media.
 
 use pyo3::prelude::*;
 use tokenweir_core::decisions::{Edit, Hash, Op};
-use tokenweir_core::ledger::{Holds, Kind, Rules, Slot, ToolFilter, Traits};
+use tokenweir_core::ledger::{Kind, Rules, Slot, ToolFilter, Traits};
 use tokenweir_core::marker::{self, MARKER_TOKENS};
 
 use super::Session;
@@ -175,7 +175,7 @@ impl Session {
         Ok((refs, touched.into_iter().map(|(.., id)| id).collect()))
     }
 
-    fn add_edits(
+    pub(super) fn add_edits(
         &mut self,
         py: Python<'_>,
         edits: &[Edit],
@@ -185,43 +185,5 @@ impl Session {
             self.view.rewind(first.message as usize);
         }
         self.refresh(py)
-    }
-
-    /// Whether an edit to the message at `at` would cost the current tool loop its reasoning.
-    pub(super) fn loop_reasons_from(&self, at: usize) -> bool {
-        self.sent_ledger().reasons_from(at.max(self.sent_ledger().turn_start()))
-    }
-
-    /// Keeps a request valid where an edit invalidates the thinking after it. Finished turns lose
-    /// their thinking. An open loop keeps its own, and the provider drops what is stale, if it
-    /// `can_drop`. Returns how many messages lost thinking, or `None` if none was at risk.
-    pub(super) fn settle_thinking(
-        &mut self,
-        py: Python<'_>,
-        can_drop: bool,
-    ) -> Fallible<Option<usize>> {
-        let ledger = self.sent_ledger();
-        let edited = self.edited_from.map(|at| self.view.find(at));
-        let must_stop_dropping = self.decisions.drops_stale_thinking && !can_drop;
-        if !must_stop_dropping && !edited.is_some_and(|at| ledger.reasons_from(at)) {
-            return Ok(None);
-        }
-        let keeps_loop = can_drop && self.loop_reasons_from(0);
-        let end = if keeps_loop { ledger.turn_start() } else { ledger.len() };
-        let thinking = (0..end).filter(|&at| ledger.rows()[at].holds.contains(Holds::REASONING));
-        let strip = |at| {
-            Some(Edit {
-                message: self.view.origin(at).position()? as u32,
-                part: 0,
-                op: Op::StripReasoning,
-            })
-        };
-        let edits: Vec<Edit> = thinking.filter_map(strip).collect();
-        // Once stale thinking has been sent with the setting, it must be there while that is.
-        self.decisions.change().drops_stale_thinking =
-            keeps_loop || (can_drop && self.decisions.drops_stale_thinking);
-        self.add_edits(py, &edits)?;
-        self.edited_from = None;
-        Ok(Some(edits.len()))
     }
 }

@@ -142,7 +142,8 @@ impl Session {
         {
             match self.view.origin(at) {
                 Origin::Summary(index) => {
-                    messages.extend(earlier.map(|summary| summary.messages[index as usize].clone()))
+                    messages
+                        .extend(earlier.map(|summary| summary.messages[index as usize].clone()));
                 }
                 origin => kept.extend(origin.position()),
             }

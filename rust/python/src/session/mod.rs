@@ -3,20 +3,23 @@
 mod clearing;
 mod compaction;
 mod edited;
+mod findings;
 mod history;
 mod preamble;
 mod reasoning;
 mod recall;
+mod saving;
 mod standing;
 mod sync;
+mod thinking;
 mod view;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyString};
 use pyo3::{PyTraverseError, PyVisit};
-use tokenweir_core::decisions::{Hash, Saved, Sent};
+use tokenweir_core::decisions::{Hash, Sent};
 use tokenweir_core::framing::Framing;
-use tokenweir_core::ledger::{Kind, Traits, call_key};
+use tokenweir_core::ledger::call_key;
 use tokenweir_core::marker::Ref;
 
 use self::clearing::{Clearable, Touched};
@@ -26,7 +29,7 @@ use self::preamble::WatchedPreamble;
 use self::standing::Standing;
 pub use self::sync::Status;
 use self::view::View;
-use crate::errors::{Failure, guarded, raise};
+use crate::errors::{Failure, guarded};
 use crate::objects::to_python;
 use crate::pricing::{Counter, Pricing};
 use crate::text::utf8;
@@ -278,28 +281,13 @@ impl Session {
     }
 
     /// The largest message: its position in the history, its tokens, and those of its calls.
-    fn largest(&self) -> Option<(Option<usize>, u32, u32)> {
-        let ledger = self.sent_ledger();
-        let (at, row) = ledger
-            .rows()
-            .iter()
-            .enumerate()
-            .skip(ledger.first_read())
-            .max_by_key(|(_, row)| row.tokens)?;
-        let calls = ledger
-            .slots_in(Kind::Call, at..at + 1)
-            .iter()
-            .fold(0u32, |sum, call| sum.saturating_add(call.tokens));
-        Some((self.view.origin(at).position(), row.tokens, calls))
+    fn largest(&self) -> PyResult<Option<(Option<usize>, u32, u32)>> {
+        guarded(|| Ok(self.largest_message()))
     }
 
     /// The history positions of new results that answer a call a second time.
-    fn new_duplicates(&self) -> Vec<usize> {
-        let ledger = self.sent_ledger();
-        let start = self.sent.map_or(0, |sent| sent.messages).min(ledger.len());
-        let results = ledger.slots_in(Kind::Result, start..ledger.len()).iter();
-        let duplicates = results.filter(|slot| slot.traits.contains(Traits::DUPLICATE));
-        duplicates.filter_map(|slot| self.view.origin(slot.message as usize).position()).collect()
+    fn new_duplicates(&self) -> PyResult<Vec<usize>> {
+        guarded(|| Ok(self.duplicates_since_sent()))
     }
 
     /// The original object and its text.
@@ -334,34 +322,12 @@ impl Session {
     }
 
     fn save<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        guarded(|| {
-            let reasoning = self.packed_reasoning();
-            let saved = serde_json::to_value(Saved::new(&self.decisions, self.sent, reasoning));
-            Ok(to_python(py, &saved.unwrap_or_default())?)
-        })
+        guarded(|| Ok(to_python(py, &self.saved())?))
     }
 
     /// `saved` is JSON text. Counts are kept, and after an error everything is.
     fn load(&mut self, py: Python<'_>, saved: &str) -> PyResult<()> {
-        guarded(|| {
-            let damaged = |cause: &str| {
-                raise::InvalidState::new_err(format!("the state is damaged: {cause}"))
-            };
-            let saved: Saved = serde_json::from_str(saved)
-                .map_err(|_| damaged("a field is missing or has the wrong type"))?;
-            let (sent, reasoning) = (saved.sent, saved.reported_reasoning().map_err(damaged)?);
-            let decisions = saved.decisions().map_err(damaged)?;
-            for message in decisions.summary.iter().flat_map(|summary| &summary.messages) {
-                let arena = crate::objects::Arena::new();
-                self.pricing
-                    .format
-                    .parse(arena.read(&to_python(py, message)?)?)
-                    .map_err(|_| damaged("its summary is no message"))?;
-            }
-            self.view.rewind(self.decisions.replace(decisions));
-            (self.sent, self.loaded, self.edited_from) = (sent, Some(reasoning), None);
-            Ok(())
-        })
+        guarded(|| self.take_saved(py, saved))
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {

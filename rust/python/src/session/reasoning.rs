@@ -10,7 +10,7 @@ use crate::errors::Fallible;
 
 impl Session {
     /// `reports` are by position in the history, ascending.
-    fn set_reports(
+    pub(super) fn set_reports(
         &mut self,
         py: Python<'_>,
         reports: impl Iterator<Item = (usize, Option<u32>)>,

@@ -48,11 +48,11 @@ impl Session {
         let py = request.py();
         let must_continue = std::mem::take(&mut self.expects_continuation);
         self.preamble.sync(request, &mut self.pricing)?;
-        let (list, is_list) = self.pricing.history(request, &self.preamble.priced)?;
+        let (messages, is_list) = self.pricing.history(request, &self.preamble.priced)?;
         let key = self.pricing.format.history_key();
         let changes = self
             .history
-            .compare(&list, &mut self.pricing, &self.decisions)
+            .compare(&messages, &mut self.pricing, &self.decisions)
             .map_err(|f| f.in_key(key))?;
         let is_append = changes.first() == self.history.ledger.len();
         if must_continue && !is_append && !self.is_continued_by(&changes) {
@@ -61,7 +61,7 @@ impl Session {
             );
         }
         self.view.rewind(changes.first());
-        if !is_sealed(&list) {
+        if !is_sealed(&messages) {
             self.view.check(py);
         }
         self.history.commit(py, changes, &self.pricing, &self.decisions);
