@@ -2,9 +2,8 @@
 
 import zlib
 
-from tokenweir.replay import read_logs
-
 from tests.support.recorded import log_paths, request_rows
+from tokenweir.replay import read_logs
 
 FORMATS = ("anthropic", "openai-chat", "openai-responses", "gemini")
 #: With these, the provider counts content that the request does not show.

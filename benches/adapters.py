@@ -10,9 +10,8 @@ import statistics
 import time
 from types import SimpleNamespace
 
-from tokenweir import Policy
-
 from benches import histories
+from tokenweir import Policy
 
 OURS = "tokenweir"
 MODELS = {"gpt": "gpt-5", "claude": "claude-opus-4-7"}
@@ -68,6 +67,7 @@ class LangChain(Conversation):
         from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
         from langchain_core.messages import AIMessage
         from langchain_core.tools import StructuredTool
+
         from tokenweir.integrations.langchain import ContextMiddleware
 
         class Stub(GenericFakeChatModel):
@@ -135,6 +135,7 @@ class PydanticAI(Conversation):
     def start(self, **options):
         from pydantic_ai import ModelResponse, RunContext, RunUsage
         from pydantic_ai.models.test import TestModel
+
         from tokenweir.integrations.pydantic_ai import ContextCapability
 
         self.stub, self.response = TestModel(model_name=self.model), ModelResponse([])
@@ -203,6 +204,7 @@ class OpenAIAgents(Conversation):
 
     def start(self, **options):
         import agents
+
         from tokenweir.integrations.openai_agents import ContextModel
 
         response = agents.ModelResponse([], agents.Usage(output_tokens=50), None)
@@ -250,6 +252,7 @@ class LiteLLM(Conversation):
 
     def start(self, **options):
         from litellm import Usage
+
         from tokenweir.integrations.litellm import ContextHook
 
         self.response = SimpleNamespace(usage=Usage(completion_tokens=50))

@@ -1,4 +1,4 @@
-"""The rows of `benches.table`. Each yields the calls to time, or none if the format has no such row."""
+"""The rows of `benches.table`. Each yields the calls to time, or none for another format."""
 
 import base64
 import functools
@@ -13,11 +13,11 @@ from functools import partial
 from pathlib import Path
 
 from PIL import Image
-from tokenweir import ContextWindow, Ledger, Policy, count, count_request, recall_tool
-from tokenweir.testing import FakeClock
 
 from benches import adapters, fleet
-from benches.histories import KEYS, MODELS, NO_LIMIT, history, request, usage
+from benches.histories import KEYS, MODELS, history, request, usage
+from tokenweir import ContextWindow, Ledger, Policy, count, count_request, recall_tool
+from tokenweir.testing import FakeClock
 
 
 @functools.lru_cache(maxsize=3)

@@ -8,11 +8,11 @@ from functools import cached_property
 from types import SimpleNamespace
 
 import httpx2
+
+from benches.histories import NO_LIMIT, request, usage, user
 from tokenweir import Policy, WindowPool, wrap
 from tokenweir.stores import MemoryStore, RedisStore, SQLiteStore
 from tokenweir.testing import Agent, FakeProvider
-
-from benches.histories import NO_LIMIT, request, usage, user
 
 SDK_FORMATS = ["anthropic", "openai-chat", "openai-responses"]
 STORES = ["default", "memory", "sqlite", "redis"]

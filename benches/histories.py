@@ -93,4 +93,6 @@ def usage(format, tokens):
         "openai-chat": ("prompt_tokens", "completion_tokens"),
         "gemini": ("prompt_token_count", "candidates_token_count"),
     }
-    return dict(zip(names.get(format, ("input_tokens", "output_tokens")), (tokens, 50), strict=True))
+    return dict(
+        zip(names.get(format, ("input_tokens", "output_tokens")), (tokens, 50), strict=True)
+    )

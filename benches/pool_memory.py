@@ -8,9 +8,8 @@ import json
 import resource
 import sys
 
-from tokenweir import Policy, WindowPool
-
 from benches.histories import history, request, usage
+from tokenweir import Policy, WindowPool
 
 FORMAT = "anthropic"
 #: Each conversation makes this many requests, so that the pool's indexes fill too.

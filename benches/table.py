@@ -10,13 +10,12 @@ import tempfile
 import time
 from pathlib import Path
 
-from tokenweir import ContextWindow
-from tokenweir.replay import read_logs
-
 from benches.entry_points import ROWS, Bench
 from benches.histories import MODELS
 from tests.support.recorded import log_paths
 from tests.support.redis_server import RedisServer
+from tokenweir import ContextWindow
+from tokenweir.replay import read_logs
 
 LENGTHS = (10, 1000, 100_000)
 MOST_ROUNDS, FEWEST_ROUNDS, SECONDS = 300, 3, 1.5

@@ -5,7 +5,6 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
-from tokenweir import ContextWindow, Policy, count_request
 
 from benches.accuracy_rows import (
     FORMATS,
@@ -17,6 +16,7 @@ from benches.accuracy_rows import (
     rows_of,
 )
 from tests.support.recorded import needs_data
+from tokenweir import ContextWindow, Policy, count_request
 
 pytestmark = needs_data
 

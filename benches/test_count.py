@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from tokenweir import count
 
 from benches.corpus import KINDS, corpus, documents, first_seen_strings
 from tests.support.tiktoken_oracle import rank_file, tiktoken_count
+from tokenweir import count
 
 each_library = pytest.mark.parametrize("library", ["tokenweir", "fastokens", "gigatoken"])
 

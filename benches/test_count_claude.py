@@ -4,10 +4,10 @@ import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 
 import pytest
-from tokenweir import count
 
 from benches.corpus import first_seen_strings
 from tests.support.claude_samples import CTOK_VERSIONS, ctok_count
+from tokenweir import count
 
 VOCABULARIES = ["o200k_base", *CTOK_VERSIONS]
 

@@ -5,10 +5,10 @@ import subprocess
 import sys
 
 import pytest
-from tokenweir import count_request
 
 from benches import fleet
 from benches.histories import history, request
+from tokenweir import count_request
 
 each_length = pytest.mark.parametrize("length", [10, 100, 1000, 10_000])
 

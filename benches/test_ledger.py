@@ -5,9 +5,9 @@ import subprocess
 import sys
 
 import pytest
-from tokenweir import Ledger
 
 from benches.histories import MODELS, history, step
+from tokenweir import Ledger
 
 
 def ledger_of(length):

@@ -5,11 +5,11 @@ import json
 from dataclasses import replace
 
 import pytest
-from tokenweir import ContextWindow, Policy, count_request
-from tokenweir.testing import FakeClock
 
 from benches.histories import KEYS, NO_LIMIT, history, request
 from tests.support.tiktoken_oracle import tiktoken_count
+from tokenweir import ContextWindow, Policy, count_request
+from tokenweir.testing import FakeClock
 
 each_format = pytest.mark.parametrize("format", ["anthropic", "openai-chat"])
 each_length = pytest.mark.parametrize("length", [1000, 10_000])

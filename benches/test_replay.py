@@ -8,12 +8,12 @@ import sys
 from datetime import datetime, timedelta
 
 import pytest
-from tokenweir import count, count_request
-from tokenweir.replay import read_logs
 
 from benches.corpus import first_seen_strings
 from tests.support.logs import claude_session, jsonl
 from tests.support.recorded import log_paths
+from tokenweir import count, count_request
+from tokenweir.replay import read_logs
 
 ID_KEYS = ("uuid", "parentUuid", "id", "tool_use_id")
 

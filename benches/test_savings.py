@@ -4,12 +4,12 @@ import functools
 from itertools import accumulate
 
 import pytest
+
+from tests.support.recorded import DATA, log_paths, needs_data
 from tokenweir import Policy
 from tokenweir.replay import CostModel, read_logs, simulate
 from tokenweir.replay._demo import demo_log
 from tokenweir.replay._log import HISTORY_KEYS
-
-from tests.support.recorded import DATA, log_paths, needs_data
 
 NO_LIMIT = 10**8
 KEPT = 5

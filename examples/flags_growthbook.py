@@ -1,6 +1,7 @@
 """An A/B test of how many results to keep, run by GrowthBook."""
 
 from growthbook import GrowthBook
+
 from tokenweir.integrations.growthbook import GrowthBookPolicy
 
 experiment = {"key": "keep", "variations": [{"keepRecent": 5}, {"keepRecent": 2}]}

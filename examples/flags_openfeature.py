@@ -2,6 +2,7 @@
 
 from openfeature import api
 from openfeature.provider.in_memory_provider import InMemoryFlag, InMemoryProvider
+
 from tokenweir.integrations.openfeature import OpenFeaturePolicy
 
 value = {"enabled": True, "gapThresholdMinutes": 30, "keepRecent": 3}

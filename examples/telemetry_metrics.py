@@ -1,8 +1,9 @@
 """Prints the OpenTelemetry metrics of one request."""
 
-import tokenweir
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+
+import tokenweir
 from tokenweir.integrations.opentelemetry import Telemetry
 from tokenweir.testing import FakeProvider
 

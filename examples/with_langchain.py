@@ -3,6 +3,7 @@
 from langchain.agents import create_agent
 from langchain_anthropic import ChatAnthropic
 from langgraph.checkpoint.memory import InMemorySaver
+
 from tokenweir.integrations.langchain import ContextMiddleware
 from tokenweir.testing import Call, FakeProvider, Reply
 

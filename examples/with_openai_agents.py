@@ -3,6 +3,7 @@
 import asyncio
 
 from agents import Agent, OpenAIResponsesModel, RunConfig, Runner, function_tool
+
 from tokenweir.integrations.openai_agents import ContextModel, recall_tool
 from tokenweir.testing import Call, FakeProvider, Reply
 

@@ -5,6 +5,7 @@ import asyncio
 from pydantic_ai import Agent
 from pydantic_ai.models.openai import OpenAIResponsesModel
 from pydantic_ai.providers.openai import OpenAIProvider
+
 from tokenweir.integrations.pydantic_ai import ContextCapability
 from tokenweir.testing import Call, FakeProvider, Reply
 

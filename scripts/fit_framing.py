@@ -20,10 +20,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import Bounds, LinearConstraint, milp
 from scipy.sparse import csr_array, eye_array, hstack
-from tokenweir._models import lookup
-from tokenweir.replay import Step
 
 from benches import accuracy_rows as recorded
+from tokenweir._models import lookup
+from tokenweir.replay import Step
 
 Json = dict[str, Any]
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from genai_prices.data import providers
+
 from tokenweir._models import canonical, lookup, undated
 
 TABLE = Path(__file__).parent.parent / "python/tokenweir/models.tsv"

@@ -19,6 +19,9 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import wrap_model_call
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from PIL import Image
+
+from tests.support import hosts
+from tests.support.hosts import BOTH_TIERS, LIMIT, Run, quoted, shell
 from tokenweir import InvalidOption, Policy
 from tokenweir.integrations.langchain import ContextMiddleware
 from tokenweir.integrations.litellm import ContextClient
@@ -26,9 +29,6 @@ from tokenweir.integrations.openai_agents import ContextModel, ContextModelProvi
 from tokenweir.integrations.pydantic_ai import ContextCapability
 from tokenweir.summarizers import AnthropicCompaction
 from tokenweir.testing import Call, FakeProvider, Reply
-
-from tests.support import hosts
-from tests.support.hosts import BOTH_TIERS, LIMIT, Run, quoted, shell
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 

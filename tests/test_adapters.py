@@ -6,12 +6,12 @@ import re
 from contextlib import ExitStack
 
 import pytest
-from tokenweir import ContextOverflow, Policy
-from tokenweir.summarizers import ModelSummarizer
-from tokenweir.testing import Call, FakeProvider, Reply
 
 from tests.support import hosts
 from tests.support.hosts import OWN_BETA, SYSTEM, Run, quoted, shell
+from tokenweir import ContextOverflow, Policy
+from tokenweir.summarizers import ModelSummarizer
+from tokenweir.testing import Call, FakeProvider, Reply
 
 FORMATS = ("anthropic", "openai-chat", "openai-responses")
 HOSTS = {

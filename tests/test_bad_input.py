@@ -6,9 +6,9 @@ import sys
 from datetime import timedelta
 
 import pytest
-from tokenweir import ContextWindow, InvalidOption, InvalidRequest, Policy, UnknownModel
 
 from tests.support.conversations import Run, kinds
+from tokenweir import ContextWindow, InvalidOption, InvalidRequest, Policy, UnknownModel
 
 
 def cyclic():

@@ -6,11 +6,11 @@ from itertools import accumulate
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
+from tests.support.logs import call, output, result
 from tokenweir import ContextWindow, Policy
 from tokenweir.replay import CostModel, Log, Step, simulate
 from tokenweir.replay._log import History
-
-from tests.support.logs import call, output, result
 
 CACHED = {"cache_control": {"type": "ephemeral"}}
 LONG = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}

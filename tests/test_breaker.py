@@ -3,9 +3,9 @@
 import asyncio
 
 import pytest
-from tokenweir import SummaryDeferred
 
 from tests.support.conversations import TASK, Run, event_of, kinds
+from tokenweir import SummaryDeferred
 
 
 class Flaky:

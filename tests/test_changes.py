@@ -10,7 +10,6 @@ from types import MappingProxyType, SimpleNamespace
 
 import anthropic.types
 import pytest
-from tokenweir import ContextWindow, Ledger, Policy, count_request
 
 from tests.support.conversations import (
     Run,
@@ -21,6 +20,7 @@ from tests.support.conversations import (
     reparsed,
     results_in,
 )
+from tokenweir import ContextWindow, Ledger, Policy, count_request
 
 MORE = prose(50)
 

@@ -3,8 +3,6 @@
 import json
 
 import pytest
-from tokenweir import Policy, UnknownRef, recall_tool
-from tokenweir.testing import Call, Reply
 
 from tests.support.conversations import (
     Run,
@@ -16,6 +14,8 @@ from tests.support.conversations import (
     ref_in,
     results_in,
 )
+from tokenweir import Policy, UnknownRef, recall_tool
+from tokenweir.testing import Call, Reply
 
 
 def cleared(run):

@@ -5,11 +5,11 @@ import sys
 from html.parser import HTMLParser
 
 import pytest
-import tokenweir
 from click.testing import CliRunner
-from tokenweir.cli import main
 
+import tokenweir
 from tests.support.logs import call, claude_session, jsonl, output, result
+from tokenweir.cli import main
 
 MARKUP = "<img src=x>[red]{{7*7}}\x1b[2J\u202e</svg>"
 REQUEST = {

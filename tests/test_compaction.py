@@ -7,8 +7,6 @@ import time
 from dataclasses import replace
 
 import pytest
-from tokenweir import ContextWindow, InvalidOption, Policy, Summary
-from tokenweir.testing import Call, Reply
 
 from tests.support.conversations import (
     TASK,
@@ -20,6 +18,8 @@ from tests.support.conversations import (
     reparsed,
     results_in,
 )
+from tokenweir import ContextWindow, InvalidOption, Policy, Summary
+from tokenweir.testing import Call, Reply
 
 LIMIT = 10_000
 

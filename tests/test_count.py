@@ -12,12 +12,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tokenweir import _models, count
-from tokenweir._errors import InvalidOption, UnknownModel
 
 from benches.corpus import KINDS, corpus, first_seen_strings
 from tests.support.recorded import needs_data
 from tests.support.tiktoken_oracle import ENCODINGS, encoding, tiktoken_count
+from tokenweir import _models, count
+from tokenweir._errors import InvalidOption, UnknownModel
 
 each_encoding = pytest.mark.parametrize("name", ENCODINGS)
 

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tokenweir import count
 
 from tests.support import claude_samples
+from tokenweir import count
 
 RECORDED = claude_samples.recorded()
 

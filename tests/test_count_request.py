@@ -10,10 +10,10 @@ import wave
 
 import pytest
 from PIL import Image
-from tokenweir import ContextWindow, Policy, count, count_request
 
 from benches.accuracy_rows import is_held_out, is_scored, rows_of
 from tests.support.recorded import needs_data
+from tokenweir import ContextWindow, Policy, count, count_request
 
 MODELS = {
     "anthropic": "claude-sonnet-4-5",

@@ -3,10 +3,10 @@
 import re
 
 import pytest
-from tokenweir import Policy, count
-from tokenweir.testing import Call, Reply
 
 from tests.support.conversations import TASK, Run, each_format, prose, ref_in
+from tokenweir import Policy, count
+from tokenweir.testing import Call, Reply
 
 
 def digest_of(run, focus=None):
@@ -30,7 +30,8 @@ def test_it_keeps_requests_narration_and_a_line_for_each_call(format):
         "Assistant said: I will run the tests.",
     )
     assert call == (
-        'Tool call: shell(command="pytest", n=1) -> exit code 2; printed "FAILED test_a.py::test_b"; '
+        'Tool call: shell(command="pytest", n=1) -> exit code 2; '
+        'printed "FAILED test_a.py::test_b"; '
         f"output of {len(output)} chars, recall ref {ref_in(call)}"
     )
     assert run.window.recall_page(ref_in(call)) == output

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+
 from tokenweir.testing import Agent, Call, FakeProvider, ProviderError, Reply
 
 BINDING = "thinking-binding-controls-2026-08-01"

@@ -5,11 +5,11 @@ import subprocess
 import sys
 
 import pytest
-from tokenweir import ContextWindow, InvalidOption, count_request
-from tokenweir.testing import Agent, Call, FakeClock, FakeProvider, ProviderError, Reply
 
 from tests.support.agents import FORMATS
 from tests.support.recorded import needs_data, request_rows
+from tokenweir import ContextWindow, InvalidOption, count_request
+from tokenweir.testing import Agent, Call, FakeClock, FakeProvider, ProviderError, Reply
 
 every_format = pytest.mark.parametrize("format", FORMATS)
 BATCH = Reply("Looking.", [Call("shell", {"command": "ls"}), Call("shell")], "Which files?")

@@ -6,12 +6,12 @@ import json
 
 import pytest
 from PIL import Image
-from tokenweir import ContextOverflow, ContextWindow, InvalidRequest, Policy
-from tokenweir._refusals import read_refusal
-from tokenweir.testing import FakeProvider, ProviderError
 
 from tests.support.conversations import Run, each_format, event_of, kinds, prose, ref_in, results_in
 from tests.support.recorded import needs_data, request_rows
+from tokenweir import ContextOverflow, ContextWindow, InvalidRequest, Policy
+from tokenweir._refusals import read_refusal
+from tokenweir.testing import FakeProvider, ProviderError
 
 
 @each_format
@@ -139,10 +139,21 @@ def test_a_refusal_teaches_the_real_limit(format):
     [
         ("prompt is too long: 13500 tokens > 9000 maximum", 9000),
         ("input length and `max_tokens` exceed context limit: 13500 + 1000 > 10000", 9000),
-        ("This model's maximum context length is 9000 tokens. However, your messages resulted in 13500 tokens.", 9000),
-        ("This model's maximum context length is 10000 tokens. However, you requested 14500 tokens (13500 in the messages, 1000 in the completion).", 9000),
+        (
+            "This model's maximum context length is 9000 tokens. "
+            "However, your messages resulted in 13500 tokens.",
+            9000,
+        ),
+        (
+            "This model's maximum context length is 10000 tokens. However, you requested "
+            "14500 tokens (13500 in the messages, 1000 in the completion).",
+            9000,
+        ),
         ("Input tokens exceed the configured limit of 9,000 tokens.", 9000),
-        ("The input token count (13500) exceeds the maximum number of tokens allowed (9000).", 9000),
+        (
+            "The input token count (13500) exceeds the maximum number of tokens allowed (9000).",
+            9000,
+        ),
         ("This model's maximum prompt length is 9000 but the request contains 13500 tokens.", 9000),
         ("The input (13500 tokens) is longer than the model's context length (9000 tokens).", 9000),
         ("request (13500 tokens) exceeds the available context size (9000 tokens)", 9000),
@@ -151,7 +162,7 @@ def test_a_refusal_teaches_the_real_limit(format):
         ("Input is too long for requested model.", None),
         ("Too many input tokens.", None),
     ],
-)  # fmt: skip
+)
 def test_every_spelling_of_overflow_gives_a_smaller_request(message, limit):
     run = Run()
     run.options["input_limit"] = 13_000

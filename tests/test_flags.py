@@ -8,12 +8,12 @@ import pytest
 from growthbook import GrowthBook, GrowthBookClient, Options
 from openfeature import api
 from openfeature.provider.in_memory_provider import InMemoryFlag, InMemoryProvider
+
+from tests.support.chats import Chat, kinds
 from tokenweir import Conversation, InvalidOption, Policy, wrap
 from tokenweir.integrations.growthbook import GrowthBookPolicy
 from tokenweir.integrations.openfeature import OpenFeaturePolicy
 from tokenweir.testing import FakeClock
-
-from tests.support.chats import Chat, kinds
 
 PLAIN = {"enabled": True, "gapThresholdMinutes": 10, "keepRecent": 1, "min_saving": 0}
 EXPERIMENT = {

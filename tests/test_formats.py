@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from openai.types.chat import ChatCompletionMessage
 from openai.types.responses import ResponseFunctionToolCall
 from PIL import Image
+
 from tokenweir import InvalidRequest, count_request
 
 HISTORY_KEYS = {

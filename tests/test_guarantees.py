@@ -14,8 +14,6 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
-from tokenweir import ContextWindow, Policy
-from tokenweir.testing import Agent, Call, FakeClock, FakeProvider, Reply
 
 from tests.support.conversations import (
     BOUND_CLAUDE,
@@ -27,6 +25,8 @@ from tests.support.conversations import (
     reparsed,
     results_in,
 )
+from tokenweir import ContextWindow, Policy
+from tokenweir.testing import Agent, Call, FakeClock, FakeProvider, Reply
 
 LIMIT = 5000
 POLICIES = [

@@ -3,9 +3,9 @@
 import sys
 
 import pytest
-from tokenweir import InvalidRequest, Ledger, Policy, UnknownModel, count_request
 
 from tests.support.conversations import Run, each_format, event_of, prose
+from tokenweir import InvalidRequest, Ledger, Policy, UnknownModel, count_request
 
 
 @each_format

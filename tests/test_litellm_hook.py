@@ -12,11 +12,11 @@ from contextlib import ExitStack
 import httpx2
 import litellm
 import pytest
-from tokenweir.integrations.litellm import ContextClient, ContextHook
-from tokenweir.testing import Call, FakeProvider, Reply
 
 from tests.support import hosts
 from tests.support.hosts import Run, quoted, shell
+from tokenweir.integrations.litellm import ContextClient, ContextHook
+from tokenweir.testing import Call, FakeProvider, Reply
 
 FORMATS = pytest.mark.parametrize("format", ["anthropic", "openai-chat"])
 #: A proxy has no fake clock, so Tier 1 goes by the number of results.

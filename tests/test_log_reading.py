@@ -5,12 +5,12 @@ import json
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tokenweir import TokenweirError
-from tokenweir.replay import InvalidLog, _records, parse_logs, read_logs, simulate
-from tokenweir.testing import FakeProvider
 
 from tests.support.logs import START, ClaudeLog, CodexLog, call, claude_session, jsonl, result, text
 from tests.support.recorded import DATA, needs_data
+from tokenweir import TokenweirError
+from tokenweir.replay import InvalidLog, _records, parse_logs, read_logs, simulate
+from tokenweir.testing import FakeProvider
 
 
 def only(data, **options):

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
 from tokenweir import ContextWindow, InvalidRequest, Policy
 from tokenweir.integrations import _wire
 from tokenweir.integrations._bridge import Bridge, Crossing, Dialect

@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import pytest
+
 import tokenweir
 from tokenweir import _models
 from tokenweir._errors import UnknownModel

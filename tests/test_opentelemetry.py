@@ -3,12 +3,12 @@
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import TracerProvider
+
+from tests.support.chats import LIMIT, Chat
 from tokenweir import Policy, WindowPool
 from tokenweir.integrations.opentelemetry import Telemetry
 from tokenweir.stores import MemoryStore
 from tokenweir.testing import FakeClock
-
-from tests.support.chats import LIMIT, Chat
 
 POLICY = Policy.from_dict({"base": "classic", "keepRecent": 1, "variant": "b"})
 

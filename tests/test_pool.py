@@ -11,18 +11,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
-from tokenweir import (
-    ContextOverflow,
-    ContextWindow,
-    InvalidOption,
-    InvalidRequest,
-    Policy,
-    UnknownRef,
-    WindowPool,
-    _core,
-)
-from tokenweir.stores import MemoryStore
-from tokenweir.testing import FakeClock, ProviderError
 
 from tests.support.chats import (
     FORMATS,
@@ -36,6 +24,18 @@ from tests.support.chats import (
     sent,
     summarising,
 )
+from tokenweir import (
+    ContextOverflow,
+    ContextWindow,
+    InvalidOption,
+    InvalidRequest,
+    Policy,
+    UnknownRef,
+    WindowPool,
+    _core,
+)
+from tokenweir.stores import MemoryStore
+from tokenweir.testing import FakeClock, ProviderError
 
 EAGER = Policy(clear_after_results=3, keep_recent=1, min_saving=0)
 by_id_or_content = pytest.mark.parametrize("id", ["c", None])

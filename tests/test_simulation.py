@@ -1,14 +1,14 @@
 from itertools import pairwise
 
 import pytest
+
+from tests.support.logs import ClaudeLog, claude_session, jsonl, output, text
+from tests.support.recorded import log_paths, needs_data
 from tokenweir import Policy, count_request
 from tokenweir.replay import CostModel, parse_logs, read_logs, simulate
 from tokenweir.replay._demo import DemoSummarizer, demo_log
 from tokenweir.replay._log import HISTORY_KEYS
 from tokenweir.testing import FakeProvider
-
-from tests.support.logs import ClaudeLog, claude_session, jsonl, output, text
-from tests.support.recorded import log_paths, needs_data
 
 
 def session(turns, **options):

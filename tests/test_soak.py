@@ -1,9 +1,8 @@
 from collections import Counter
 
-from tokenweir import Policy
-
 from tests.support import soak
 from tests.support.agents import Run
+from tokenweir import Policy
 
 
 def test_a_short_soak():

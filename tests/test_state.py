@@ -5,10 +5,10 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tokenweir import ContextWindow, InvalidState, Policy, _state
-from tokenweir.testing import FakeClock
 
 from tests.support.conversations import Run, kinds, prose, reparsed
+from tokenweir import ContextWindow, InvalidState, Policy, _state
+from tokenweir.testing import FakeClock
 
 
 @pytest.fixture(scope="module")

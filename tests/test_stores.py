@@ -10,10 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import redis.asyncio
-from tokenweir import InvalidOption, WindowPool
-from tokenweir.stores import MemoryStore, Record, RedisStore, SQLiteStore
 
 from tests.support.chats import LIMIT, SUMMARIES_ONLY, Chat, Summaries, kinds, sent, summarising
+from tokenweir import InvalidOption, WindowPool
+from tokenweir.stores import MemoryStore, Record, RedisStore, SQLiteStore
 
 by_id_or_content = pytest.mark.parametrize("id", ["c", None])
 

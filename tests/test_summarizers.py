@@ -5,6 +5,8 @@ import re
 import time
 
 import pytest
+
+from tests.support.agents import FORMATS, Run, heavy_tokens
 from tokenweir import ContextWindow, InvalidOption, Policy
 from tokenweir.summarizers import (
     AnthropicCompaction,
@@ -13,8 +15,6 @@ from tokenweir.summarizers import (
     OpenAICompaction,
 )
 from tokenweir.testing import Agent, Call, FakeProvider, Reply
-
-from tests.support.agents import FORMATS, Run, heavy_tokens
 
 LARGE = {"limit": 130_000, "tokenizer": heavy_tokens}
 KINDS = {

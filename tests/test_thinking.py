@@ -1,8 +1,6 @@
 """Edits on Claude models that bind thinking to the history before it."""
 
 import pytest
-from tokenweir import ContextWindow, Policy
-from tokenweir.testing import ProviderError
 
 from tests.support.conversations import (
     BOUND_CLAUDE,
@@ -13,6 +11,8 @@ from tests.support.conversations import (
     kinds,
     results_in,
 )
+from tokenweir import ContextWindow, Policy
+from tokenweir.testing import ProviderError
 
 ADAPTIVE = {"thinking": {"type": "adaptive"}}
 BINDING_BETA = "thinking-binding-controls-2026-08-01"

@@ -1,10 +1,10 @@
 """`record`: which figures are believed, and how later counts follow from them."""
 
 import pytest
-from tokenweir import ContextWindow, Policy, count, count_request
-from tokenweir.testing import FakeProvider
 
 from tests.support.conversations import Run, each_format, event_of, kinds, prose
+from tokenweir import ContextWindow, Policy, count, count_request
+from tokenweir.testing import FakeProvider
 
 
 def unmeasured(format="anthropic", fill=0.3, limit=200_000, **options):

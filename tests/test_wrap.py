@@ -11,12 +11,8 @@ import httpx2
 import openai
 import pydantic
 import pytest
-import tokenweir
-from tokenweir import Conversation, InvalidOption, Policy, WindowPool, recall_tool, wrap
-from tokenweir.stores import MemoryStore
-from tokenweir.summarizers import ModelSummarizer
-from tokenweir.testing import Call, FakeClock, FakeProvider, Reply
 
+import tokenweir
 from tests.support.chats import (
     LIMIT,
     SUMMARIES_ONLY,
@@ -25,6 +21,10 @@ from tests.support.chats import (
     kinds,
     output,
 )
+from tokenweir import Conversation, InvalidOption, Policy, WindowPool, recall_tool, wrap
+from tokenweir.stores import MemoryStore
+from tokenweir.summarizers import ModelSummarizer
+from tokenweir.testing import Call, FakeClock, FakeProvider, Reply
 
 RESOURCES = [
     ("anthropic", "messages"),

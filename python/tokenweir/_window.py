@@ -181,7 +181,7 @@ class ContextWindow:
             return _state.save(self._conversation)
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        """Like `state=`, but keeps this window's counts. After `InvalidState`, nothing has changed."""
+        """Like `state=`, but keeps this window's counts. `InvalidState` leaves all as it was."""
         with self._lock:
             _state.load(self._conversation, state)
 

@@ -5,6 +5,7 @@ import random
 import re
 
 import pytest
+
 from tokenweir import ContextWindow, Policy
 from tokenweir.testing import Agent, Call, FakeClock, FakeProvider, Reply
 

@@ -5,11 +5,10 @@ import multiprocessing
 import os
 import signal
 
+from tests.support.chats import LIMIT
 from tokenweir import Policy, WindowPool
 from tokenweir.stores import RedisStore
 from tokenweir.testing import FakeClock
-
-from tests.support.chats import LIMIT
 
 POLICY = Policy.from_dict({"base": "classic", "keepRecent": 1})
 

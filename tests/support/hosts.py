@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx2
+
 from tokenweir import Policy
 from tokenweir.testing import Call, FakeClock, FakeProvider, Reply
 
@@ -82,6 +83,7 @@ class LangChain:
     def __init__(self, fake, url, mode, options):
         from langchain.agents import create_agent
         from langgraph.checkpoint.memory import InMemorySaver
+
         from tokenweir.integrations.langchain import ContextMiddleware
 
         self.mode, self.adapter = mode, ContextMiddleware(**options)
@@ -122,6 +124,7 @@ def pydantic_ai_model(fake):
 class PydanticAI:
     def __init__(self, fake, url, mode, options):
         from pydantic_ai import Agent
+
         from tokenweir.integrations.pydantic_ai import ContextCapability
 
         self.mode, self.adapter, self.histories = mode, ContextCapability(**options), {}
@@ -161,6 +164,7 @@ def agents_model(fake, url):
 class OpenAIAgents:
     def __init__(self, fake, url, mode, options):
         import agents
+
         from tokenweir.integrations.openai_agents import ContextModel, recall_tool
 
         self.mode, self.histories = mode, {}

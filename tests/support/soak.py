@@ -6,6 +6,9 @@ from collections import Counter
 from typing import NamedTuple
 
 import httpx2
+
+from tests.support.agents import Run, heavy_tokens
+from tests.support.heap import bytes_in_use
 from tokenweir import ContextWindow, Ledger, Policy
 from tokenweir.summarizers import (
     AnthropicCompaction,
@@ -14,9 +17,6 @@ from tokenweir.summarizers import (
     OpenAICompaction,
 )
 from tokenweir.testing._wire import to_json
-
-from tests.support.agents import Run, heavy_tokens
-from tests.support.heap import bytes_in_use
 
 FAULTS = ("timeout", 429, 529, "empty")
 #: The ledger and the record by which edits in place are noticed, in arrays that grow by doubling.

@@ -74,8 +74,9 @@ pub struct Watch {
 }
 
 impl Watch {
+    /// For an object that is never compared with another, so its text is not read.
     pub fn new(object: &Bound<'_, PyAny>) -> Fallible<Self> {
-        Walker::default().watch(object, None)
+        Walker { skips_text: true, ..Walker::default() }.watch(object, None)
     }
 
     #[inline]
@@ -153,6 +154,7 @@ impl Watch {
 pub struct Walker<'py> {
     classifier: Classifier<'py>,
     ignored: Ignored,
+    skips_text: bool,
 }
 
 /// Attributes of an item, or of the objects in its lists, that are not walked.
@@ -172,6 +174,7 @@ impl<'py> Walker<'py> {
         let mut walk = Walk {
             classifier: &mut self.classifier,
             ignored: self.ignored.as_deref().unwrap_or_default(),
+            skips_text: self.skips_text,
             hasher: HASHER.build_hasher(),
             probes: SmallVec::new(),
             earlier: earlier.map_or(&[], |watch| &watch.probes),
@@ -185,6 +188,7 @@ impl<'py> Walker<'py> {
 struct Walk<'a, 'py> {
     classifier: &'a mut Classifier<'py>,
     ignored: &'a [String],
+    skips_text: bool,
     hasher: foldhash::fast::FoldHasher<'static>,
     probes: SmallVec<[Probe; 5]>,
     earlier: &'a [Probe],
@@ -300,6 +304,9 @@ impl<'py> Walk<'_, 'py> {
         }
         self.hasher.write_u8(b'{');
         for (key, value) in entries {
+            if self.skips_text && stamp.is_some() && value.is_exact_instance_of::<PyString>() {
+                continue;
+            }
             self.value(&key, depth + 1, stamp.is_none())?;
             self.value(&value, depth + 1, stamp.is_none())
                 .map_err(|failure| failure.in_key(&key))?;

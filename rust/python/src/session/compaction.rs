@@ -1,11 +1,10 @@
 //! Plans a compaction, and commits a summary if the plan still holds.
 
-use foldhash::HashMap;
 use pyo3::prelude::*;
 use serde_json::Value;
 use tokenweir_core::digest::Digest;
-use tokenweir_core::ledger::{Cut, CutRules, Holds, Opening, Slot};
-use tokenweir_core::marker::{self, Ref};
+use tokenweir_core::ledger::{Cut, CutRules, Holds, Opening};
+use tokenweir_core::marker;
 
 use super::Session;
 use super::view::Origin;
@@ -65,19 +64,7 @@ impl Session {
         budget: usize,
         focus: &str,
     ) -> Fallible<String> {
-        let mut index: Option<HashMap<Ref, Vec<&Slot>>> = None;
-        let mut recall = |reference| {
-            let index = index.get_or_insert_with(|| {
-                let mut index = HashMap::<_, Vec<_>>::default();
-                self.history
-                    .all_slots()
-                    .for_each(|slot| index.entry(slot.reference).or_default().push(slot));
-                index
-            });
-            let slots = index.get(&reference).into_iter().flatten().copied();
-            // Without the original, the line merely lacks its error lines.
-            Some(self.history.recall(py, self.pricing.format, reference, slots).ok()??.text)
-        };
+        let mut recall = self.history.recaller(py, self.pricing.format);
         let mut digest = Digest::default();
         let first_read = self.sent_ledger().first_read();
         for at in positions.filter(|&at| at >= first_read) {

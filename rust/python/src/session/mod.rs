@@ -297,9 +297,7 @@ impl Session {
     ) -> PyResult<Option<(Bound<'py, PyAny>, String)>> {
         guarded(|| {
             let Some(wanted) = Ref::parse(utf8(reference)?.trim()) else { return Ok(None) };
-            let slots = self.history.all_slots().filter(|slot| slot.reference == wanted);
-            let found = self.history.recall(reference.py(), self.pricing.format, wanted, slots)?;
-            Ok(found.map(|found| (found.object, found.text)))
+            self.history.recall(reference.py(), self.pricing.format, wanted)
         })
     }
 

@@ -9,6 +9,8 @@ use tokenweir_core::identity::{self, Known};
 use tokenweir_core::ledger::{Kind, Reading, Slot, Traits};
 use tokenweir_core::marker::{Mark, Ref};
 
+use tokenweir_core::message::Part;
+
 use super::history::History;
 use crate::errors::Fallible;
 use crate::objects::{Arena, Keys, follow};
@@ -41,43 +43,80 @@ fn is_derived(slot: &Slot) -> bool {
     slot.traits.intersects(Traits::CLEARED | Traits::SHORTENED)
 }
 
-/// The caller's own object, and its text.
-pub struct Recalled<'py> {
-    pub object: Bound<'py, PyAny>,
-    pub text: String,
-}
-
 impl History {
-    pub fn all_slots(&self) -> impl Iterator<Item = &Slot> {
+    fn all_slots(&self) -> impl Iterator<Item = &Slot> {
         [Kind::Result, Kind::Call, Kind::Media].into_iter().flat_map(|kind| self.ledger.slots(kind))
     }
 
-    /// `slots` are those of the history that carry `reference`.
-    pub fn recall<'a, 'py>(
+    /// Where the original may be, best first. `slots` are the history's that carry `reference`.
+    fn places<'a, 'py>(
+        &self,
+        py: Python<'py>,
+        reference: Ref,
+        slots: impl Iterator<Item = &'a Slot>,
+    ) -> Vec<(&Bound<'py, PyAny>, usize)> {
+        let (derived, whole): (Vec<&Slot>, _) = slots.partition(|slot| is_derived(slot));
+        let place = |slot: &Slot| (self.object(py, slot.message as usize), slot.part as usize);
+        let archived = self
+            .archive
+            .0
+            .get(&reference)
+            .map(|(message, part)| (message.bind(py), *part as usize));
+        // A shortened copy is better than nothing, when another process holds the original.
+        whole.into_iter().map(place).chain(archived).chain(derived.into_iter().map(place)).collect()
+    }
+
+    /// The caller's own object, and its text.
+    pub fn recall<'py>(
         &self,
         py: Python<'py>,
         format: &dyn Format,
         reference: Ref,
-        slots: impl Iterator<Item = &'a Slot>,
-    ) -> Fallible<Option<Recalled<'py>>> {
-        let (derived, whole): (Vec<&Slot>, _) = slots.partition(|slot| is_derived(slot));
-        let place = |slot: &Slot| (self.object(py, slot.message as usize), slot.part);
-        let archived =
-            self.archive.0.get(&reference).map(|(message, part)| (message.bind(py), *part));
-        // A shortened copy is better than nothing, when another process holds the original.
-        for (message, part) in
-            whole.into_iter().map(place).chain(archived).chain(derived.into_iter().map(place))
-        {
+    ) -> Fallible<Option<(Bound<'py, PyAny>, String)>> {
+        let slots = self.all_slots().filter(|slot| slot.reference == reference);
+        for (message, at) in self.places(py, reference, slots) {
             let arena = Arena::new();
             let parsed = format.parse(arena.read(message)?)?;
-            let Some(part) = parsed.parts.get(part as usize) else { continue };
-            // The caller may have edited the message in place since we read it.
-            let Known { mark, original, .. } = identity::know(&part.content);
-            if original.reference == reference && mark != Some(Mark::Cleared) {
+            if let Some(part) =
+                parsed.parts.get(at).filter(|part| original_in(part) == Some(reference))
+            {
                 let object = follow(message, &format.payload(&parsed, part), &mut Keys::default())?;
-                return Ok(Some(Recalled { object, text: part.content.readable().into_owned() }));
+                return Ok(Some((object, part.content.readable().into_owned())));
             }
         }
         Ok(None)
     }
+
+    /// Gives the text behind one ref after another, reading each message once for all its results.
+    pub fn recaller<'a>(
+        &'a self,
+        py: Python<'a>,
+        format: &'a dyn Format,
+    ) -> impl FnMut(Ref) -> Option<String> + 'a {
+        let mut index: Option<HashMap<Ref, &Slot>> = None;
+        let mut texts = HashMap::<Ref, String>::default();
+        move |reference| {
+            if !texts.contains_key(&reference) {
+                let index = index.get_or_insert_with(|| {
+                    let results = self.ledger.slots(Kind::Result).iter();
+                    let held = results.filter(|slot| !slot.traits.contains(Traits::CLEARED));
+                    held.map(|slot| (slot.reference, slot)).collect()
+                });
+                let slot = index.get(&reference).copied();
+                let (message, _) = *self.places(py, reference, slot.into_iter()).first()?;
+                let arena = Arena::new();
+                let parsed = format.parse(arena.read(message).ok()?).ok()?;
+                let text =
+                    |part: &Part| Some((original_in(part)?, part.content.readable().into_owned()));
+                texts = parsed.parts.iter().filter_map(text).collect();
+            }
+            texts.get(&reference).cloned()
+        }
+    }
+}
+
+/// The ref of what `part` holds now: the caller may have edited it in place since we read it.
+fn original_in(part: &Part) -> Option<Ref> {
+    let Known { mark, original, .. } = identity::know(&part.content);
+    (mark != Some(Mark::Cleared)).then_some(original.reference)
 }
