@@ -1,13 +1,19 @@
 """Requests that are too large, by our count or by the provider's."""
 
-import base64
-import io
 import json
 
 import pytest
-from PIL import Image
 
-from tests.support.conversations import Run, each_format, event_of, kinds, prose, ref_in, results_in
+from tests.support.conversations import (
+    Run,
+    each_format,
+    event_of,
+    kinds,
+    prose,
+    ref_in,
+    results_in,
+    screenshot,
+)
 from tests.support.recorded import needs_data, request_rows
 from tokenweir import ContextOverflow, ContextWindow, InvalidRequest, Policy
 from tokenweir._refusals import read_refusal
@@ -85,13 +91,6 @@ def test_room_for_output_is_reserved_once():
     assert (kinds(plan(32_000)), plan(32_000).input_limit) == (["cleared"], 96_000)
     with pytest.raises(InvalidRequest, match="no room"):
         plan(128_000)
-
-
-def screenshot(size, seed):
-    file = io.BytesIO()
-    Image.new("RGB", (200, 200), seed).save(file, "PNG")
-    data = base64.b64encode(file.getvalue().ljust(size, b"\0")).decode()
-    return {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data}}
 
 
 @pytest.mark.parametrize("in_results", [True, False])

@@ -82,7 +82,7 @@ class Conversation(RuleBasedStateMachine):
             name: self.clone() for name in ("reparsed", "restored", "hopping", "adopting")
         }
         self.adopted, self.adopted_upto = [], 0
-        self.last, self.serial, self.threads = None, 0, threading.active_count()
+        self.last, self.serial, self.threads = None, 0, set(threading.enumerate())
         #: The history's length at each request, with the live request and the unseen results.
         self.points = []
         self.ask()
@@ -150,7 +150,7 @@ class Conversation(RuleBasedStateMachine):
                     original = original["output"] if self.format == "gemini" else original
                     assert original in originals
                     assert f"{len(original)} chars" in result
-        assert threading.active_count() == self.threads
+        assert set(threading.enumerate()) <= self.threads
 
     @rule(outputs=calls, thinking=st.booleans(), long_arguments=st.booleans())
     def step(self, outputs, thinking, long_arguments):

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.conversations import Run, kinds, prose, reparsed
-from tokenweir import ContextWindow, InvalidState, Policy, _state
+from tokenweir import ContextOverflow, ContextWindow, InvalidState, Policy, _state
 from tokenweir.testing import FakeClock
 
 
@@ -93,7 +93,7 @@ def damage_and_use(run, place, value):
     try:
         window = ContextWindow("anthropic", state=state, **run.options)
         plan = window.prepare(run.agent.request())
-    except InvalidState:
+    except (InvalidState, ContextOverflow):
         return
     assert plan.request["messages"][-1] is run.messages[-1]
     window.record({"input_tokens": 5000, "output_tokens": 5})

@@ -32,7 +32,11 @@ fn written(numbers: &[u8], damage: &[u8], history: &Ledger) -> Vec<u8> {
     let edit = |&[message, part, op]: &[u8; 3]| Edit {
         message: place(message) as u32,
         part: u32::from(part % 4),
-        op: [Op::Clear, Op::StripReasoning, Op::Shorten(u32::from(op).pow(4))][usize::from(op % 3)],
+        op: [
+            Op::Clear,
+            Op::StripReasoning,
+            Op::Shorten { chars: u32::from(op).pow(4), attachments: part.into() },
+        ][usize::from(op % 3)],
     };
     let (edits, rest) = numbers.as_chunks();
     let mut decisions = Decisions::default();

@@ -24,6 +24,8 @@ _SHARE_OF_LIMIT = 1 / 8
 _SHARE_OF_REMOVED = 3 / 4
 #: The tail takes at most this share of the messages, so a compaction at low fill has work to do.
 _SHARE_OF_MESSAGES = 1 / 3
+#: Of the space for messages, what is kept word for word must leave the summary some.
+_SHARE_FOR_KEEPING = 0.95
 #: Nothing useful can be said in fewer tokens.
 _SMALLEST_SUMMARY = 24
 
@@ -60,8 +62,9 @@ def find_room(conversation: Conversation, ceiling: int) -> Room | None:
     limit, policy = gauge.to_local(conversation.limit), conversation.policy
     frame, room = core.summary_frame(), None
     usual = min(limit * policy.keep_tail, status.message_tokens * _SHARE_OF_MESSAGES)
+    most = max(status.message_tokens + gauge.to_local(conversation.limit - conversation.tokens), 0)
     for tail in (int(usual), 0):
-        cut = core.plan_cut(tail, conversation.model.binds_thinking)
+        cut = core.plan_cut(tail, int(most * _SHARE_FOR_KEEPING), conversation.model.binds_thinking)
         if cut is None:
             break
         gain = cut.removed_tokens - frame

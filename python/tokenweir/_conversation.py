@@ -48,7 +48,13 @@ class Memory:
     #: Limits that a refusal taught, for the model of that name.
     learned_for: str = ""
     learned_tokens: int | None = None
+    #: The output that was asked for, if the refusal counted it against the same window.
+    learned_output: int = 0
     learned_bytes: int | None = None
+    #: A model that a refusal showed to bind thinking.
+    binding_model: str | None = None
+    #: An edit was made for a model that does not, so thinking is stale for one that does.
+    has_stale_thinking: bool = False
     #: Refusals since the conversation last moved on.
     refusals: int = 0
 
@@ -131,18 +137,21 @@ class Conversation:
         self.request, self.status = request, status
         self.limit = input_limit_of(self.model, self.given_limit, status.max_output)
         if memory.learned_tokens and memory.learned_for == name:
-            self.limit = min(self.limit, memory.learned_tokens)
+            window = memory.learned_tokens + memory.learned_output
+            output = memory.learned_output and (status.max_output or memory.learned_output)
+            self.limit = min(self.limit, max(window - output, 1))
 
         if status.history_on_server:
             self._follow_server()
         elif status.root_changed and not status.edited:
             self.gauge.forget_anchor()
+        self.gauge.guesses_now = status.guesses
         self.tokens = self.gauge.tokens(status.tokens)
         if status.history_on_server:
             return
         # An edit of ours that no plan has carried yet has its own event waiting.
         explained = bool(self.events) and any(event.kind in _BREAKS_PREFIX for event in self.events)
-        if status.edited or status.drops_stale_thinking:
+        if status.edited or status.drops_stale_thinking or memory.has_stale_thinking:
             self.protect_thinking(quietly_if_unchanged=True)
         if status.history_changed and self.status.history_changed and not explained:
             self.report("prefix_changed", "history")
@@ -151,6 +160,8 @@ class Conversation:
 
     def _use_model(self, name: str) -> None:
         model = lookup(name, self.format)
+        if name == self.memory.binding_model:
+            model = model._replace(binds_thinking=True)
         input_limit_of(model, self.given_limit, None)
         tokenizer = self.tokenizer or model.vocabulary
         counts_alike = (model.family, model.vocabulary) == (
@@ -176,17 +187,20 @@ class Conversation:
 
     def recount(self) -> None:
         self.status = self.core.status()
+        self.gauge.guesses_now = self.status.guesses
         self.tokens = self.gauge.tokens(self.status.tokens)
 
-    def protect_thinking(
-        self, *, distrust: bool = False, quietly_if_unchanged: bool = False
-    ) -> None:
+    def protect_thinking(self, *, quietly_if_unchanged: bool = False) -> None:
         """Call after each edit: where thinking is bound, it keeps the request valid."""
-        if not (self.model.binds_thinking or distrust) or self.format != "anthropic":
+        if self.format != "anthropic":
             return
-        before = self.tokens
-        can_drop = _anthropic.can_drop_thinking(self.request)
-        stripped = self.core.protect_thinking(can_drop, distrust)
+        before, memory, binds = self.tokens, self.memory, self.model.binds_thinking
+        if not (binds or self.status.drops_stale_thinking):
+            memory.has_stale_thinking |= self.status.edited
+            return
+        can_drop = binds and _anthropic.can_drop_thinking(self.request)
+        stripped = self.core.protect_thinking(can_drop, memory.has_stale_thinking)
+        memory.has_stale_thinking = False
         if stripped is None:
             return
         self.recount()
@@ -268,6 +282,10 @@ class Conversation:
         if betas := status.betas:
             _anthropic.add_betas(request, betas)
         return request
+
+    def learn_binding(self) -> None:
+        self.memory.binding_model, self.memory.has_stale_thinking = self.model_name, True
+        self.model = self.model._replace(binds_thinking=True)
 
     def forget_request(self) -> None:
         """After state is loaded, the next request is checked against it afresh."""

@@ -95,9 +95,25 @@ def fit_bytes(conversation: Conversation) -> None:
         if not conversation.report_edit("media_dropped", "request_bytes", touched):
             break
     if conversation.status.bytes > cap:
-        clear_under_pressure(conversation, at_least=1)
-    if conversation.status.bytes > cap:
-        raise ContextOverflow(
-            f"the request takes {conversation.status.bytes:,} bytes and the cap is {cap:,}, "
-            "although all media that the model has seen are gone, bar the live request's"
-        )
+        _shed_bytes_as_tokens(conversation, cap)
+
+
+def _shed_bytes_as_tokens(conversation: Conversation, cap: int) -> None:
+    """With no media left to drop, bytes shrink as tokens do: under a lower limit."""
+    size, limit, mark = conversation.status.bytes, conversation.limit, conversation.mark()
+    try:
+        for _ in range(_PASSES):
+            share = cap * _BYTES_TRIGGER / conversation.status.bytes
+            conversation.limit = max(int(conversation.tokens * share), 1)
+            fit_tokens(conversation, may_digest=conversation.policy.compaction)
+            if conversation.status.bytes <= cap:
+                return
+    except ContextOverflow:
+        pass
+    finally:
+        conversation.limit = limit
+    conversation.roll_back(mark)
+    raise ContextOverflow(
+        f"the request takes {size:,} bytes and the cap is {cap:,}; what must stay, "
+        "such as the live request and its media, is too large"
+    )

@@ -33,6 +33,9 @@ class Gauge:
     reported: int = 0
     local: int = 0
     guesses: int = 0
+    #: How much of the difference came with those guesses, and how many the request now has.
+    guessed_off: int = 0
+    guesses_now: int = 0
     #: The figure came from a refusal, and the difference is taken to grow with the text.
     stretched: bool = False
     #: Sums of steps, which give the ratio.
@@ -50,7 +53,11 @@ class Gauge:
         # A count that was too high was so because of the text, and shrinks with it.
         if self.stretched or (local < self.local and self.reported < self.local * ratio):
             return local * self.reported // self.local
-        return self.reported + round((local - self.local) * ratio)
+        tokens = self.reported + round((local - self.local) * ratio)
+        if self.guesses_now < self.guesses:
+            # What a remote file turned out to cost goes when the file does.
+            tokens -= self.guessed_off * (self.guesses - self.guesses_now) // self.guesses
+        return tokens
 
     def to_local(self, tokens: float) -> int:
         """A difference in tokens, in local ones."""
@@ -62,10 +69,11 @@ class Gauge:
 
     def anchor(self, reported: int, measured: Measured, *, stretched: bool = False) -> None:
         self.reported, (self.local, self.guesses) = reported, measured
-        self.stretched, self.doubt = stretched and self.local > 0, 0
+        self.stretched, self.doubt, self.guessed_off = stretched and self.local > 0, 0, 0
 
     def observe(self, reported: int, measured: Measured, limit: int) -> str | None:
         """Anchors on `reported`, or returns why it is not to be trusted."""
+        self.guesses_now = measured.guesses
         expected = self.tokens(measured.local)
         anchored = self.reported > 0 and not self.stretched
         off = reported - expected
@@ -85,7 +93,10 @@ class Gauge:
                 return "too_high" if too_high else "too_low"
         if self.learns_ratio and not self.stretched and measured.guesses == self.guesses:
             self._learn(reported - self.reported, measured.local - self.local, first=not anchored)
+        guessed_off = self.guessed_off * min(measured.guesses, self.guesses) // max(self.guesses, 1)
+        guessed_off += max(off, 0) if measured.guesses > self.guesses >= 0 else 0
         self.anchor(reported, measured)
+        self.guessed_off = min(guessed_off, max(reported - round(measured.local * self.ratio), 0))
         return None
 
     def _learn(self, reported: int, local: int, *, first: bool) -> None:

@@ -47,12 +47,12 @@ def _relieve(
 ) -> Generator[SummaryJob, Outcome, None]:
     policy, start = conversation.policy, len(conversation.events)
     trigger = conversation.limit * policy.compact_at
-    if not manual:
-        excess = conversation.tokens - target_tokens(conversation)
-        clear_under_pressure(conversation, at_least=excess)
     mark = conversation.mark()
     if conversation.tokens > conversation.limit and policy.enforce_limit:
         shorten_newest(conversation)
+    excess = conversation.tokens - target_tokens(conversation)
+    if excess > 0 and not manual:
+        clear_under_pressure(conversation, at_least=excess)
 
     # Hysteresis: once at the trigger, only a fill under the target will do.
     if manual or (policy.compaction and conversation.tokens > target_tokens(conversation)):

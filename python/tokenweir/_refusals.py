@@ -41,6 +41,8 @@ class Refusal(NamedTuple):
     in_bytes: bool
     limit: int | None = None
     prompt: int | None = None
+    #: What was taken off the window to give `limit`.
+    output: int = 0
 
 
 def _text(error: BaseException) -> str:
@@ -64,8 +66,9 @@ def read_refusal(error: BaseException) -> Refusal | None:
         return None
     if re.search(_TOO_LONG, text):
         text = re.sub(r"(?<=\d),(?=\d{3}\b)", "", text)
-        limit = (_figure(_LIMIT, text) or 0) - (_figure(_OUTPUT, text) or 0)
-        return Refusal(False, limit if limit > 0 else None, _figure(_PROMPT, text))
+        output, prompt = _figure(_OUTPUT, text) or 0, _figure(_PROMPT, text)
+        limit = (_figure(_LIMIT, text) or 0) - output
+        return Refusal(False, limit, prompt, output) if limit > 0 else Refusal(False, None, prompt)
     return Refusal(True) if status == 413 or "request_too_large" in text else None
 
 
@@ -93,6 +96,7 @@ def learn(conversation: Conversation, refusal: Refusal) -> None:
         return conversation.report("limit_learned", "request_bytes", figures=figures)
 
     size = max(refusal.prompt or 0, conversation.tokens)
+    memory.learned_output = refusal.output
     if refusal.limit is None:
         memory.learned_tokens = max(int(size * _BLIND_STEP), 1)
     else:

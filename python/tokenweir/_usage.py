@@ -8,6 +8,8 @@ from tokenweir._events import Measured
 
 #: What Anthropic's cache keeps to when usage shows that it is on but names no lifetime.
 _DEFAULT_LIFETIME = 300
+#: No call has this many tokens.
+_IMPOSSIBLE = 10**9
 
 
 def record(conversation: Conversation, reply: Any, measured: Measured | None) -> None:
@@ -25,9 +27,10 @@ def record(conversation: Conversation, reply: Any, measured: Measured | None) ->
 
     distrust = None
     if usage.prompt is not None:
-        _bill(conversation, usage, is_last=measured == last)
+        if max(usage.prompt, usage.cache_read or 0) < _IMPOSSIBLE:
+            _bill(conversation, usage, is_last=measured == last)
         expected = conversation.gauge.tokens(measured.local)
-        limit = conversation.limit or conversation.given_limit or usage.prompt
+        limit = conversation.limit or conversation.given_limit or _IMPOSSIBLE
         if usage.summed:
             distrust = "summed"
         else:
@@ -37,7 +40,10 @@ def record(conversation: Conversation, reply: Any, measured: Measured | None) ->
             conversation.report("usage_distrusted", distrust, figures=figures)
     if measured == last:
         memory.refusals = 0
-        if usage.output is not None and not distrust:
+        status = getattr(conversation, "status", None)
+        most = (status and status.max_output) or conversation.limit or _IMPOSSIBLE
+        is_possible = max(usage.output or 0, usage.reasoning or 0) <= min(most, _IMPOSSIBLE)
+        if usage.output is not None and is_possible and not distrust:
             memory.output, memory.reasoning = usage.output, usage.reasoning
 
 

@@ -226,7 +226,7 @@ class ContextWindow:
         if not _refusals.is_stale_thinking(error):
             raise error
         request = conversation.last_request()
-        conversation.protect_thinking(distrust=True)
+        conversation.learn_binding()
         return (
             yield from _planning.prepare(conversation, request, self._profile(), recovering=True)
         )

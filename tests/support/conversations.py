@@ -1,10 +1,13 @@
 """Small conversations in any format, and plain readings of what a window sends."""
 
+import base64
+import io
 import json
 import random
 import re
 
 import pytest
+from PIL import Image
 
 from tokenweir import ContextWindow, Policy
 from tokenweir.testing import Agent, Call, FakeClock, FakeProvider, Reply
@@ -22,6 +25,13 @@ _WORDS = "the of and to in is that for it as with was on be by at this have from
 def prose(words, seed=0):
     """About one token a word, and different for each seed."""
     return " ".join(random.Random(f"{seed}").choices(_WORDS, k=words))
+
+
+def screenshot(size, seed):
+    file = io.BytesIO()
+    Image.new("RGB", (200, 200), seed).save(file, "PNG")
+    data = base64.b64encode(file.getvalue().ljust(size, b"\0")).decode()
+    return {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data}}
 
 
 def reparsed(value):

@@ -89,10 +89,20 @@ pub fn know(content: &Content) -> Known {
     let hash = of_content(content);
     let own = Original { reference: Ref::of(hash), chars: 0 };
     let Content::Result(result) = content else { return Known { hash, mark: None, original: own } };
-    let text = result.readable();
+    let text = result.text();
     let (mark, original) = match marker::recognise(&text) {
         Some((mark, original)) => (Some(mark), original),
-        None => (None, Original { chars: text.chars().count() as u32, ..own }),
+        None => {
+            let attachments = result.content.iter().filter(|inner| inner.is_attachment());
+            let encoded: usize = attachments.map(Content::encoded_size).sum();
+            (
+                None,
+                Original {
+                    chars: u32::try_from(text.chars().count() + encoded).unwrap_or(u32::MAX),
+                    ..own
+                },
+            )
+        }
     };
     let hash = match mark {
         Some(Mark::Shortened(_)) => hash,

@@ -126,18 +126,42 @@ impl MediaKind {
     }
 }
 
+/// The prose in a document or in a block that we do not know, without ids or encoded data.
+fn wording(json: Json) -> String {
+    const PROSE: [&str; 7] = ["title", "source", "url", "text", "content", "stdout", "stderr"];
+    let parts: Vec<String> = match json {
+        Json::Text(text) if !text.starts_with("data:") => return text.to_owned(),
+        Json::List(items) => items.iter().map(|&item| wording(item)).collect(),
+        Json::Map(_) => PROSE.iter().map(|key| wording(json.get(key))).collect(),
+        _ => Vec::new(),
+    };
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
+}
+
 impl<'a> Content<'a> {
+    /// Media that cannot be shortened as text.
+    pub fn is_attachment(&self) -> bool {
+        matches!(self, Self::Media(Media { plain: false, .. }))
+    }
+
+    /// The characters of a media part's source.
+    pub fn encoded_size(&self) -> usize {
+        if let Self::Media(media) = self { media.source.wire_bytes() } else { 0 }
+    }
+
     /// What a reader would see, with a label in place of media.
     pub fn readable(&self) -> Cow<'a, str> {
         match self {
             Self::Text(text) | Self::Data(Json::Map([(_, Json::Text(text))])) => (*text).into(),
             Self::Data(data) => data.render().into(),
+            Self::Media(Media { plain: true, source, .. }) => wording(*source).into(),
             Self::Media(media) => format!("[{}]", media.kind.name()).into(),
             Self::Result(result) => result.readable(),
             Self::Call(call) => call.readable(),
             Self::Compaction(compaction) => compaction.text.unwrap_or_default().into(),
             Self::Other(block) => {
-                format!("[{}]", block.get("type").text().unwrap_or("block")).into()
+                let kind = block.get("type").text().unwrap_or("block");
+                format!("[{kind}] {}", wording(*block)).trim_end().to_owned().into()
             }
             Self::Reasoning { .. } | Self::Signature(_) => "".into(),
         }
@@ -152,9 +176,19 @@ impl<'a> Call<'a> {
 
 impl<'a> ToolResult<'a> {
     pub fn readable(&self) -> Cow<'a, str> {
-        match self.content.as_slice() {
-            [only] => only.readable(),
-            all => all.iter().map(Content::readable).collect::<Vec<_>>().join("\n").into(),
-        }
+        joined(self.content.iter())
     }
+
+    /// What shortening cuts: all but the attachments.
+    pub fn text(&self) -> Cow<'a, str> {
+        joined(self.content.iter().filter(|inner| !inner.is_attachment()))
+    }
+}
+
+fn joined<'a, 'b>(contents: impl Iterator<Item = &'b Content<'a>>) -> Cow<'a, str>
+where
+    'a: 'b,
+{
+    let join = |all: Cow<'a, str>, next: Cow<'a, str>| (all.into_owned() + "\n" + &next).into();
+    contents.map(Content::readable).reduce(join).unwrap_or_default()
 }

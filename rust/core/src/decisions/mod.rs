@@ -13,7 +13,7 @@ use serde_json::Value;
 pub use state::{Hash, Packed, Saved, Sent};
 
 use crate::identity;
-use crate::ledger::{Ledger, Pins};
+use crate::ledger::{Holds, Ledger, Pins};
 
 /// How many spans of each size guard the edits; sizes double towards the start.
 const SPANS_PER_SIZE: usize = 4;
@@ -21,12 +21,23 @@ const SPANS_PER_SIZE: usize = 4;
 /// Of two edits to one part, the later in this order prevails.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Op {
-    /// Keep this many characters at each end of a result.
-    Shorten(u32),
+    /// Keep this many characters at each end of a result's text, and its first attachments.
+    Shorten { chars: u32, attachments: u32 },
     /// Put a marker in place of a result, large arguments or media.
     Clear,
     /// Remove all of the message's reasoning.
     StripReasoning,
+}
+
+impl Op {
+    /// The kind's number in saved state. It follows the order above.
+    fn code(self) -> u32 {
+        match self {
+            Self::Shorten { .. } => 0,
+            Self::Clear => 1,
+            Self::StripReasoning => 2,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -99,10 +110,11 @@ impl Decisions {
     }
 
     pub fn add(&mut self, edits: &[Edit], history: &Ledger) {
-        self.edits.extend(edits);
-        self.edits.sort();
-        // The shortest of several shortenings sorts first and stays.
-        self.edits.dedup_by_key(|edit| (edit.message, edit.part, std::mem::discriminant(&edit.op)));
+        let place = |edit: &Edit| (edit.message, edit.part, edit.op.code());
+        // Of two shortenings of one part, the new one stays.
+        self.edits.splice(0..0, edits.iter().copied());
+        self.edits.sort_by_key(place);
+        self.edits.dedup_by_key(|edit| place(edit));
         self.seal(history);
     }
 
@@ -145,12 +157,12 @@ impl Decisions {
 
     /// The decisions that fit `history`; `None` if all do.
     pub fn reconcile(&self, history: &Ledger) -> Option<Self> {
-        let (seen, turn) = (history.last_reply() as u32, history.turn_start() as u32);
+        let (seen, turn) = (history.seen_end() as u32, history.turn_start() as u32);
         // A rewind can make a cleared result unseen again, or reopen a loop that needs its thinking.
         let applies = |edit: &&Edit| match edit.op {
             Op::Clear => edit.message < seen,
             Op::StripReasoning => edit.message < turn,
-            Op::Shorten(_) => true,
+            Op::Shorten { .. } => true,
         };
         let intact = self.spans().zip(&self.guards);
         let intact = intact.filter(|&(span, guard)| Self::guard(span, history) == Some(*guard));
@@ -171,10 +183,10 @@ impl Decisions {
 impl Summary {
     /// Leading system messages are outside `range`, so they may change on every request.
     fn fits(&self, history: &Ledger) -> bool {
-        let is_sent = |at: &usize| *at >= self.range.end || self.kept.binary_search(at).is_ok();
+        let is_sent = |at: usize| at >= self.range.end || self.kept.binary_search(&at).is_ok();
         self.range.end < history.len()
             && history.identity(self.range.clone()) == self.identity.0
             && history.begins_unit(self.range.end)
-            && history.live_requests().iter().all(is_sent)
+            && history.last_holding(Holds::REQUEST).is_none_or(is_sent)
     }
 }

@@ -3,12 +3,13 @@
 use serde_json::Value;
 
 use super::{Edit, Op};
-use crate::formats::{Format, Rewrite};
+use crate::formats::{Format, Meter, Rewrite};
 use crate::identity;
-use crate::json::{Json, Patch};
+use crate::json::{Json, Patch, Step};
 use crate::ledger::{Slot, Tools};
 use crate::marker::{self, Original};
-use crate::message::{Content, Message};
+use crate::message::{Content, Message, Part, ToolResult};
+use crate::pricing;
 
 /// Argument values up to this many bytes stay: they say what the call was about.
 const LONGEST_KEPT_ARGUMENT: usize = 200;
@@ -23,15 +24,17 @@ pub fn patches(
 ) -> Vec<Patch> {
     let strips = edits.iter().any(|edit| edit.op == Op::StripReasoning);
     let is_reasoning = |content: &Content| matches!(content, Content::Reasoning { .. });
-    if strips && message.parts.iter().all(|part| is_reasoning(&part.content)) {
-        // Providers refuse an empty message.
-        return vec![Patch { path: Vec::new(), value: None }];
-    }
+    // Providers refuse an empty message, and some neighbours are valid only with one between them.
+    let needs_stand_in = message.parts.iter().all(|part| is_reasoning(&part.content));
     let mut patches = Vec::new();
     for (at, part) in message.parts.iter().enumerate().rev() {
         let mut rewrite = |rewrite: Rewrite| patches.extend(format.rewrite(message, part, rewrite));
         if strips && is_reasoning(&part.content) {
-            rewrite(Rewrite::Remove);
+            rewrite(if needs_stand_in && at == 0 {
+                Rewrite::Media(marker::NO_REASONING)
+            } else {
+                Rewrite::Remove
+            });
         }
         let own = edits[edits.partition_point(|edit| (edit.part as usize) < at)..].iter();
         let own = own.take_while(|edit| edit.part as usize == at && edit.op != Op::StripReasoning);
@@ -41,12 +44,14 @@ pub fn patches(
         let sized = |chars: usize| Original { chars: chars as u32, ..original };
         let tool = tools.name(slot.tool);
         match (&part.content, edit.op) {
-            (Content::Result(result), Op::Shorten(keep)) if !result.fixed => {
-                rewrite(Rewrite::Result(&marker::shortened(
-                    &result.readable(),
-                    keep as usize,
-                    original,
-                )));
+            (Content::Result(result), Op::Shorten { chars, attachments }) if !result.fixed => {
+                let text = marker::shortened(&result.text(), chars as usize, original);
+                patches.extend(shortened(
+                    format,
+                    (message, part, result),
+                    &text,
+                    attachments as usize,
+                ));
             }
             (Content::Result(result), Op::Clear) if !result.fixed => {
                 rewrite(Rewrite::Result(&marker::cleared(tool, "result", original)));
@@ -57,13 +62,57 @@ pub fn patches(
                 rewrite(Rewrite::Arguments(shrunk(call.arguments, &marker)));
             }
             (Content::Media(media), Op::Clear) => {
-                let original = sized(media.source.wire_bytes());
+                let original = sized(part.content.encoded_size());
                 rewrite(Rewrite::Media(&marker::cleared(media.kind.name(), "data", original)));
             }
             _ => {}
         }
     }
     patches
+}
+
+impl Op {
+    /// The shortening that leaves `result` at most `tokens`. Attachments may take half, or what the
+    /// text does not need.
+    pub fn shorten(result: &ToolResult, tokens: usize, meter: Meter) -> Self {
+        let text = result.text();
+        let prices = result.content.iter().filter(|inner| inner.is_attachment());
+        let prices = prices.map(|attachment| pricing::content(attachment, meter).tokens);
+        let (mut room, mut attachments) = (tokens, 0);
+        // A token takes a byte or more, so this is at least what the text needs.
+        let reserved = text.len().min(tokens / 2);
+        for price in prices {
+            let Some(rest) = room.checked_sub(price).filter(|&rest| rest >= reserved) else {
+                break;
+            };
+            (room, attachments) = (rest, attachments + 1);
+        }
+        Self::Shorten { chars: marker::ends_within(&text, room, meter.count) as u32, attachments }
+    }
+}
+
+/// Makes `text` the result's only text, beside its first `attachments`.
+fn shortened(
+    format: &dyn Format,
+    (message, part, result): (&Message, &Part, &ToolResult),
+    text: &str,
+    attachments: usize,
+) -> Vec<Patch> {
+    let path = format.payload(message, part);
+    let blocks = message.raw.at(&path).items();
+    let is_attachment = |&at: &usize| result.content[at].is_attachment();
+    let first_lost =
+        (0..result.content.len()).filter(is_attachment).nth(attachments).unwrap_or(usize::MAX);
+    let lost: Vec<usize> =
+        (0..result.content.len()).filter(|at| *at >= first_lost || !is_attachment(at)).collect();
+    let replaced: Vec<Json> = lost.iter().filter_map(|&at| blocks.get(at).copied()).collect();
+    let keeps_some =
+        blocks.len() == result.content.len() && (1..blocks.len()).contains(&lost.len());
+    let Some(block) = format.result_block(text, &replaced).filter(|_| keeps_some) else {
+        return format.rewrite(message, part, Rewrite::Result(text));
+    };
+    let patch = |at: usize, value| Patch { path: [&path[..], &[Step::Index(at)]].concat(), value };
+    lost[1..].iter().rev().map(|&at| patch(at, None)).chain([patch(lost[0], Some(block))]).collect()
 }
 
 /// The arguments with each large value replaced. JSON text stays valid JSON with the same keys.

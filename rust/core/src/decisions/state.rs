@@ -11,7 +11,7 @@ use crate::ledger::{MAX_MESSAGES, Pins};
 const MAX_UNPACKED_BYTES: usize = 64 << 20;
 
 /// Written as hex, because many JSON readers round integers above 2^53.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct Hash(pub u64);
 
@@ -107,12 +107,10 @@ pub struct Saved {
 
 impl Saved {
     pub fn new(decisions: &Decisions, sent: Option<Sent>, reasoning: Packed) -> Self {
-        let code = |op| match op {
-            Op::Clear => 0,
-            Op::StripReasoning => 1,
-            Op::Shorten(keep) => keep.saturating_add(2),
-        };
-        let edits = decisions.edits.iter().map(|edit| [edit.message, edit.part, code(edit.op)]);
+        let edits = decisions.edits.iter().map(|&Edit { message, part, op }| match op {
+            Op::Shorten { chars, attachments } => [message, part, op.code(), chars, attachments],
+            _ => [message, part, op.code(), 0, 0],
+        });
         Self {
             edits: Packed::from_records(edits),
             guards: decisions.guards.clone(),
@@ -130,11 +128,11 @@ impl Saved {
     }
 
     pub fn decisions(self) -> Result<Decisions, &'static str> {
-        let edit = |[message, part, code]: [u32; 3]| {
+        let edit = |[message, part, code, chars, attachments]: [u32; 5]| {
             let op = match code {
-                0 => Op::Clear,
-                1 => Op::StripReasoning,
-                _ => Op::Shorten(code - 2),
+                0 => Op::Shorten { chars, attachments },
+                1 => Op::Clear,
+                _ => Op::StripReasoning,
             };
             Edit { message, part, op }
         };
@@ -149,6 +147,9 @@ impl Saved {
         };
         if !decisions.edits.is_sorted() || decisions.spans().count() != decisions.guards.len() {
             return Err("edits do not match their guards");
+        }
+        if !decisions.pins.calls.is_sorted() || !decisions.pins.messages.is_sorted() {
+            return Err("the pins are out of order");
         }
         if let Some(Summary { range, kept, messages, .. }) = &decisions.summary
             && (range.is_empty()

@@ -146,6 +146,10 @@ impl Format for Anthropic {
         true
     }
 
+    fn result_block(&self, text: &str, replaced: &[Json]) -> Option<Value> {
+        Some(read::text_block("text", text, replaced))
+    }
+
     fn user_message(&self, text: &str) -> Value {
         json!({"role": "user", "content": text})
     }

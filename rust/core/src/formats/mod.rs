@@ -86,7 +86,7 @@ pub enum Rewrite<'a> {
     Result(&'a str),
     /// Replace a call's arguments with this value, of the type that `Call::arguments` has.
     Arguments(Value),
-    /// Put this text in place of a media part, keeping its cache marker.
+    /// Put this text in place of a media or reasoning part, keeping its cache marker.
     Media(&'a str),
     /// Remove a reasoning part.
     Remove,
@@ -134,6 +134,11 @@ pub trait Format: Sync {
 
     /// Parts are rewritten from last to first, so a removal moves no later path.
     fn rewrite(&self, message: &Message, part: &Part, rewrite: Rewrite) -> Vec<Patch>;
+
+    /// A block of text for a result whose content is a list, with the cache marker of `replaced`.
+    fn result_block(&self, _text: &str, _replaced: &[Json]) -> Option<Value> {
+        None
+    }
 
     /// Whether the provider wants a turn that reasoned to keep its opening reasoning.
     fn turn_opens_with_reasoning(&self) -> bool {

@@ -131,6 +131,10 @@ impl Format for OpenAiResponses {
         }
     }
 
+    fn result_block(&self, text: &str, replaced: &[Json]) -> Option<Value> {
+        Some(read::text_block("input_text", text, replaced))
+    }
+
     fn user_message(&self, text: &str) -> Value {
         json!({"role": "user", "content": text})
     }

@@ -7,6 +7,9 @@ use super::{Holds, Kind, Ledger, NO_PARTNER, Pins};
 use crate::formats::Preamble;
 use crate::message::Role;
 
+/// A longer run of user messages is a history in itself, and not one request.
+const MOST_REQUEST_MESSAGES: usize = 32;
+
 /// Which reasoning stays when the cut falls inside the current turn, for providers that want
 /// the turn to begin with some.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -20,6 +23,8 @@ pub enum Opening {
 pub struct CutRules<'a> {
     /// The recent tail may take this many tokens, or one unit if that is more.
     pub tail_tokens: u64,
+    /// All messages together can have no more than this.
+    pub most_tokens: u64,
     pub opening: Opening,
     pub pins: &'a Pins,
     pub preamble: &'a Preamble,
@@ -30,6 +35,8 @@ pub struct CutRules<'a> {
 pub struct Cut {
     pub range: Range<usize>,
     pub kept: Vec<usize>,
+    /// Those of `kept` that go before the summary: the provider's own block must come first.
+    pub leading: Range<usize>,
     pub removed_tokens: u64,
 }
 
@@ -68,7 +75,7 @@ impl Ledger {
 
     /// The latest place for a cut: pending calls and unseen results stay in the tail.
     fn latest_cut(&self) -> usize {
-        let reply = self.last_reply();
+        let reply = self.seen_end();
         let began = self.rows[..reply].iter().rposition(|row| row.role != Role::Assistant);
         let calls = self.slots_in(Kind::Call, began.map_or(0, |at| at + 1)..self.len());
         let pending = calls.iter().any(|call| call.partner == NO_PARTNER);
@@ -91,6 +98,7 @@ impl Ledger {
             let mut cut = Cut {
                 range: head..end,
                 kept: self.kept(head..end, &starts, rules),
+                leading: self.provider_block(&starts),
                 removed_tokens: 0,
             };
             cut.removed_tokens =
@@ -101,45 +109,74 @@ impl Ledger {
         })
     }
 
+    fn unit_of(&self, at: usize, starts: &[usize]) -> Range<usize> {
+        let unit = starts.partition_point(|&start| start <= at);
+        starts[..unit].last().map_or(0, |&start| start)
+            ..starts.get(unit).map_or(self.len(), |&end| end)
+    }
+
+    fn provider_block(&self, starts: &[usize]) -> Range<usize> {
+        self.compactions.last().map_or(0..0, |&(at, _)| self.unit_of(at as usize, starts))
+    }
+
     fn kept(&self, range: Range<usize>, starts: &[usize], rules: &CutRules) -> Vec<usize> {
         let range = range.start.max(self.first_read())..range.end;
+        let holds = |at: usize| self.rows[at].holds;
         let live = self.live_requests();
+        // One that was superseded gives way if it would leave no room.
+        let requests =
+            live.iter().copied().filter(|&at| at == live[0] || self.is_modest(at, rules));
         let pinned_results =
             self.slots(Kind::Result).iter().filter(|s| self.is_pinned(s, rules.pins));
-        let whole = range.clone().filter(|&at| {
-            let row = &self.rows[at];
-            row.holds.contains(Holds::SEALED_SUMMARY)
-                || rules.pins.messages.iter().any(|pin| pin.0 == row.identity)
-        });
-        let anchors = whole
+        let anchors = (range.clone().filter(|&at| self.is_message_pinned(at, rules.pins)))
             .chain(pinned_results.chain(self.running_calls()).map(|slot| slot.message as usize))
-            .chain(live.iter().copied())
-            .chain(self.opening(range.end, rules.opening))
+            .chain(requests)
+            .chain(self.opening(range.end, starts, rules))
             .filter(|at| range.contains(at));
 
         let mut kept = BTreeSet::new();
         for anchor in anchors {
-            if kept.contains(&anchor) {
-                continue;
+            if !kept.contains(&anchor) {
+                // A system message may be valid only among the neighbours that it had.
+                let members = self.unit_of(anchor, starts);
+                kept.extend(
+                    members.filter(|&at| at == anchor || self.rows[at].role != Role::System),
+                );
             }
-            let unit = starts.partition_point(|&start| start <= anchor);
-            // A system message may be valid only among the neighbours that it had.
-            let members = starts[unit - 1]..starts.get(unit).map_or(range.end, |&end| end);
-            kept.extend(members.filter(|&at| at == anchor || self.rows[at].role != Role::System));
+        }
+        // No summary of ours can stand for a sealed one, of which the last covers the others.
+        if let Some(sealed) =
+            self.last_holding(Holds::SEALED_SUMMARY).filter(|at| range.contains(at))
+        {
+            let has_calls = !self.slots_in(Kind::Call, sealed..sealed + 1).is_empty();
+            kept.extend(if has_calls { self.unit_of(sealed, starts) } else { sealed..sealed + 1 });
+        }
+        // Nor for an item that loads tools.
+        kept.extend(
+            range
+                .clone()
+                .filter(|&at| holds(at) & (Holds::STANDING | Holds::WORDS) == Holds::STANDING),
+        );
+
+        // A request sent in several messages stays whole if it can.
+        let is_request = |&at: &usize| {
+            holds(at) & (Holds::REQUEST | Holds::RESULT | Holds::SUMMARY) == Holds::REQUEST
+        };
+        let request_end = live.last().map_or(0, |&at| at + 1);
+        let request =
+            request_end - (0..request_end).rev().take_while(is_request).count()..request_end;
+        if request.len() <= MOST_REQUEST_MESSAGES
+            && self.tokens_in(request.clone(), rules.preamble) <= rules.most_tokens
+        {
+            kept.extend(request.clone().filter(|at| range.contains(at)));
         }
 
-        // As far as room allows: the rest of a request sent in several messages, then instructions.
-        let first_live = live.last().map_or(0, |&at| at);
-        let same_request = (range.start..first_live).rev().take_while(|&at| {
-            self.rows[at].holds & (Holds::REQUEST | Holds::RESULT | Holds::SUMMARY)
-                == Holds::REQUEST
-        });
-        let standing =
-            range.clone().rev().filter(|&at| self.rows[at].holds.contains(Holds::STANDING));
+        // As far as room allows: the rest of that request, then instructions.
+        let standing = range.clone().rev().filter(|&at| holds(at).contains(Holds::STANDING));
         let (mut room, mut said) = (rules.tail_tokens / 2, HashSet::new());
-        for at in same_request.chain(standing).filter(|at| range.contains(at)) {
+        for at in request.rev().chain(standing).filter(|at| range.contains(at)) {
             let row = &self.rows[at];
-            if u64::from(row.tokens) <= room && said.insert(row.identity) {
+            if !kept.contains(&at) && u64::from(row.tokens) <= room && said.insert(row.identity) {
                 room -= u64::from(row.tokens);
                 kept.insert(at);
             }
@@ -147,13 +184,20 @@ impl Ledger {
         kept.into_iter().collect()
     }
 
-    fn opening(&self, cut: usize, opening: Opening) -> Option<usize> {
+    fn is_modest(&self, at: usize, rules: &CutRules) -> bool {
+        u64::from(self.rows[at].tokens) <= rules.most_tokens / 2
+    }
+
+    fn opening(&self, cut: usize, starts: &[usize], rules: &CutRules) -> Option<usize> {
         let reasons = |&at: &usize| self.rows[at].holds.contains(Holds::REASONING);
-        let mut turn = self.turn_start()..cut;
-        match opening {
-            Opening::First => turn.find(reasons),
-            Opening::Nearest if !reasons(&cut) => turn.rfind(reasons),
-            _ => None,
-        }
+        // The provider's block cannot stand behind a summary, so its unit cannot open the turn.
+        let turn = (self.turn_start().max(self.provider_block(starts).end)..cut).filter(reasons);
+        let choices: Vec<usize> = match rules.opening {
+            Opening::First => turn.collect(),
+            Opening::Nearest if !reasons(&cut) => turn.rev().collect(),
+            _ => return None,
+        };
+        let modest = choices.iter().copied().find(|&at| self.is_modest(at, rules));
+        modest.or(choices.first().copied().filter(|_| !reasons(&cut)))
     }
 }

@@ -4,13 +4,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{Holds, Kind, Ledger, NO_PARTNER, Slot, ToolId, Tools, Traits};
 use crate::decisions::Hash;
+use crate::message::Role;
 
 /// Shortening leaves a result at least this many tokens.
 const SHORTEST_RESULT: u64 = 48;
 /// Smaller arguments are mostly paths and commands, which the model needs to follow its own work.
 const SMALLEST_ARGUMENTS: u32 = 150;
 
-/// What the caller wants kept word for word.
+/// What the caller wants kept word for word. Both lists are sorted.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Pins {
@@ -43,14 +44,19 @@ pub struct Rules<'a> {
 
 impl Ledger {
     pub(super) fn is_pinned(&self, slot: &Slot, pins: &Pins) -> bool {
-        (slot.kind != Kind::Media && pins.calls.contains(&slot.key))
-            || pins.messages.iter().any(|pin| pin.0 == self.rows[slot.message as usize].identity)
+        (slot.kind != Kind::Media && pins.calls.binary_search(&slot.key).is_ok())
+            || self.is_message_pinned(slot.message as usize, pins)
+    }
+
+    pub(super) fn is_message_pinned(&self, at: usize, pins: &Pins) -> bool {
+        !pins.messages.is_empty()
+            && pins.messages.binary_search(&Hash(self.rows[at].identity)).is_ok()
     }
 
     /// The slots that the provider reads and the model has seen.
     fn seen(&self, kind: Kind) -> &[Slot] {
         let start = self.first_read();
-        self.slots_in(kind, start..self.last_reply().max(start))
+        self.slots_in(kind, start..self.seen_end().max(start))
     }
 
     /// The seen results, less the `keep_recent` latest of all.
@@ -99,14 +105,25 @@ impl Ledger {
         found
     }
 
-    /// The latest message with the user's words, and the latest that holds nothing but them.
-    /// They differ when a host puts reminders beside tool results.
+    /// What the user is waiting on, latest first. Hosts put reminders and screenshots in user
+    /// messages inside a tool loop, so besides the very latest these are the latest that has no
+    /// result beside it, and the latest words that do not follow one.
     pub fn live_requests(&self) -> Vec<usize> {
-        let pure =
-            |row: &super::Row| row.holds & (Holds::REQUEST | Holds::RESULT) == Holds::REQUEST;
-        self.last_holding(Holds::REQUEST)
+        let holds = |at: usize| self.rows[at].holds;
+        let is_pure = |&at: &usize| holds(at) & (Holds::REQUEST | Holds::RESULT) == Holds::REQUEST;
+        let mut task = None;
+        for at in (0..self.len()).rev() {
+            if holds(at).contains(Holds::RESULT) {
+                task = None;
+            } else if holds(at).contains(Holds::REQUEST | Holds::WORDS) {
+                task = task.or(Some(at));
+            } else if task.is_some() && self.rows[at].role == Role::Assistant {
+                break;
+            }
+        }
+        [self.last_holding(Holds::REQUEST), (0..self.len()).rfind(is_pure), task]
             .into_iter()
-            .chain(self.rows.iter().rposition(pure))
+            .flatten()
             .collect()
     }
 

@@ -48,7 +48,9 @@ pub struct Ledger {
     /// Positions of the rare rows that are asked for on every request.
     turns: Vec<u32>,
     cached: Vec<u32>,
-    compactions: Vec<(u32, Option<&'static str>)>,
+    resets: Vec<u32>,
+    /// Compaction blocks that need a beta. Such a block must lead the request.
+    compactions: Vec<(u32, &'static str)>,
     /// Results mostly come in the order of their calls, so pairing tries this call first.
     next_call: usize,
 }
@@ -63,6 +65,7 @@ impl Ledger {
             slots: Default::default(),
             turns: Vec::new(),
             cached: Vec::new(),
+            resets: Vec::new(),
             compactions: Vec::new(),
             next_call: 0,
         }
@@ -124,9 +127,10 @@ impl Ledger {
         if row.cache_seconds > 0 {
             self.cached.push(at);
         }
-        if reading.beta.is_some() || row.holds.contains(Holds::HIDES_EARLIER) {
-            self.compactions.push((at, reading.beta));
+        if row.holds.contains(Holds::HIDES_EARLIER) {
+            self.resets.push(at);
         }
+        self.compactions.extend(reading.beta.map(|beta| (at, beta)));
         for mut slot in reading.slots.iter().copied() {
             (slot.message, slot.partner) = (at, NO_PARTNER);
             if slot.kind == Kind::Result {
@@ -185,7 +189,7 @@ impl Ledger {
         Reading {
             row: self.rows[at],
             slots,
-            beta: compaction.ok().and_then(|found| self.compactions[found].1),
+            beta: compaction.ok().map(|found| self.compactions[found].1),
         }
     }
 
@@ -210,7 +214,8 @@ impl Ledger {
         self.sums.truncate(len + 1);
         self.turns.truncate(self.turns.partition_point(|&at| at < end));
         self.cached.truncate(self.cached.partition_point(|&at| at < end));
-        self.compactions.retain(|&(at, _)| at < end);
+        self.resets.truncate(self.resets.partition_point(|&at| at < end));
+        self.compactions.truncate(self.compactions.partition_point(|&(at, _)| at < end));
     }
 
     /// Sets or withdraws what the provider reported for reasoning. Positions ascend.
@@ -233,8 +238,7 @@ impl Ledger {
 
     /// The first message that the provider reads.
     pub fn first_read(&self) -> usize {
-        let hides = |&at: &usize| self.rows[at].holds.contains(Holds::HIDES_EARLIER);
-        self.compactions.iter().map(|entry| entry.0 as usize).rfind(hides).unwrap_or(0)
+        self.resets.last().map_or(0, |&at| at as usize)
     }
 
     /// The user message that began the current turn.
@@ -242,9 +246,21 @@ impl Ledger {
         self.turns.last().map_or(0, |&at| at as usize)
     }
 
-    /// The model has seen everything before this message.
     pub fn last_reply(&self) -> usize {
         self.rows.iter().rposition(|row| row.role == Role::Assistant).unwrap_or(0)
+    }
+
+    /// The model has seen everything before this message. Plain text at the very end may be a
+    /// prefill, and proves nothing.
+    pub fn seen_end(&self) -> usize {
+        let is_reply = |&at: &usize| {
+            let row = &self.rows[at];
+            let may_be_prefill = at + 1 == self.len()
+                && !row.holds.contains(Holds::REASONING)
+                && self.slots_in(Kind::Call, at..at + 1).is_empty();
+            row.role == Role::Assistant && !may_be_prefill
+        };
+        (0..self.len()).rfind(is_reply).unwrap_or(0)
     }
 
     pub fn last_holding(&self, holds: Holds) -> Option<usize> {
@@ -261,8 +277,10 @@ impl Ledger {
         self.cached.last().map(|&at| self.rows[at as usize].cache_seconds)
     }
 
-    pub fn betas(&self) -> impl Iterator<Item = &'static str> {
-        self.compactions.iter().filter_map(|entry| entry.1)
+    pub fn betas(&self) -> Vec<&'static str> {
+        let mut betas: Vec<_> = self.compactions.iter().map(|entry| entry.1).collect();
+        betas.dedup();
+        betas
     }
 
     /// Identifies the messages in `range` together with their positions.

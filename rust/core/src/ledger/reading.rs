@@ -31,6 +31,8 @@ bitflags! {
         const HIDES_EARLIER = 1 << 7;
         /// A part other than reasoning whose price is a guess.
         const GUESS = 1 << 8;
+        /// Text, as opposed to only media or settings.
+        const WORDS = 1 << 9;
     }
 
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -195,9 +197,9 @@ impl Reader<'_> {
         let Known { mark, original, .. } = known;
         traits.set(Traits::CLEARED, mark == Some(Mark::Cleared));
         traits.set(Traits::SHORTENED, matches!(mark, Some(Mark::Shortened(_))));
-        let is_short_text = !traits.contains(Traits::MEDIA)
-            && kind == Kind::Result
-            && original.chars <= SMALLEST_CHARS;
+        let is_text = |inner: &Content| matches!(inner, Content::Text(_) | Content::Data(_));
+        let is_short_text = original.chars <= SMALLEST_CHARS
+            && matches!(&part.content, Content::Result(result) if result.content.iter().all(is_text));
         let clearable = tokens > SMALLEST_TOKENS
             && !is_short_text
             && !traits.intersects(Traits::FIXED | Traits::CLEARED);
@@ -238,6 +240,8 @@ fn holds_of(content: &Content, role: Role) -> Holds {
             holds
         }
         Content::Text(text) if marker::summary_inside(text).is_some() => Holds::SUMMARY,
+        Content::Text(_) if role == Role::User => Holds::REQUEST | Holds::WORDS,
+        Content::Text(_) => Holds::WORDS,
         _ if role == Role::User => Holds::REQUEST,
         _ => Holds::empty(),
     }

@@ -95,12 +95,11 @@ pub fn follow<'py>(
 }
 
 /// A copy of `message` with `patches` applied, sharing all that they leave alone.
-/// `None` if they remove the message.
 pub fn patched<'a, 'py>(
     message: &Bound<'py, PyAny>,
     patches: impl IntoIterator<Item = (&'a [Step], Option<&'a Value>)>,
     keys: &mut Keys,
-) -> Fallible<Option<Bound<'py, PyAny>>> {
+) -> Fallible<Bound<'py, PyAny>> {
     let py = message.py();
     let mut root = message.clone();
     // The copies along the last patch's path. Neighbouring patches share most of it.
@@ -108,7 +107,9 @@ pub fn patched<'a, 'py>(
     let mut last_path: &[Step] = &[];
     for (path, value) in patches {
         let value = value.map(|value| to_python(py, value)).transpose()?;
-        let Some((&last, parents)) = path.split_last() else { return Ok(value) };
+        let Some((&last, parents)) = path.split_last() else {
+            return value.ok_or_else(|| changed(()));
+        };
         if copies.is_empty() {
             root = shallow_copy(&root)?;
             copies.push(root.clone());
@@ -128,5 +129,5 @@ pub fn patched<'a, 'py>(
             None => container.del_item(key).map_err(changed)?,
         }
     }
-    Ok(Some(root))
+    Ok(root)
 }

@@ -2,8 +2,10 @@
 
 use pyo3::prelude::*;
 use tokenweir_core::decisions::{Edit, Hash, Op};
+use tokenweir_core::formats::Meter;
 use tokenweir_core::ledger::{Kind, Rules, Slot, ToolFilter, Traits};
-use tokenweir_core::marker::{self, MARKER_TOKENS};
+use tokenweir_core::marker::MARKER_TOKENS;
+use tokenweir_core::message::Content;
 
 use super::Session;
 use crate::errors::Fallible;
@@ -109,7 +111,7 @@ impl Session {
         unseen_only: bool,
     ) -> Fallible<Touched> {
         let ledger = self.sent_ledger();
-        let start = if unseen_only { ledger.last_reply() } else { 0 };
+        let start = if unseen_only { ledger.seen_end() } else { 0 };
         let (mut slots, size) = ledger.oversized_results(start, excess, &self.decisions.pins);
         slots.sort_unstable_by_key(|slot| slot.message);
         let room = (size as usize).saturating_sub(MARKER_TOKENS);
@@ -121,11 +123,14 @@ impl Session {
             for (slot, part) in
                 slots.iter().filter_map(|slot| Some((slot, message.parts.get(slot.part as usize)?)))
             {
-                let keep = self
-                    .pricing
-                    .counter
-                    .with(py, |count| marker::ends_within(&part.content.readable(), room, count))?;
-                chosen.push((*slot, Op::Shorten(keep as u32)));
+                if let Content::Result(result) = &part.content {
+                    let framing = self.pricing.framing;
+                    let op = self
+                        .pricing
+                        .counter
+                        .with(py, |count| Op::shorten(result, room, Meter { count, framing }))?;
+                    chosen.push((*slot, op));
+                }
             }
         }
         self.apply(py, &chosen)

@@ -25,7 +25,11 @@ pub struct PlannedCut {
 }
 
 impl Session {
-    pub(super) fn plan(&self, tail_tokens: u64, binds_thinking: bool) -> Option<PlannedCut> {
+    pub(super) fn plan(
+        &self,
+        (tail_tokens, most_tokens): (u64, u64),
+        binds_thinking: bool,
+    ) -> Option<PlannedCut> {
         let opening = match (self.pricing.format.turn_opens_with_reasoning(), binds_thinking) {
             (false, _) => Opening::NotNeeded,
             (true, false) => Opening::First,
@@ -34,6 +38,7 @@ impl Session {
         let ledger = self.sent_ledger();
         let rules = CutRules {
             tail_tokens,
+            most_tokens,
             opening,
             pins: &self.decisions.pins,
             preamble: &self.preamble.priced,
@@ -53,7 +58,9 @@ impl Session {
         cut.range.end < ledger.len()
             && ledger.identity(cut.range.clone()) == *identity
             && ledger.begins_unit(cut.range.end)
-            && ledger.live_requests().iter().all(|at| *at >= cut.range.end || cut.kept.contains(at))
+            && ledger
+                .last_holding(Holds::REQUEST)
+                .is_none_or(|at| at >= cut.range.end || cut.kept.contains(&at))
     }
 
     /// `positions` are in the view.
@@ -118,13 +125,19 @@ impl Session {
         let range = history.head()
             ..tail.unwrap_or(history.len()).max(earlier.map_or(0, |summary| summary.range.end));
 
-        let replaced =
+        let is_replaced =
             |at: &usize| by_provider && ledger.rows()[*at].holds.contains(Holds::SUMMARY);
-        let kept_before_cut: Vec<usize> =
-            cut.kept.iter().copied().filter(|at| !replaced(at)).collect();
-        let mut kept = history.live_requests();
+        let (leading, others): (Vec<usize>, _) =
+            cut.kept.iter().partition(|at| cut.leading.contains(at));
+        if !by_provider {
+            let copy = |&at| {
+                Fallible::Ok(Arena::new().read(self.view.object(py, &self.history, at))?.to_value())
+            };
+            messages.splice(0..0, leading.iter().map(copy).collect::<Fallible<Vec<_>>>()?);
+        }
+        let mut kept: Vec<usize> = history.last_holding(Holds::REQUEST).into_iter().collect();
         for at in (0..cut.range.start)
-            .chain(kept_before_cut.iter().copied())
+            .chain(others.into_iter().filter(|at| !is_replaced(at)))
             .chain(cut.range.end..ledger.len())
         {
             match self.view.origin(at) {

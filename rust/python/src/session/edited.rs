@@ -45,20 +45,18 @@ impl Made {
         ))
     }
 
-    /// `None` if nothing is left of the message.
     pub fn edited(
         py: Python<'_>,
         (history, at): (&History, usize),
         (edits, by_server): (&[Edit], bool),
         pricing: &mut Pricing,
         touched: &mut Vec<Touched>,
-    ) -> Fallible<Option<Self>> {
+    ) -> Fallible<Self> {
         let source = history.object(py, at);
         let reading = history.ledger.reading(at);
         // Edits are sorted and distinct, so these are to different parts.
         if edits.iter().all(|edit| edit.op == Op::Clear && reading.has_template(edit.part)) {
-            return Self::by_template(source, reading, (edits, by_server), pricing, touched)
-                .map(Some);
+            return Self::by_template(source, reading, (edits, by_server), pricing, touched);
         }
         let arena = Arena::new();
         let message = pricing.format.parse(arena.read(source)?)?;
@@ -80,7 +78,7 @@ impl Made {
                 &mut pricing.keys,
             )
         };
-        let Some(object) = apply(edits, pricing)? else { return Ok(None) };
+        let object = apply(edits, pricing)?;
         let mut made = Self::new(&object, pricing)?;
 
         // Removing reasoning moves the calls, and later edits address the caller's parts.
@@ -102,12 +100,12 @@ impl Made {
         };
         if by_server && edits.iter().filter(is_ours).count() < edits.len() {
             let ours: Vec<Edit> = edits.iter().filter(is_ours).copied().collect();
-            let sent = apply(&ours, pricing)?.filter(|sent| !sent.is(source));
+            let sent = Some(apply(&ours, pricing)?).filter(|sent| !sent.is(source));
             made.watch = sent.as_ref().map(Watch::new).transpose()?;
             made.object = sent.map(Bound::unbind);
             made.reading.row.bytes = history.ledger.rows()[at].bytes;
         }
-        Ok(Some(made))
+        Ok(made)
     }
 
     fn by_template(
@@ -125,7 +123,7 @@ impl Made {
         let writes =
             markers.iter().filter_map(|(id, marker)| Some((catalogue.templates.get(*id)?, marker)));
         let patches = writes.clone().map(|(template, marker)| (&template.path[..], Some(marker)));
-        let object = patched(source, patches, keys)?.unwrap_or_else(|| source.clone());
+        let object = patched(source, patches, keys)?;
         for (edit, (template, _)) in edits.iter().zip(writes) {
             let holder = follow(&object, &template.path[..template.path.len() - 1], keys)?;
             touched.push((

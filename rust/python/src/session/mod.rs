@@ -214,8 +214,13 @@ impl Session {
         guarded(|| self.settle_thinking(py, can_drop))
     }
 
-    fn plan_cut(&self, tail_tokens: u64, binds_thinking: bool) -> PyResult<Option<PlannedCut>> {
-        guarded(|| Ok(self.plan(tail_tokens, binds_thinking)))
+    fn plan_cut(
+        &self,
+        tail_tokens: u64,
+        most_tokens: u64,
+        binds_thinking: bool,
+    ) -> PyResult<Option<PlannedCut>> {
+        guarded(|| Ok(self.plan((tail_tokens, most_tokens), binds_thinking)))
     }
 
     fn is_current(&self, planned: &PlannedCut) -> PyResult<bool> {
@@ -277,7 +282,7 @@ impl Session {
     /// The tokens of the latest reply and of all after it, which no summary can replace.
     fn newest_tokens(&self) -> u64 {
         let ledger = self.sent_ledger();
-        ledger.tokens_in(ledger.last_reply()..ledger.len(), &self.preamble.priced)
+        ledger.tokens_in(ledger.seen_end()..ledger.len(), &self.preamble.priced)
     }
 
     /// The largest message: its position in the history, its tokens, and those of its calls.
@@ -303,9 +308,12 @@ impl Session {
 
     /// `target` is a call's id or a message.
     fn set_pinned(&mut self, target: &Bound<'_, PyAny>, pinned: bool) -> PyResult<()> {
-        fn set<T: PartialEq>(pins: &mut Vec<T>, pin: T, pinned: bool) {
-            pins.retain(|other| *other != pin);
-            pins.extend(pinned.then_some(pin));
+        fn set<T: Ord>(pins: &mut Vec<T>, pin: T, pinned: bool) {
+            match (pins.binary_search(&pin), pinned) {
+                (Err(at), true) => pins.insert(at, pin),
+                (Ok(at), false) => drop(pins.remove(at)),
+                _ => {}
+            }
         }
         guarded(|| {
             if let Ok(id) = target.cast::<PyString>() {

@@ -150,7 +150,7 @@ impl Session {
             unedited_tokens: self.history.ledger.tokens(preamble),
             bytes: ledger.bytes() + self.preamble.bytes,
             estimated: preamble.estimated || ledger.is_estimate(),
-            guesses: ledger.guesses() + u32::from(preamble.estimated),
+            guesses: ledger.guesses(),
             max_output: preamble.max_output,
             cache_seconds: ledger.cache_seconds().or(preamble.cache_seconds),
             caches_by_default: preamble.caches_by_default,
@@ -164,7 +164,7 @@ impl Session {
             edited: self.edited_from.is_some(),
             drops_stale_thinking: self.decisions.drops_stale_thinking,
             cleared_by_server: self.decisions.cleared_by_server,
-            betas: ledger.betas().collect(),
+            betas: ledger.betas(),
         }
     }
 
