@@ -110,7 +110,7 @@ def test_a_signed_block_never_stands_behind_our_summary(pinned):
     run.messages[0]["content"].insert(0, block)
     if pinned:
         run.window.pin(run.messages[0])
-    assert kinds(run.compact()) == ["compacted"]
+    assert "compacted" in kinds(run.compact())
     assert (run.sent()[0] == run.messages[0]) is pinned and "It began so." in json.dumps(run.sent())
 
 

@@ -163,7 +163,7 @@ def test_a_refusal_teaches_the_real_limit(format):
     ],
 )
 def test_every_spelling_of_overflow_gives_a_smaller_request(message, limit):
-    run = Run()
+    run = Run(parameters={"max_tokens": 1000})
     run.options["input_limit"] = 13_000
     refused = run.grow(1).prepare()
     plan = run.window.recover(RuntimeError(message))

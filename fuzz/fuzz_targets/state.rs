@@ -73,7 +73,13 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         assert!(fitting.reconcile(&ledger).is_none());
         for at in fitting.edits().iter().map(|edit| edit.message as usize) {
             let slots = ledger.reading(at).slots;
-            patches(format, &messages[at], fitting.edits_of(at), &slots, &catalogue.tools);
+            patches(
+                format,
+                (&messages[at], at % 2 == 0),
+                fitting.edits_of(at),
+                &slots,
+                &catalogue.tools,
+            );
         }
         let again = Saved::new(&fitting, None, Packed::default()).decisions().unwrap();
         assert_eq!(again.first_difference(&fitting), usize::MAX);

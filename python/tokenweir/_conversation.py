@@ -199,12 +199,14 @@ class Conversation:
             memory.has_stale_thinking |= self.status.edited
             return
         can_drop = binds and _anthropic.can_drop_thinking(self.request)
+        was_dropping = self.status.drops_stale_thinking
         stripped = self.core.protect_thinking(can_drop, memory.has_stale_thinking)
         memory.has_stale_thinking = False
         if stripped is None:
             return
         self.recount()
-        if self.status.history_changed or not quietly_if_unchanged:
+        changed = self.status.history_changed or self.status.drops_stale_thinking != was_dropping
+        if changed or not quietly_if_unchanged:
             by_provider = self.status.drops_stale_thinking and not stripped
             reason = "dropped_by_provider" if by_provider else "bound_to_edited_history"
             self.report("thinking_removed", reason, before, figures={"messages": stripped})

@@ -17,20 +17,23 @@ const LONGEST_KEPT_ARGUMENT: usize = 200;
 /// `slots` are the message's own, in order. An edit that does not suit its part is passed over.
 pub fn patches(
     format: &dyn Format,
-    message: &Message,
+    (message, follows_system): (&Message, bool),
     edits: &[Edit],
     slots: &[Slot],
     tools: &Tools,
 ) -> Vec<Patch> {
     let strips = edits.iter().any(|edit| edit.op == Op::StripReasoning);
     let is_reasoning = |content: &Content| matches!(content, Content::Reasoning { .. });
-    // Providers refuse an empty message, and some neighbours are valid only with one between them.
-    let needs_stand_in = message.parts.iter().all(|part| is_reasoning(&part.content));
+    // Providers refuse an empty message, and a system message with no reply after it.
+    let is_emptied = strips && message.parts.iter().all(|part| is_reasoning(&part.content));
+    if is_emptied && !follows_system {
+        return vec![Patch { path: Vec::new(), value: None }];
+    }
     let mut patches = Vec::new();
     for (at, part) in message.parts.iter().enumerate().rev() {
         let mut rewrite = |rewrite: Rewrite| patches.extend(format.rewrite(message, part, rewrite));
         if strips && is_reasoning(&part.content) {
-            rewrite(if needs_stand_in && at == 0 {
+            rewrite(if is_emptied && at == 0 {
                 Rewrite::Media(marker::NO_REASONING)
             } else {
                 Rewrite::Remove

@@ -95,11 +95,12 @@ pub fn follow<'py>(
 }
 
 /// A copy of `message` with `patches` applied, sharing all that they leave alone.
+/// `None` if they remove the message.
 pub fn patched<'a, 'py>(
     message: &Bound<'py, PyAny>,
     patches: impl IntoIterator<Item = (&'a [Step], Option<&'a Value>)>,
     keys: &mut Keys,
-) -> Fallible<Bound<'py, PyAny>> {
+) -> Fallible<Option<Bound<'py, PyAny>>> {
     let py = message.py();
     let mut root = message.clone();
     // The copies along the last patch's path. Neighbouring patches share most of it.
@@ -107,9 +108,7 @@ pub fn patched<'a, 'py>(
     let mut last_path: &[Step] = &[];
     for (path, value) in patches {
         let value = value.map(|value| to_python(py, value)).transpose()?;
-        let Some((&last, parents)) = path.split_last() else {
-            return value.ok_or_else(|| changed(()));
-        };
+        let Some((&last, parents)) = path.split_last() else { return Ok(value) };
         if copies.is_empty() {
             root = shallow_copy(&root)?;
             copies.push(root.clone());
@@ -129,5 +128,5 @@ pub fn patched<'a, 'py>(
             None => container.del_item(key).map_err(changed)?,
         }
     }
-    Ok(root)
+    Ok(Some(root))
 }

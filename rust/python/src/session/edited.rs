@@ -8,7 +8,7 @@ use pyo3::{PyTraverseError, PyVisit};
 use smallvec::SmallVec;
 use tokenweir_core::decisions::{Edit, Op, patches};
 use tokenweir_core::ledger::{Kind, Reading};
-use tokenweir_core::message::Content;
+use tokenweir_core::message::{Content, Role};
 
 use super::history::History;
 use crate::errors::Fallible;
@@ -27,6 +27,10 @@ pub struct Made {
 /// A part that an edit touched, with the id of its call.
 pub type Touched = (u32, u32, Py<PyAny>);
 
+fn follows_system(history: &History, at: usize) -> bool {
+    at > 0 && history.ledger.rows()[at - 1].role == Role::System
+}
+
 impl Made {
     pub fn new(object: &Bound<'_, PyAny>, pricing: &mut Pricing) -> Fallible<Self> {
         let watch = Some(Watch::new(object)?);
@@ -40,23 +44,26 @@ impl Made {
         foldhash::quality::FixedState::default().hash_one((
             history.watched.hash(at),
             tools,
+            follows_system(history, at),
             edits,
             by_server,
         ))
     }
 
+    /// `None` if nothing is left of the message.
     pub fn edited(
         py: Python<'_>,
         (history, at): (&History, usize),
         (edits, by_server): (&[Edit], bool),
         pricing: &mut Pricing,
         touched: &mut Vec<Touched>,
-    ) -> Fallible<Self> {
+    ) -> Fallible<Option<Self>> {
         let source = history.object(py, at);
         let reading = history.ledger.reading(at);
         // Edits are sorted and distinct, so these are to different parts.
         if edits.iter().all(|edit| edit.op == Op::Clear && reading.has_template(edit.part)) {
-            return Self::by_template(source, reading, (edits, by_server), pricing, touched);
+            return Self::by_template(source, reading, (edits, by_server), pricing, touched)
+                .map(Some);
         }
         let arena = Arena::new();
         let message = pricing.format.parse(arena.read(source)?)?;
@@ -70,15 +77,20 @@ impl Made {
             Some((edit.message, edit.part, PyString::new(py, id).into_any().unbind()))
         }));
         let apply = |edits: &[Edit], pricing: &mut Pricing| {
-            let patches =
-                patches(pricing.format, &message, edits, &reading.slots, &pricing.catalogue.tools);
+            let patches = patches(
+                pricing.format,
+                (&message, follows_system(history, at)),
+                edits,
+                &reading.slots,
+                &pricing.catalogue.tools,
+            );
             patched(
                 source,
                 patches.iter().map(|patch| (&patch.path[..], patch.value.as_ref())),
                 &mut pricing.keys,
             )
         };
-        let object = apply(edits, pricing)?;
+        let Some(object) = apply(edits, pricing)? else { return Ok(None) };
         let mut made = Self::new(&object, pricing)?;
 
         // Removing reasoning moves the calls, and later edits address the caller's parts.
@@ -100,12 +112,12 @@ impl Made {
         };
         if by_server && edits.iter().filter(is_ours).count() < edits.len() {
             let ours: Vec<Edit> = edits.iter().filter(is_ours).copied().collect();
-            let sent = Some(apply(&ours, pricing)?).filter(|sent| !sent.is(source));
+            let sent = apply(&ours, pricing)?.filter(|sent| !sent.is(source));
             made.watch = sent.as_ref().map(Watch::new).transpose()?;
             made.object = sent.map(Bound::unbind);
             made.reading.row.bytes = history.ledger.rows()[at].bytes;
         }
-        Ok(made)
+        Ok(Some(made))
     }
 
     fn by_template(
@@ -123,7 +135,7 @@ impl Made {
         let writes =
             markers.iter().filter_map(|(id, marker)| Some((catalogue.templates.get(*id)?, marker)));
         let patches = writes.clone().map(|(template, marker)| (&template.path[..], Some(marker)));
-        let object = patched(source, patches, keys)?;
+        let object = patched(source, patches, keys)?.unwrap_or_else(|| source.clone());
         for (edit, (template, _)) in edits.iter().zip(writes) {
             let holder = follow(&object, &template.path[..template.path.len() - 1], keys)?;
             touched.push((

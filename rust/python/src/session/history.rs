@@ -58,7 +58,9 @@ impl History {
                 None => self.ledger.push(&old[at - first]),
                 Some((_, Source::Moved(from))) => self.ledger.push(&old[from - first]),
                 Some((_, Source::Read(mut reading))) => {
-                    if let Some(before) = old.get(at - first) {
+                    if let Some(before) =
+                        old.get(at - first).filter(|old| old.row.identity == reading.row.identity)
+                    {
                         reading.row.set_report(before.row.report());
                     }
                     self.ledger.push(&reading);

@@ -1,7 +1,7 @@
 //! Prices hidden reasoning from usage, and carries those prices through saved state.
 
 use pyo3::prelude::*;
-use tokenweir_core::decisions::{Packed, Summary};
+use tokenweir_core::decisions::Summary;
 use tokenweir_core::ledger::Holds;
 use tokenweir_core::message::Role;
 
@@ -64,30 +64,27 @@ impl Session {
         self.set_reports(py, hidden.map(|at| (at, None)))
     }
 
-    pub(super) fn apply_loaded_reasoning(
+    /// In the form that `Saved::reasoning` describes.
+    pub(super) fn reports(&self) -> Vec<[u32; 3]> {
+        let report = |sent_at: usize| {
+            let at = self.view.origin(sent_at).position()?;
+            let earlier = (at as u32).wrapping_sub(sent_at as u32);
+            Some([at as u32, earlier, self.history.ledger.rows()[at].report()?])
+        };
+        self.loaded
+            .clone()
+            .unwrap_or_else(|| (0..self.sent_ledger().len()).filter_map(report).collect())
+    }
+
+    pub(super) fn apply_reports(
         &mut self,
         py: Python<'_>,
+        reports: Vec<[u32; 3]>,
         is_adopted: bool,
     ) -> Fallible<()> {
         let place = |[at, earlier, tokens]: [u32; 3]| {
             (at.wrapping_sub(if is_adopted { earlier } else { 0 }) as usize, Some(tokens))
         };
-        self.loaded
-            .take()
-            .map_or(Ok(()), |loaded| self.set_reports(py, loaded.into_iter().map(place)))
-    }
-
-    pub(super) fn packed_reasoning(&self) -> Packed {
-        if let Some(loaded) = &self.loaded {
-            return Packed::from_records(loaded.iter().copied());
-        }
-        Packed::from_records((0..self.sent_ledger().len()).filter_map(|sent_at| {
-            let at = self.view.origin(sent_at).position()?;
-            Some([
-                at as u32,
-                (at as u32).wrapping_sub(sent_at as u32),
-                self.history.ledger.rows()[at].report()?,
-            ])
-        }))
+        self.set_reports(py, reports.into_iter().map(place))
     }
 }

@@ -2,7 +2,7 @@
 
 use pyo3::prelude::*;
 use serde_json::Value;
-use tokenweir_core::decisions::Saved;
+use tokenweir_core::decisions::{Packed, Saved};
 
 use super::Session;
 use crate::errors::{Fallible, raise};
@@ -14,8 +14,12 @@ fn damaged(cause: &str) -> PyErr {
 
 impl Session {
     pub(super) fn saved(&self) -> Value {
-        serde_json::to_value(Saved::new(&self.decisions, self.sent, self.packed_reasoning()))
-            .unwrap_or_default()
+        serde_json::to_value(Saved::new(
+            &self.decisions,
+            self.sent,
+            Packed::from_records(self.reports().into_iter()),
+        ))
+        .unwrap_or_default()
     }
 
     pub(super) fn take_saved(&mut self, py: Python<'_>, text: &str) -> Fallible<()> {

@@ -60,6 +60,9 @@ impl Session {
                 raise::Diverged::new_err("the request belongs to another conversation").into()
             );
         }
+        let is_loaded = self.loaded.is_some();
+        let may_be_adopted = !is_append && !self.decisions.is_empty();
+        let reports = if is_loaded || may_be_adopted { self.reports() } else { Vec::new() };
         self.view.rewind(changes.first());
         if !is_sealed(&messages) {
             self.view.check(py);
@@ -67,8 +70,7 @@ impl Session {
         self.history.commit(py, changes, &self.pricing, &self.decisions);
         self.history_is_list = is_list;
         let earlier = self.decisions.clone();
-        let fitting =
-            (!is_append || self.loaded.is_some()).then(|| earlier.reconcile(&self.history.ledger));
+        let fitting = (!is_append || is_loaded).then(|| earlier.reconcile(&self.history.ledger));
         let lost = fitting.flatten().map(|fitting| self.decisions.replace(fitting));
         if let Some(lost) = lost {
             self.view.rewind(lost);
@@ -85,7 +87,8 @@ impl Session {
         } else if let (Some(summary), None) = (&earlier.summary, &self.decisions.summary) {
             self.forget_hidden_reasoning(py, summary)?;
         }
-        self.apply_loaded_reasoning(py, is_adopted)
+        self.loaded = None;
+        if is_loaded || is_adopted { self.apply_reports(py, reports, is_adopted) } else { Ok(()) }
     }
 
     /// Whether the new history keeps the old one, or the view of it, up to the last reply and

@@ -222,16 +222,16 @@ impl View {
         self.spare.drain(..self.spare.iter().take_while(|spare| spare.at < at).count());
         let reusable =
             |spare: &Edited| spare.at == at && spare.recipe == recipe && spare.made.holds(py);
-        let reused =
-            self.spare.front().is_some_and(reusable).then(|| self.spare.pop_front()).flatten();
-        let mut made = match reused {
-            Some(spare) => spare.made,
-            None => Made::edited(py, (history, at), (edits, by_server), pricing, touched)?,
+        let made = match self.spare.front() {
+            Some(spare) if reusable(spare) => self.spare.pop_front().map(|spare| spare.made),
+            _ => Made::edited(py, (history, at), (edits, by_server), pricing, touched)?,
         };
-        made.reading.row.set_report(history.ledger.rows()[at].report());
-        ledger.push(&made.reading);
-        self.origins.push(Origin::Edited(at as u32, self.edited.len() as u32));
-        self.edited.push(Edited { at, recipe, made });
+        if let Some(mut made) = made {
+            made.reading.row.set_report(history.ledger.rows()[at].report());
+            ledger.push(&made.reading);
+            self.origins.push(Origin::Edited(at as u32, self.edited.len() as u32));
+            self.edited.push(Edited { at, recipe, made });
+        }
         Ok(())
     }
 
