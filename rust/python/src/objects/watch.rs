@@ -112,6 +112,16 @@ impl Watch {
         }
     }
 
+    pub fn objects<'a, 'py>(
+        &'a self,
+        py: Python<'py>,
+    ) -> impl Iterator<Item = &'a Bound<'py, PyAny>>
+    where
+        'py: 'a,
+    {
+        self.probes.iter().map(move |probe| probe.object.bind(py))
+    }
+
     /// Watches `copy` from now on, if it is a shallow copy of the unchanged dict `original`.
     #[inline]
     pub fn pass_to(&mut self, original: &Bound<'_, PyAny>, copy: &Bound<'_, PyAny>) -> bool {

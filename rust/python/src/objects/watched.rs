@@ -16,6 +16,7 @@ use crate::errors::{Failure, Fallible};
 const PATROL: usize = 2048;
 /// How many items ahead of the search memory is asked for.
 const AHEAD: usize = 6;
+const STAGE: usize = 2;
 
 #[derive(Default)]
 pub struct Watched {
@@ -103,6 +104,18 @@ impl Watched {
         edited
     }
 
+    /// For a loop that is at `at` and is to copy or free the items after it. A long history has
+    /// left the cache, and each level of an item can be asked for only once the one above is there.
+    pub fn prefetch_after(&self, py: Python<'_>, at: usize) {
+        if at + 3 * STAGE < self.watches.len() && self.watches.len() > PATROL {
+            self.watches[at + 3 * STAGE]
+                .objects(py)
+                .for_each(|object| raw::prefetch(object.as_ptr()));
+            self.watches[at + 2 * STAGE].objects(py).for_each(raw::prefetch_storage);
+            self.watches[at + STAGE].objects(py).for_each(raw::prefetch_values);
+        }
+    }
+
     /// Calls `read` on each item with new content. Of the items in `unsent`, only those in `sent`
     /// are sure to be searched for edits in place.
     pub fn compare<'py, T>(
@@ -139,6 +152,7 @@ impl Watched {
                 continue;
             }
             let within = |failure: Failure| failure.in_item(at);
+            self.prefetch_after(py, at);
             let mut watch = walker.watch(&object, earlier).map_err(within)?;
             if earlier.is_some_and(|earlier| earlier.hash() == watch.hash()) {
                 (self.objects[at], self.watches[at]) = (object.unbind(), watch);

@@ -179,6 +179,9 @@ impl View {
         self.edited.reserve(later.len());
         while self.covered < history.ledger.len() {
             let edits;
+            if !later.is_empty() {
+                history.watched.prefetch_after(py, self.covered);
+            }
             (edits, later) = later.split_at(
                 later.iter().take_while(|edit| edit.message as usize == self.covered).count(),
             );
