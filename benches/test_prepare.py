@@ -72,7 +72,7 @@ def test_one_new_turn(benchmark, name, length, format):
 @each_length
 @pytest.mark.parametrize("name", ["tokenweir", "json.loads"])
 def test_freshly_parsed(benchmark, name, length, format):
-    """Our time includes freeing the previous request, which the window was last to hold."""
+    """Each request is dropped after its round, so whatever the window holds it must free."""
     benchmark.group = f"freshly parsed: {format}, {length} messages"
     body = request(format, history(format, length)[0])
     text, tokens = json.dumps(body), counter("tokenweir", format)

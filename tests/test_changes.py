@@ -11,6 +11,7 @@ from types import MappingProxyType, SimpleNamespace
 import anthropic.types
 import pytest
 
+from benches import histories
 from tests.support.conversations import (
     Run,
     each_format,
@@ -20,7 +21,8 @@ from tests.support.conversations import (
     reparsed,
     results_in,
 )
-from tokenweir import ContextWindow, Ledger, Policy, count_request
+from tokenweir import ContextWindow, InvalidRequest, Ledger, Policy, count_request
+from tokenweir.testing import FakeClock
 
 MORE = prose(50)
 
@@ -161,6 +163,35 @@ def test_an_edit_far_behind_a_summary_is_found_within_a_few_requests():
     assert any("prefix_changed" in kinds(window.prepare(request_of(messages))) for _ in range(5))
 
 
+def test_copies_of_a_long_history_are_sent_but_kept_only_when_they_come_again():
+    first = request_of(
+        [
+            {"role": ("user", "assistant")[n % 2], "content": [{"type": "text", "text": f"{n}"}]}
+            for n in range(3001)
+        ]
+    )
+    window, copy = ContextWindow("anthropic"), reparsed(first)
+    window.prepare(first)
+    message = copy["messages"][5]
+    unheld = sys.getrefcount(message)
+    assert window.prepare(copy).request["messages"][5] is message
+    assert sys.getrefcount(message) == unheld
+    assert (
+        window.recover(RuntimeError("input is too long")).request["messages"][-1]
+        == first["messages"][-1]
+    )
+
+    window = ContextWindow("anthropic")
+    for request in first, copy:
+        window.prepare(request)
+    first["messages"][5]["content"][0]["text"] = "Not in the copy."
+    with pytest.raises(InvalidRequest, match="prepare"):
+        window.recover(RuntimeError("input is too long"))
+    assert kinds(window.prepare(copy)) == [] and sys.getrefcount(message) > unheld
+    message["content"][0]["text"] = MORE
+    assert window.prepare(copy).tokens == count_request(copy, "anthropic")
+
+
 def test_clearing_survives_an_edit_elsewhere_and_a_rewind_restores_what_is_unseen_again():
     run = Run().loop(10)
     run.clock.advance(minutes=61)
@@ -260,3 +291,17 @@ def test_threads_can_share_a_window():
     [thread.start() for thread in threads]
     [thread.join() for thread in threads]
     assert (wrong, window.totals.requests >= 4) == ([], True)
+
+
+def test_a_long_reparsed_history_is_edited_as_the_same_objects_are():
+    messages, later = histories.history("anthropic", 3000)
+    request, clock = histories.request("anthropic", messages), FakeClock()
+    own, gateway = (ContextWindow("anthropic", input_limit=10**7, clock=clock) for _ in "ab")
+    for method in "prepare", "prepare", "prepare", "compact", "prepare":
+        messages += next(later)
+        clock.advance(minutes=10)
+        plan = getattr(own, method)(request)
+        assert getattr(gateway, method)(reparsed(request)) == plan
+        for ref in (ref for event in plan.events for ref in event.refs[::100]):
+            assert gateway.recall(ref) == own.recall(ref)
+    assert own.totals.clearings and own.totals.compactions

@@ -1,4 +1,7 @@
+import subprocess
+import sys
 from collections import Counter
+from pathlib import Path
 
 from tests.support import soak
 from tests.support.agents import Run
@@ -6,6 +9,12 @@ from tokenweir import Policy
 
 
 def test_a_short_soak():
+    # It weighs the whole heap, which other tests' threads would disturb.
+    program = "from tests.test_soak import short_soak; short_soak()"
+    subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parents[1], check=True)
+
+
+def short_soak():
     total = Counter()
     for seed, scenario in enumerate(soak.SCENARIOS):
         tally, footprint = soak.soak(scenario, seed, 150, is_async=seed % 2 == 0, mishaps=0.05)

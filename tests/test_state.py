@@ -1,6 +1,7 @@
 """`state()`: its size, its checks, and reading it when it is damaged."""
 
 import json
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -103,3 +104,12 @@ def damage_and_use(run, place, value):
 @given(place=st.integers(0, 200), value=junk)
 def test_damage_behind_a_right_checksum_is_refused_or_harmless(run, place, value):
     damage_and_use(run, place, value)
+
+
+def test_version_1_still_opens_whole():
+    """A summary, a pin and each kind of edit, as version 1 saved them. Never regenerate it."""
+    saved = json.loads((Path(__file__).parent / "support" / "state_v1.json").read_bytes())
+    window = ContextWindow("anthropic", state=saved["state"], clock=lambda: saved["now"])
+    plan = window.prepare(saved["request"])
+    assert (plan.request, plan.events) == (saved["sent"], ())
+    assert window.totals.requests == saved["state"]["totals"]["requests"]

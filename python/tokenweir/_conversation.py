@@ -25,6 +25,9 @@ _BREAKS_PREFIX = {
     "prefix_changed",
 }
 
+#: Stands for messages that the core has equal copies of, so that we do not keep them alive.
+RELEASED = object()
+
 
 @dataclass(slots=True)
 class Memory:
@@ -294,6 +297,10 @@ class Conversation:
         self.model_name = None
 
     def last_request(self) -> dict[str, Any]:
-        if self.model_name is None or not hasattr(self, "request"):
-            raise InvalidRequest("request", "is missing: call prepare() on this window first")
-        return self.request
+        if self.model_name is not None and hasattr(self, "request"):
+            key = self.core.history_key
+            if self.request.get(key) is not RELEASED:
+                return self.request
+            if (messages := self.core.kept_history()) is not None:
+                return {**self.request, key: messages}
+        raise InvalidRequest("request", "is missing: call prepare() on this window first")

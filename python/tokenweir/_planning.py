@@ -5,7 +5,7 @@ from typing import Any
 
 from tokenweir._clearing import clear_if_cheap, clear_under_pressure
 from tokenweir._compaction import Outcome, summarise, target_tokens
-from tokenweir._conversation import Conversation
+from tokenweir._conversation import RELEASED, Conversation
 from tokenweir._errors import ContextOverflow
 from tokenweir._events import Event, Plan
 from tokenweir._fitting import fit_bytes, fit_tokens, shorten_newest
@@ -79,6 +79,8 @@ def _plan(conversation: Conversation, now_ms: int, recovering: bool) -> Plan:
     for position in conversation.core.new_duplicates():
         conversation.report("duplicate_result", "already_answered", figures={"message": position})
     request = conversation.outgoing(conversation.core.send())
+    if conversation.core.release():
+        conversation.request = {**conversation.request, conversation.core.history_key: RELEASED}
     tokens, measured = conversation.tokens, conversation.measured
     if not (status.is_repeat or recovering):
         totals.requests += 1

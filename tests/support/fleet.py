@@ -63,8 +63,8 @@ class Worker:
         theirs.close()
 
     def kill(self):
+        # Only the caller's thread waits for it: of two that do, one gets no exit code.
         self._process.kill()
-        self._process.join()
 
     def __getattr__(self, method):
         def call(*arguments):

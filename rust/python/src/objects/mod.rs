@@ -1,6 +1,7 @@
 //! Python objects in and out.
 
 mod node;
+mod passing;
 mod raw;
 mod read;
 mod sealed;

@@ -7,6 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyList;
 use pyo3::{PyTraverseError, PyVisit};
 
+use super::passing::Passing;
 use super::raw;
 use super::sealed::is_sealed;
 use super::watch::{Ignored, Walker, Watch};
@@ -26,6 +27,8 @@ pub struct Watched {
     /// Some items have yet to be read again after `spoil`.
     spoiled: bool,
     ignored: Ignored,
+    /// `None` if `objects` must always be the caller's latest.
+    passing: Option<Passing>,
 }
 
 pub enum Source<T> {
@@ -45,12 +48,32 @@ pub struct Changes<T> {
 pub struct Update {
     len: usize,
     items: Vec<(usize, Py<PyAny>, Watch)>,
+    /// The end of the list, if some of it is only passing.
+    passing: Vec<Py<PyAny>>,
 }
 
 impl Watched {
     /// For items with attributes that are never sent, and that may hold anything.
     pub fn ignoring(names: Vec<String>) -> Self {
         Self { ignored: Some(names.into()), ..Self::default() }
+    }
+
+    /// For a list whose items are wanted only until `release`. Then `objects` may be equal copies.
+    pub fn letting_copies_pass() -> Self {
+        Self { passing: Some(Passing::default()), ..Self::default() }
+    }
+
+    /// The caller's own item; after `release`, perhaps an earlier copy of it.
+    pub fn latest(&self, at: usize) -> &Py<PyAny> {
+        self.passing.as_ref().and_then(|passing| passing.get(at)).unwrap_or(&self.objects[at])
+    }
+
+    pub fn release(&mut self) -> bool {
+        self.passing.as_mut().is_some_and(Passing::release)
+    }
+
+    pub fn is_unchanged(&self, py: Python<'_>) -> bool {
+        self.watches.iter().all(|watch| watch.holds(py))
     }
 
     /// The hash that `object` would have as an item.
@@ -104,7 +127,7 @@ impl Watched {
         edited
     }
 
-    /// For a loop that is at `at` and is to copy or free the items after it. A long history has
+    /// For a loop that is at `at` and is to copy the items after it. A long history has
     /// left the cache, and each level of an item can be asked for only once the one above is there.
     pub fn prefetch_after(&self, py: Python<'_>, at: usize) {
         if at + 3 * STAGE < self.watches.len() && self.watches.len() > PATROL {
@@ -136,6 +159,8 @@ impl Watched {
         let len = shared + rest.len();
         let (mut sources, mut items) = (Vec::new(), Vec::new());
         let mut walker = Walker::ignoring(self.ignored.clone());
+        // A short history is still in the cache when it is freed.
+        let (may_pass, mut any_passed) = (rest.len() > PATROL, false);
         let mut by_content: Option<HashMap<u64, usize>> = None;
         for (at, object) in edited.into_iter().chain((shared..).zip(rest.iter())) {
             if let (Some(watch), Some(known)) = (self.watches.get_mut(at), self.objects.get_mut(at))
@@ -152,10 +177,16 @@ impl Watched {
                 continue;
             }
             let within = |failure: Failure| failure.in_item(at);
-            self.prefetch_after(py, at);
             let mut watch = walker.watch(&object, earlier).map_err(within)?;
             if earlier.is_some_and(|earlier| earlier.hash() == watch.hash()) {
-                (self.objects[at], self.watches[at]) = (object.unbind(), watch);
+                let passing = self.passing.as_mut().filter(|_| may_pass && at >= shared);
+                if !self.objects[at].is(&object)
+                    && passing.is_some_and(|passing| passing.is_first_sight(at, &object))
+                {
+                    any_passed = true;
+                } else {
+                    (self.objects[at], self.watches[at]) = (object.unbind(), watch);
+                }
                 continue;
             }
             // A lone change, such as a new system message, is not worth an index of the rest.
@@ -177,10 +208,15 @@ impl Watched {
             watch.confirm(py);
             items.push((at, object.unbind(), watch));
         }
-        Ok(Changes { len, sources, update: Update { len, items } })
+        let passing =
+            if any_passed { rest.iter().map(Bound::unbind).collect() } else { Vec::new() };
+        Ok(Changes { len, sources, update: Update { len, items, passing } })
     }
 
-    pub fn commit(&mut self, Update { len, items }: Update) {
+    pub fn commit(&mut self, Update { len, items, passing }: Update) {
+        if let Some(own) = &mut self.passing {
+            own.hold(len - passing.len(), passing);
+        }
         self.objects.truncate(len);
         self.watches.truncate(len);
         for (at, object, watch) in items {
@@ -200,6 +236,7 @@ impl Watched {
     }
 
     pub fn traverse(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        self.passing.iter().try_for_each(|passing| passing.traverse(visit))?;
         self.objects.iter().try_for_each(|object| visit.call(object))?;
         self.watches.iter().try_for_each(|watch| watch.traverse(visit))
     }

@@ -18,11 +18,15 @@ pub struct History {
 
 impl History {
     pub fn new(pricing: &Pricing) -> Self {
-        Self { watched: Watched::default(), ledger: pricing.ledger(), archive: Archive::default() }
+        Self {
+            watched: Watched::letting_copies_pass(),
+            ledger: pricing.ledger(),
+            archive: Archive::default(),
+        }
     }
 
     pub fn object<'py>(&self, py: Python<'py>, at: usize) -> &Bound<'py, PyAny> {
-        self.watched.objects()[at].bind(py)
+        self.watched.latest(at).bind(py)
     }
 
     /// Counts what is new or changed.

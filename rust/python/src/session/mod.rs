@@ -159,6 +159,17 @@ impl Session {
         })
     }
 
+    /// Call after `send`. True if the caller's messages were copies that are not kept.
+    fn release(&mut self) -> bool {
+        self.history.watched.release()
+    }
+
+    /// Messages equal to the caller's last. `None` if the caller has edited the kept ones since.
+    fn kept_history<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyList>>> {
+        let watched = &self.history.watched;
+        watched.is_unchanged(py).then(|| PyList::new(py, watched.objects())).transpose()
+    }
+
     fn checkpoint(&self) -> Checkpoint {
         Checkpoint(self.decisions.clone(), self.edited_from)
     }
