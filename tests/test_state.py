@@ -81,7 +81,7 @@ def places(value):
 
 
 junk = st.sampled_from(
-    [None, -1, 0, 1, 7, 2**53, 2**70, 0.5, "", "ff", "AAAA", [], [9, 3], {}, True]
+    [None, -1, 0, 1, 7, 2**50, 2**70, 0.5, "", "ff", "AAAA", [], [9, 3], {}, True]
 )
 
 

@@ -10,10 +10,7 @@ from tokenweir._summary import Summarizer, Summary, SummaryJob
 
 def call(summarizer: Summarizer, job: SummaryJob) -> Outcome:
     began = perf_counter()
-    try:
-        result: object = summarizer(job)
-    except Exception as error:
-        result = error
+    result = _start(summarizer, job)
     if isinstance(result, Awaitable):
         import asyncio
 
@@ -29,13 +26,17 @@ def call(summarizer: Summarizer, job: SummaryJob) -> Outcome:
 
 async def acall(summarizer: Summarizer, job: SummaryJob) -> Outcome:
     began = perf_counter()
-    try:
-        result: object = summarizer(job)
-    except Exception as error:
-        result = error
+    result = _start(summarizer, job)
     if isinstance(result, Awaitable):
         result = await _wait(result, job.timeout)
     return _outcome(result, job, began)
+
+
+def _start(summarizer: Summarizer, job: SummaryJob) -> object:
+    try:
+        return summarizer(job)
+    except Exception as error:
+        return error
 
 
 async def _wait(pending: Awaitable[object], timeout: float) -> object:

@@ -90,20 +90,13 @@ pub fn know(content: &Content) -> Known {
     let own = Original { reference: Ref::of(hash), chars: 0 };
     let Content::Result(result) = content else { return Known { hash, mark: None, original: own } };
     let text = result.text();
-    let (mark, original) = match marker::recognise(&text) {
-        Some((mark, original)) => (Some(mark), original),
-        None => {
-            let attachments = result.content.iter().filter(|inner| inner.is_attachment());
-            let encoded: usize = attachments.map(Content::encoded_size).sum();
-            (
-                None,
-                Original {
-                    chars: u32::try_from(text.chars().count() + encoded).unwrap_or(u32::MAX),
-                    ..own
-                },
-            )
-        }
+    let sized = || {
+        let attachments = result.content.iter().filter(|inner| inner.is_attachment());
+        let chars = text.chars().count() + attachments.map(Content::encoded_size).sum::<usize>();
+        Original { chars: chars.try_into().unwrap_or(u32::MAX), ..own }
     };
+    let (mark, original) = marker::recognise(&text).unzip();
+    let original = original.unwrap_or_else(sized);
     let hash = match mark {
         Some(Mark::Shortened(_)) => hash,
         _ => of_result(original.reference, mark.is_some()),

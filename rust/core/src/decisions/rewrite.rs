@@ -114,8 +114,8 @@ fn shortened(
     let Some(block) = format.result_block(text, &replaced).filter(|_| keeps_some) else {
         return format.rewrite(message, part, Rewrite::Result(text));
     };
-    let patch = |at: usize, value| Patch { path: [&path[..], &[Step::Index(at)]].concat(), value };
-    lost[1..].iter().rev().map(|&at| patch(at, None)).chain([patch(lost[0], Some(block))]).collect()
+    let put = |at: usize, value| Patch { path: [&path[..], &[Step::Index(at)]].concat(), value };
+    lost[1..].iter().rev().map(|&at| put(at, None)).chain([put(lost[0], Some(block))]).collect()
 }
 
 /// The arguments with each large value replaced. JSON text stays valid JSON with the same keys.
