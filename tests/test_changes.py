@@ -11,7 +11,6 @@ from types import MappingProxyType, SimpleNamespace
 import anthropic.types
 import pytest
 
-from benches import histories
 from tests.support.conversations import (
     Run,
     each_format,
@@ -294,11 +293,19 @@ def test_threads_can_share_a_window():
 
 
 def test_a_long_reparsed_history_is_edited_as_the_same_objects_are():
-    messages, later = histories.history("anthropic", 3000)
-    request, clock = histories.request("anthropic", messages), FakeClock()
+    def step(n):
+        call = {"type": "tool_use", "id": f"c{n}", "name": "t", "input": {}}
+        result = {"type": "tool_result", "tool_use_id": f"c{n}", "content": prose(80, n)}
+        return [{"role": "assistant", "content": [call]}, {"role": "user", "content": [result]}]
+
+    messages = [
+        {"role": "user", "content": "Go."},
+        *(each for n in range(1500) for each in step(n)),
+    ]
+    request, clock = request_of(messages, cache_control={"type": "ephemeral"}), FakeClock()
     own, gateway = (ContextWindow("anthropic", input_limit=10**7, clock=clock) for _ in "ab")
     for method in "prepare", "prepare", "prepare", "compact", "prepare":
-        messages += next(later)
+        messages += step(len(messages))
         clock.advance(minutes=10)
         plan = getattr(own, method)(request)
         assert getattr(gateway, method)(reparsed(request)) == plan
