@@ -10,6 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import conftest  # noqa: F401  It keeps the frameworks off the network.
 from benches.entry_points import ROWS, Bench
 from benches.histories import MODELS
 from tests.support.recorded import log_paths
