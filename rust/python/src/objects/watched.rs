@@ -17,6 +17,8 @@ use crate::errors::{Failure, Fallible};
 const PATROL: usize = 2048;
 /// How many items ahead of the search memory is asked for.
 const AHEAD: usize = 6;
+/// A history this short is still in the cache when it is freed.
+const LONGEST_KEPT_COPY: usize = 512;
 const STAGE: usize = 2;
 
 #[derive(Default)]
@@ -110,8 +112,8 @@ impl Watched {
         let mut edited: Vec<usize> =
             sent.iter().copied().filter(|&at| at < shared && !self.watches[at].holds(py)).collect();
         for range in [0..start, patrol, end..shared] {
-            // A framework's message is many objects, and a long history of them outgrows the cache.
-            let is_scattered = self.ignored.is_some() && range.len() > PATROL;
+            // A long history outgrows the cache.
+            let is_scattered = range.len() > PATROL;
             for (watch, at) in self.watches[range.clone()].iter().zip(range) {
                 if is_scattered && let Some(ahead) = self.watches.get(at + 2 * AHEAD) {
                     ahead.prefetch_probes();
@@ -159,8 +161,7 @@ impl Watched {
         let len = shared + rest.len();
         let (mut sources, mut items) = (Vec::new(), Vec::new());
         let mut walker = Walker::ignoring(self.ignored.clone());
-        // A short history is still in the cache when it is freed.
-        let (may_pass, mut any_passed) = (rest.len() > PATROL, false);
+        let (may_pass, mut any_passed) = (rest.len() > LONGEST_KEPT_COPY, false);
         let mut by_content: Option<HashMap<u64, usize>> = None;
         for (at, object) in edited.into_iter().chain((shared..).zip(rest.iter())) {
             if let (Some(watch), Some(known)) = (self.watches.get_mut(at), self.objects.get_mut(at))

@@ -152,6 +152,11 @@ impl Made {
     }
 
     #[inline]
+    pub fn prefetch(&self) {
+        self.watch.iter().for_each(Watch::prefetch_objects);
+    }
+
+    #[inline]
     pub fn holds(&self, py: Python<'_>) -> bool {
         self.watch.as_ref().is_none_or(|watch| watch.holds(py))
     }

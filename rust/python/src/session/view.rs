@@ -15,6 +15,9 @@ use crate::errors::Fallible;
 use crate::objects::to_python;
 use crate::pricing::Pricing;
 
+/// How many edited messages ahead of the check memory is asked for.
+const AHEAD: usize = 8;
+
 #[derive(Clone, Copy)]
 pub enum Origin {
     /// A position in the history.
@@ -117,8 +120,11 @@ impl View {
 
     /// Forgets the messages of ours that the caller has changed.
     pub fn check(&mut self, py: Python<'_>) {
-        let changed =
-            self.edited.iter().find(|edited| !edited.made.holds(py)).map(|edited| edited.at);
+        let has_changed = |&(index, edited): &(usize, &Edited)| {
+            self.edited.get(index + AHEAD).inspect(|ahead| ahead.made.prefetch());
+            !edited.made.holds(py)
+        };
+        let changed = self.edited.iter().enumerate().find(has_changed).map(|(_, edited)| edited.at);
         if !self.summary.iter().all(|made| made.holds(py)) {
             self.rewind(0);
         } else if let Some(at) = changed {
