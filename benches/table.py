@@ -34,7 +34,9 @@ def sample(row, bench):
             began = time.perf_counter()
             answer = call()
             times.append(time.perf_counter() - began)
-            assert answer, row.__name__
+            assert answer, row
+            # A plan is the last to hold a parsed request, which is the caller's to free.
+            del answer
             is_late = len(times) >= FEWEST_ROUNDS and time.monotonic() > deadline
             if is_late or len(times) == MOST_ROUNDS:
                 return times
