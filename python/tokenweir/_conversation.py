@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from tokenweir import _anthropic, _core
 from tokenweir._breaker import Breaker
 from tokenweir._errors import InvalidRequest
-from tokenweir._events import Event, Kind, Measured, Totals
+from tokenweir._events import EDITS, Event, Kind, Measured, Totals
 from tokenweir._gauge import Gauge
 from tokenweir._limits import Tokenizer, as_request, input_limit_of, model_name
 from tokenweir._models import lookup
@@ -16,14 +16,7 @@ from tokenweir._policy import DEFAULT_POLICY, Policy
 
 #: Events wait for the next plan; a caller who never gets one must not pile them up.
 _MOST_PENDING = 64
-_BREAKS_PREFIX = {
-    "cleared",
-    "shortened",
-    "media_dropped",
-    "compacted",
-    "thinking_removed",
-    "prefix_changed",
-}
+_BREAKS_PREFIX = EDITS | {"prefix_changed"}
 
 #: Stands for messages that the core has equal copies of, so that we do not keep them alive.
 RELEASED = object()

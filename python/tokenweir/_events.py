@@ -23,6 +23,9 @@ Kind = Literal[
     "state_discarded",
 ]
 
+#: The kinds by which the window itself changes messages.
+EDITS = frozenset({"cleared", "shortened", "media_dropped", "compacted", "thinking_removed"})
+
 _TROUBLE = {
     "compaction_failed",
     "breaker_opened",

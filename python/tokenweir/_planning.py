@@ -96,7 +96,7 @@ def _plan(conversation: Conversation, now_ms: int, recovering: bool) -> Plan:
     for event in events:
         totals.clearings += event.kind == "cleared"
         totals.compactions += event.kind == "compacted"
-    fill = tokens / conversation.limit
+    fill = conversation.fill
     is_calm = not events and fill < conversation.policy.advise_at
     warning = None if is_calm else _warning(conversation, events)
     estimated = status.estimated or conversation.gauge.learns_ratio

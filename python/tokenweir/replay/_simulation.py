@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tokenweir import _core
 from tokenweir._errors import ContextOverflow, InvalidLog, InvalidRequest
-from tokenweir._events import Event, Plan
+from tokenweir._events import EDITS, Event, Plan
 from tokenweir._ledger import Ledger
 from tokenweir._policy import DEFAULT_POLICY, Policy
 from tokenweir._summary import Summarizer
@@ -17,7 +17,6 @@ from tokenweir.replay._billing import Cache, CostModel, usage_of
 from tokenweir.replay._log import HISTORY_KEYS, History, Json, Log, Step
 from tokenweir.replay._sizing import Sizer
 
-_EDITS = {"cleared", "shortened", "media_dropped", "compacted", "thinking_removed"}
 #: A replay edits no message in place and sends none, so `prepare` can skip the work that grows with
 #: the history. Past this many messages it does it all, and is timed, only on a sample.
 _ALWAYS_TIMED = 1200
@@ -263,7 +262,7 @@ class _Run:
         preamble = self._sizer.preamble(conversation.status) * self._costs.keeps_preamble
         if "system_or_tools" in changes:
             return 0
-        if any(event.kind in _EDITS for event in events):
+        if any(event.kind in EDITS for event in events):
             return preamble
         if not changes:
             return None
