@@ -6,7 +6,7 @@ use std::slice::Iter;
 use bumpalo::Bump;
 use serde_json::{Value, json};
 use tokenweir_core::formats::{FORMATS, Format, Meter, Rewrite};
-use tokenweir_core::framing::Framing;
+use tokenweir_core::counting::framing::Framing;
 use tokenweir_core::json::{Json, Patch, Step};
 use tokenweir_core::message::{Content, Media, MediaKind, Part};
 
@@ -58,10 +58,10 @@ fn check(format: &dyn Format, data: &Value, file: &[u8], meter: Meter) {
     format.message_frame(&message, meter);
     for kind in [MediaKind::Image, MediaKind::Document, MediaKind::Audio] {
         let content = Content::Media(Media::new(kind, Json::Bytes(file), raw));
-        format.part_price(&message, &Part { index: 0, content }, meter);
+        format.part_count(&message, &Part { index: 0, content }, meter);
     }
     for (at, part) in message.parts.iter().enumerate() {
-        format.part_price(&message, part, meter);
+        format.part_count(&message, part, meter);
         let rewrite = match &part.content {
             Content::Result(result) if !result.fixed => Rewrite::Result(MARKER),
             Content::Call(call) if !call.fixed => Rewrite::Arguments(MARKER.into()),

@@ -3,9 +3,9 @@
 
 use bumpalo::Bump;
 use serde_json::{Value, json};
-use tokenweir_core::decisions::{Decisions, Edit, Op, Packed, Saved, patches};
+use tokenweir_core::edits::{Decisions, Edit, Op, Packed, Saved, patches};
 use tokenweir_core::formats::{self, Meter};
-use tokenweir_core::framing::Framing;
+use tokenweir_core::counting::framing::Framing;
 use tokenweir_core::json::Json;
 use tokenweir_core::ledger::{Catalogue, Ledger, Reader};
 

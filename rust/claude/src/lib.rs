@@ -29,14 +29,14 @@ mod characters;
 mod format;
 mod marking;
 mod normalize;
-mod pricing;
+mod pieces;
 mod scan;
 mod tiling;
 
 use std::cell::Cell;
 
 use normalize::normalize;
-use pricing::Pricer;
+use pieces::PieceCounter;
 use scan::{AFTER_WORD, PADDING, Scanner};
 
 /// The most that a working buffer holds on to between calls.
@@ -99,7 +99,11 @@ struct Counter {
 impl Counter {
     #[cold]
     fn new(family: Family) -> Box<Self> {
-        Box::new(Self { family, scanner: Scanner::new(Pricer::new(family)), buffer: String::new() })
+        Box::new(Self {
+            family,
+            scanner: Scanner::new(PieceCounter::new(family)),
+            buffer: String::new(),
+        })
     }
 
     /// Writes the edges out as text, so that the scanner needs no rules for them.

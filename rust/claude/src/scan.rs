@@ -14,7 +14,7 @@
 use crate::bitmap::{Classes, WINDOW, positions};
 use crate::characters::{closes, is, opens};
 use crate::format::traits::WORD;
-use crate::pricing::Pricer;
+use crate::pieces::PieceCounter;
 
 /// The rules look one byte back and two ahead, so windows overlap by three.
 const STRIDE: usize = WINDOW - 3;
@@ -36,14 +36,14 @@ const BLANKS_PER_TOKEN: usize = 16;
 const BATCH: usize = 256;
 
 pub struct Scanner {
-    pricer: Pricer,
+    pieces: PieceCounter,
     firsts: Positions,
     lasts: Positions,
 }
 
 impl Scanner {
-    pub fn new(pricer: Pricer) -> Self {
-        Self { pricer, firsts: Positions::new(), lasts: Positions::new() }
+    pub fn new(pieces: PieceCounter) -> Self {
+        Self { pieces, firsts: Positions::new(), lasts: Positions::new() }
     }
 
     /// `text` is one ASCII byte of context, which is not counted, the content, and `PADDING`.
@@ -110,16 +110,16 @@ impl Scanner {
         }
         let length = rest.iter().take_while(|&&byte| byte == first).count();
         if first == b'\n' {
-            self.pricer.unmarked(&rest[..length])
+            self.pieces.unmarked(&rest[..length])
         } else {
             length.div_ceil(BLANKS_PER_TOKEN)
         }
     }
 
     fn price_chunks(&mut self, text: &str) -> usize {
-        let Self { pricer, firsts, lasts } = self;
+        let Self { pieces, firsts, lasts } = self;
         let spans = firsts.items.iter().zip(&lasts.items[..lasts.len]);
-        let tokens = spans.map(|(&first, &last)| pricer.chunk(text, first..last + 1)).sum();
+        let tokens = spans.map(|(&first, &last)| pieces.chunk(text, first..last + 1)).sum();
         // Chunks whose end is not yet in sight stay queued.
         firsts.items.copy_within(lasts.len..firsts.len, 0);
         firsts.len -= lasts.len;

@@ -7,11 +7,11 @@ use std::error::Error;
 use bumpalo::Bump;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
+use tokenweir_core::counting::framing::{self, Framing, Table};
+use tokenweir_core::counting::vocabulary::Vocabulary;
 use tokenweir_core::formats::{self, Meter};
-use tokenweir_core::framing::{self, Framing, Table};
 use tokenweir_core::json::Json;
 use tokenweir_core::ledger::{Catalogue, Ledger, Reader};
-use tokenweir_core::vocabulary::Vocabulary;
 
 #[derive(Deserialize)]
 struct Case {

@@ -50,7 +50,7 @@ pub enum Content<'a> {
     Call(Call<'a>),
     Result(ToolResult<'a>),
     Compaction(Compaction<'a>),
-    /// A block that we do not know: it passes through, and its price is an estimate.
+    /// A block that we do not know: it passes through, and its size is an estimate.
     Other(Json<'a>),
 }
 

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 
 use pyo3::prelude::*;
 use pyo3::types::PyString;
-use tokenweir_core::vocabulary::Vocabulary;
+use tokenweir_core::counting::vocabulary::Vocabulary;
 
 use crate::text::{decode, storage, utf8};
 

@@ -5,12 +5,12 @@ use std::cell::RefCell;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyString};
 use pyo3::{PyTraverseError, PyVisit};
+use tokenweir_core::counting::framing::Framing;
+use tokenweir_core::counting::vocabulary::Vocabulary;
 use tokenweir_core::formats::{self, FORMATS, Format, Meter, Preamble};
-use tokenweir_core::framing::Framing;
 use tokenweir_core::identity;
 use tokenweir_core::json::Json;
 use tokenweir_core::ledger::{Catalogue, Ledger, MAX_MESSAGES, Reader, Reading};
-use tokenweir_core::vocabulary::Vocabulary;
 
 use crate::count::DETACH_BYTES;
 use crate::errors::{Failure, Fallible, raise};

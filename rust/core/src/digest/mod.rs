@@ -144,7 +144,7 @@ impl Digest {
         let distinct =
             self.entries.iter().enumerate().filter(|(at, entry)| latest[&entry.gist()] == *at);
         let lines = budget::lines(distinct.map(|(_, entry)| entry), focus, count);
-        // Lines are priced one by one, which is close to the price of the whole but not equal.
+        // Lines are counted one by one, which is close to the size of the whole but not equal.
         let mut room = budget.saturating_sub(count(OMITTED));
         loop {
             let chosen = budget::choose(&lines, room, count);

@@ -4,12 +4,12 @@ use serde_json::{Value, json};
 
 use super::read::{self, WHOLE};
 use super::{Format, Meter, Preamble, Rewrite, Usage};
+use crate::counting::{Choice, Definition, Setup, Tool};
 use crate::error::Malformed;
 use crate::json::{Json, Patch, Step};
 use crate::message::{
     Call, Compaction, Content, Media, MediaKind, Message, Part, Role, ToolResult,
 };
-use crate::pricing::{Choice, Definition, Setup, Tool};
 
 const NAME: &str = "anthropic";
 
@@ -75,15 +75,15 @@ impl Format for Anthropic {
             thinking: request.get("thinking").get("type").text() == Some("enabled"),
             task_budget: !output.get("task_budget").is_null(),
         };
-        let priced = setup.price(meter);
+        let counted = setup.count(meter);
         let marked = tools.iter().chain(request.get("system").items()).chain([&request]);
         Ok(Preamble {
-            estimated: priced.estimated || !request.get("mcp_servers").items().is_empty(),
+            estimated: counted.estimated || !request.get("mcp_servers").items().is_empty(),
             max_output: request.get("max_tokens").count(),
             cache_seconds: marked.filter_map(|&holder| read::marker_seconds(holder)).max(),
             history_on_server: !request.get("thread").is_null(),
-            keeps_old_reasoning: keeps_thinking(request).unwrap_or(priced.keeps_old_reasoning),
-            ..priced
+            keeps_old_reasoning: keeps_thinking(request).unwrap_or(counted.keeps_old_reasoning),
+            ..counted
         })
     }
 

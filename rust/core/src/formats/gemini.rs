@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 
 use super::read::{self, WHOLE};
 use super::{Format, Meter, Preamble, Rewrite, Usage};
+use crate::counting::{Definition, Setup, Tool};
 use crate::error::Malformed;
 use crate::json::{Json, Patch, Step};
 use crate::message::{Call, Content, Media, MediaKind, Message, Part, Role, ToolResult};
-use crate::pricing::{Definition, Setup, Tool};
 
 const NAME: &str = "gemini";
 
@@ -87,12 +87,12 @@ impl Format for Gemini {
             output: (!schema.is_null()).then(|| Definition::of(Json::Null, schema)),
             ..Setup::default()
         };
-        let priced = setup.price(meter);
+        let counted = setup.count(meter);
         Ok(Preamble {
-            estimated: priced.estimated || !setting(["cachedContent", "cached_content"]).is_null(),
+            estimated: counted.estimated || !setting(["cachedContent", "cached_content"]).is_null(),
             max_output: setting(["maxOutputTokens", "max_output_tokens"]).count(),
             caches_by_default: true,
-            ..priced
+            ..counted
         })
     }
 

@@ -9,11 +9,11 @@ mod read;
 
 use serde_json::Value;
 
+use crate::counting;
+use crate::counting::framing::Framing;
 use crate::error::Malformed;
-use crate::framing::Framing;
 use crate::json::{Json, Patch, Step};
 use crate::message::{Call, Message, Part, Role};
-use crate::pricing;
 
 pub const FORMATS: &[&dyn Format] = &[
     &anthropic::Anthropic,
@@ -26,7 +26,7 @@ pub fn named(name: &str) -> Option<&'static dyn Format> {
     FORMATS.iter().copied().find(|format| format.name() == name)
 }
 
-/// Prices content for one model.
+/// Counts content for one model.
 #[derive(Clone, Copy)]
 pub struct Meter<'a> {
     /// Tokens of bare text.
@@ -34,9 +34,9 @@ pub struct Meter<'a> {
     pub framing: &'static Framing,
 }
 
-/// The price of one part, its own framing included.
+/// The size of one part, its own framing included.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Price {
+pub struct Count {
     pub tokens: usize,
     /// A guess, as for an unknown block, a remote file or hidden reasoning.
     pub estimated: bool,
@@ -109,18 +109,18 @@ pub trait Format: Sync {
     /// Reads one item of the history. Text stands for a history given as a bare string.
     fn parse<'a>(&self, raw: Json<'a>) -> Result<Message<'a>, Malformed>;
 
-    fn part_price(&self, _message: &Message, part: &Part, meter: Meter) -> Price {
-        pricing::content(&part.content, meter)
+    fn part_count(&self, _message: &Message, part: &Part, meter: Meter) -> Count {
+        counting::content(&part.content, meter)
     }
 
     /// What the message costs beyond its parts.
     fn message_frame(&self, message: &Message, meter: Meter) -> i32 {
-        pricing::message_frame(message, meter.framing)
+        counting::message_frame(message, meter.framing)
     }
 
     /// A correction between neighbours, as when two user messages merge. `None` is either end.
     fn joint(&self, before: Option<Role>, after: Option<Role>, framing: &Framing) -> i32 {
-        pricing::joint(before, after, framing)
+        counting::joint(before, after, framing)
     }
 
     /// `request` is a map of the `preamble_keys` that are present.

@@ -1,10 +1,10 @@
 //! What the two OpenAI formats share.
 
 use super::{Usage, read};
+use crate::counting::{Choice, Definition, Tool};
 use crate::error::Malformed;
 use crate::json::Json;
 use crate::message::Role;
-use crate::pricing::{Choice, Definition, Tool};
 
 pub fn role(raw: Json) -> Option<Role> {
     match raw.get("role").text()? {

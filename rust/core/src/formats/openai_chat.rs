@@ -4,10 +4,10 @@ use serde_json::{Value, json};
 
 use super::read::{self, WHOLE};
 use super::{Format, Meter, Preamble, Rewrite, Usage, openai};
+use crate::counting::{self, Definition, Setup};
 use crate::error::Malformed;
 use crate::json::{Json, Patch, Step};
 use crate::message::{Call, Content, Media, MediaKind, Message, Part, Role, ToolResult};
-use crate::pricing::{self, Definition, Setup};
 
 const NAME: &str = "openai-chat";
 
@@ -60,7 +60,7 @@ impl Format for OpenAiChat {
     fn message_frame(&self, message: &Message, meter: Meter) -> i32 {
         let name = message.raw.get("name").text().filter(|_| message.role != Role::Tool);
         let named = name.map_or(0, |name| (meter.count)(name) as i32 + meter.framing.named_message);
-        pricing::message_frame(message, meter.framing).saturating_add(named)
+        counting::message_frame(message, meter.framing).saturating_add(named)
     }
 
     fn preamble(&self, request: Json, meter: Meter) -> Result<Preamble, Malformed> {
@@ -80,7 +80,7 @@ impl Format for OpenAiChat {
             max_output: read::first_of(request, &["max_completion_tokens", "max_tokens"]).count(),
             caches_by_default: true,
             cache_seconds: openai::cache_seconds(request).or(read::marker_seconds(request)),
-            ..setup.price(meter)
+            ..setup.count(meter)
         })
     }
 

@@ -6,12 +6,12 @@ use serde_json::{Value, json};
 
 use super::read::{self, WHOLE};
 use super::{Format, Meter, Preamble, Rewrite, Usage, openai};
+use crate::counting::{self, Definition, Setup};
 use crate::error::Malformed;
 use crate::json::{Json, Patch, Step};
 use crate::message::{
     Call, Compaction, Content, Media, MediaKind, Message, Part, Role, ToolResult,
 };
-use crate::pricing::{self, Definition, Setup};
 
 const NAME: &str = "openai-responses";
 
@@ -62,9 +62,9 @@ impl Format for OpenAiResponses {
     }
 
     fn message_frame(&self, message: &Message, meter: Meter) -> i32 {
-        // The frames of calls, outputs and reasoning are in the prices of their parts.
+        // The frames of calls, outputs and reasoning are in the counts of their parts.
         let is_message = message.raw.text().is_some() || !message.raw.get("role").is_null();
-        if is_message { pricing::message_frame(message, meter.framing) } else { 0 }
+        if is_message { counting::message_frame(message, meter.framing) } else { 0 }
     }
 
     fn preamble(&self, request: Json, meter: Meter) -> Result<Preamble, Malformed> {
@@ -77,9 +77,9 @@ impl Format for OpenAiResponses {
             output: Definition::of_output(format),
             ..Setup::default()
         };
-        let priced = setup.price(meter);
+        let counted = setup.count(meter);
         Ok(Preamble {
-            estimated: priced.estimated || !request.get("prompt").is_null(),
+            estimated: counted.estimated || !request.get("prompt").is_null(),
             max_output: request.get("max_output_tokens").count(),
             caches_by_default: true,
             cache_seconds: openai::cache_seconds(request),
@@ -88,9 +88,9 @@ impl Format for OpenAiResponses {
             keeps_old_reasoning: match request.get("reasoning").get("context").text() {
                 Some("all_turns") => true,
                 Some("current_turn") => false,
-                _ => priced.keeps_old_reasoning,
+                _ => counted.keeps_old_reasoning,
             },
-            ..priced
+            ..counted
         })
     }
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Holds, Kind, Ledger, NO_PARTNER, Slot, ToolId, Tools, Traits};
-use crate::decisions::Hash;
+use crate::edits::Hash;
 use crate::message::Role;
 
 /// Shortening leaves a result at least this many tokens.

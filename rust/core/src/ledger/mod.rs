@@ -15,8 +15,8 @@ pub use reading::{Holds, Kind, NO_PARTNER, Reader, Reading, Row, Slot, Traits, c
 
 use smallvec::SmallVec;
 
+use crate::counting::framing::Framing;
 use crate::formats::{Format, Preamble};
-use crate::framing::Framing;
 use crate::identity;
 use crate::message::Role;
 
@@ -293,7 +293,7 @@ impl Ledger {
         self.sums[self.len()].guesses
     }
 
-    /// Whether any price is a guess, that of hidden reasoning included.
+    /// Whether any size is a guess, that of hidden reasoning included.
     pub fn is_estimate(&self) -> bool {
         self.guesses() + self.sums[self.len()].unreported > 0
     }

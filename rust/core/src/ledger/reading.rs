@@ -5,11 +5,11 @@ use smallvec::SmallVec;
 
 use super::catalogue::{Catalogue, ToolId};
 use super::template::TemplateId;
+use crate::counting;
 use crate::formats::{Format, Meter};
 use crate::identity::{self, Known};
 use crate::marker::{self, MARKER_TOKENS, Mark, Ref};
 use crate::message::{Content, Message, Role};
-use crate::pricing;
 
 /// Smaller content is never cleared: a marker could be as long.
 const SMALLEST_CHARS: u32 = 120;
@@ -22,14 +22,14 @@ bitflags! {
         const REQUEST = 1;
         const RESULT = 1 << 1;
         const REASONING = 1 << 2;
-        /// The provider's usage has priced the reasoning.
+        /// The provider's usage has counted the reasoning.
         const REPORTED_REASONING = 1 << 3;
         const STANDING = 1 << 4;
         const SUMMARY = 1 << 5;
         /// A summary that only the provider can read.
         const SEALED_SUMMARY = 1 << 6;
         const HIDES_EARLIER = 1 << 7;
-        /// A part other than reasoning whose price is a guess.
+        /// A part other than reasoning whose size is a guess.
         const GUESS = 1 << 8;
         /// Text, as opposed to only media or settings.
         const WORDS = 1 << 9;
@@ -145,15 +145,15 @@ impl Reader<'_> {
         for (ordinal, part) in message.parts.iter().enumerate() {
             let known = identity::know(&part.content);
             identity = identity.wrapping_add(identity::of_part(ordinal, known.hash));
-            let price = self.format.part_price(message, part, self.meter);
+            let size = self.format.part_count(message, part, self.meter);
             let found = holds_of(&part.content, message.role);
-            let guessed = price.estimated && found != Holds::REASONING;
+            let guessed = size.estimated && found != Holds::REASONING;
             holds |= if guessed { found | Holds::GUESS } else { found };
-            *(if found == Holds::REASONING { &mut reasoning } else { &mut tokens }) += price.tokens;
+            *(if found == Holds::REASONING { &mut reasoning } else { &mut tokens }) += size.tokens;
             if let Content::Compaction(block) = &part.content {
                 beta = block.beta;
             }
-            slots.extend(self.slot(message, ordinal, known, price.tokens));
+            slots.extend(self.slot(message, ordinal, known, size.tokens));
         }
         let frame = self.format.message_frame(message, self.meter);
         let row = Row {
@@ -169,18 +169,18 @@ impl Reader<'_> {
         Reading { row, slots, beta }
     }
 
-    fn slot(&mut self, message: &Message, at: usize, known: Known, price: usize) -> Option<Slot> {
+    fn slot(&mut self, message: &Message, at: usize, known: Known, size: usize) -> Option<Slot> {
         let part = &message.parts[at];
-        let (mut traits, mut tokens) = (Traits::empty(), price);
+        let (mut traits, mut tokens) = (Traits::empty(), size);
         let (kind, id, tool) = match &part.content {
             Content::Result(result) => {
                 let is_media = |inner: &Content| matches!(inner, Content::Media(_));
                 traits.set(Traits::MEDIA, result.content.iter().any(is_media));
                 traits.set(Traits::FIXED, result.fixed);
                 traits.set(Traits::RUNNING, result.running);
-                tokens = price
+                tokens = size
                     .saturating_add_signed(
-                        -pricing::result_frame(result, self.meter.framing) as isize
+                        -counting::result_frame(result, self.meter.framing) as isize
                     );
                 (Kind::Result, result.id, 0)
             }

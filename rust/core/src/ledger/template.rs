@@ -6,12 +6,12 @@
 use serde_json::{Map, Value};
 
 use super::reading::{Holds, Reader, Reading, Slot, Traits, narrow};
+use crate::counting;
 use crate::formats::{Format, Rewrite};
 use crate::identity;
 use crate::json::{Json, Step};
 use crate::marker::{self, Original};
 use crate::message::{Content, Message, Part, ToolResult};
-use crate::pricing;
 
 /// Bounds the search for a template, and so the cost of a huge parallel batch.
 const MOST_TEMPLATES: usize = 255;
@@ -96,7 +96,7 @@ impl Reader<'_> {
             Some(_) => (Json::Map(&entry), Content::Data(Json::Map(&entry))),
             None => (Json::Text(&marker), Content::Text(&marker)),
         };
-        let tokens = narrow(pricing::result_content(&[content], self.meter).tokens);
+        let tokens = narrow(counting::result_content(&[content], self.meter).tokens);
         let bytes = narrow(json.wire_bytes());
         row.tokens = row.tokens.saturating_sub(slot.tokens).saturating_add(tokens);
         row.bytes = row.bytes.saturating_sub(slot.bytes).saturating_add(bytes);

@@ -1,7 +1,7 @@
 //! Carries out edits to single parts: clearing, shortening and dropping media.
 
 use pyo3::prelude::*;
-use tokenweir_core::decisions::{Edit, Hash, Op};
+use tokenweir_core::edits::{Edit, Hash, Op};
 use tokenweir_core::formats::Meter;
 use tokenweir_core::ledger::{Kind, Rules, Slot, ToolFilter, Traits};
 use tokenweir_core::marker::MARKER_TOKENS;

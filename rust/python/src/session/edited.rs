@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyString;
 use pyo3::{PyTraverseError, PyVisit};
 use smallvec::SmallVec;
-use tokenweir_core::decisions::{Edit, Op, patches};
+use tokenweir_core::edits::{Edit, Op, patches};
 use tokenweir_core::ledger::{Kind, Reading};
 use tokenweir_core::message::{Content, Role};
 

@@ -2,7 +2,7 @@
 
 use pyo3::prelude::*;
 use pyo3::types::PyList;
-use tokenweir_core::decisions::Decisions;
+use tokenweir_core::edits::Decisions;
 use tokenweir_core::ledger::{Ledger, Reading};
 
 use super::recall::Archive;
@@ -19,7 +19,7 @@ pub struct History {
 impl History {
     pub fn new(pricing: &Pricing) -> Self {
         Self {
-            watched: Watched::letting_copies_pass(),
+            watched: Watched::default(),
             ledger: pricing.ledger(),
             archive: Archive::default(),
         }

@@ -17,8 +17,8 @@ mod view;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyString};
 use pyo3::{PyTraverseError, PyVisit};
-use tokenweir_core::decisions::{Hash, Sent};
-use tokenweir_core::framing::Framing;
+use tokenweir_core::counting::framing::Framing;
+use tokenweir_core::edits::{Hash, Sent};
 use tokenweir_core::ledger::call_key;
 use tokenweir_core::marker::Ref;
 

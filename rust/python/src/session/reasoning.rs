@@ -1,7 +1,7 @@
 //! Prices hidden reasoning from usage, and carries those prices through saved state.
 
 use pyo3::prelude::*;
-use tokenweir_core::decisions::Summary;
+use tokenweir_core::edits::Summary;
 use tokenweir_core::ledger::Holds;
 use tokenweir_core::message::Role;
 

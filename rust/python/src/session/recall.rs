@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 use pyo3::prelude::*;
 use pyo3::{PyTraverseError, PyVisit};
-use tokenweir_core::decisions::Edit;
+use tokenweir_core::edits::Edit;
 use tokenweir_core::formats::Format;
 use tokenweir_core::identity::{self, Known};
 use tokenweir_core::ledger::{Kind, Reading, Slot, Traits};

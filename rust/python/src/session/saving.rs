@@ -2,7 +2,7 @@
 
 use pyo3::prelude::*;
 use serde_json::Value;
-use tokenweir_core::decisions::{Packed, Saved};
+use tokenweir_core::edits::{Packed, Saved};
 
 use super::Session;
 use crate::errors::{Fallible, raise};

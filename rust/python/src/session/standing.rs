@@ -3,7 +3,7 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use tokenweir_core::decisions::Decisions;
+use tokenweir_core::edits::Decisions;
 
 #[derive(Clone, Default)]
 pub struct Standing {

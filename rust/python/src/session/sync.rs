@@ -2,7 +2,7 @@
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList};
-use tokenweir_core::decisions::{Hash, Sent};
+use tokenweir_core::edits::{Hash, Sent};
 use tokenweir_core::ledger::{Ledger, Reading};
 
 use super::Session;

@@ -1,7 +1,7 @@
 //! Keeps a request valid where thinking is bound to the history before it.
 
 use pyo3::prelude::*;
-use tokenweir_core::decisions::{Edit, Op};
+use tokenweir_core::edits::{Edit, Op};
 use tokenweir_core::ledger::Holds;
 
 use super::Session;

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 
 use pyo3::prelude::*;
 use pyo3::{PyTraverseError, PyVisit};
-use tokenweir_core::decisions::{Decisions, Edit, Summary};
+use tokenweir_core::edits::{Decisions, Edit, Summary};
 use tokenweir_core::ledger::Ledger;
 
 use super::edited::{Made, Touched};

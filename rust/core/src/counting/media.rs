@@ -1,8 +1,8 @@
-//! Attachments. Only an inline image or text has an exact price; the rest are cautious guesses.
+//! Attachments. Only an inline image or text has an exact size; the rest are cautious guesses.
 
 use super::attachment::Attachment;
 use super::{image, pdf, unknown, when};
-use crate::formats::{Meter, Price};
+use crate::formats::{Count, Meter};
 use crate::message::{Media, MediaKind};
 
 /// What a file that is not in the request is taken to hold.
@@ -17,7 +17,7 @@ const VIDEO_TOKENS_PER_SECOND: usize = 300;
 /// Even a tiny clip lasts a while.
 const SHORTEST_VIDEO_SECONDS: usize = 5;
 
-pub fn price(media: &Media, meter: Meter) -> Price {
+pub fn count(media: &Media, meter: Meter) -> Count {
     let framing = meter.framing;
     let inline = if media.plain { None } else { Attachment::inline(media.source) };
     let data = inline.map(|(data, _)| data);
@@ -25,7 +25,7 @@ pub fn price(media: &Media, meter: Meter) -> Price {
         MediaKind::Image => {
             let size = data.and_then(image::size);
             let tokens = image::tokens(size.unwrap_or(image::ASSUMED_SIZE), media.detail, framing);
-            Price { tokens, estimated: size.is_none() }.framed(framing.image)
+            Count { tokens, estimated: size.is_none() }.framed(framing.image)
         }
         MediaKind::Document => {
             let mime = inline.and_then(|(_, mime)| mime).or(media.mime).unwrap_or_default();
@@ -34,16 +34,16 @@ pub fn price(media: &Media, meter: Meter) -> Price {
                 Some(data) => document_tokens(&data.whole(), mime, meter),
                 None => REMOTE_PAGES * framing.pdf_page as usize,
             };
-            Price::guess(tokens).framed(framing.document + when(media.cited, framing.citations))
+            Count::guess(tokens).framed(framing.document + when(media.cited, framing.citations))
         }
         MediaKind::Audio => {
             let seconds =
                 data.map_or(REMOTE_SECONDS, |data| data.size().div_ceil(audio_rate(data)));
-            Price::guess(seconds.max(1) * framing.audio_second as usize)
+            Count::guess(seconds.max(1) * framing.audio_second as usize)
         }
         MediaKind::Video => {
             let seconds = data.map_or(REMOTE_SECONDS, |data| data.size() / VIDEO_BYTES_PER_SECOND);
-            Price::guess(seconds.max(SHORTEST_VIDEO_SECONDS) * VIDEO_TOKENS_PER_SECOND)
+            Count::guess(seconds.max(SHORTEST_VIDEO_SECONDS) * VIDEO_TOKENS_PER_SECOND)
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod attachment;
 mod fields;
+pub mod framing;
 mod image;
 mod media;
 mod pdf;
@@ -9,13 +10,14 @@ mod render;
 mod schema;
 mod setup;
 mod typescript;
+pub mod vocabulary;
 
 use std::iter::Sum;
 
 pub use setup::{Choice, Definition, Setup, Tool};
 
-use crate::formats::{Meter, Price};
-use crate::framing::{Dialect, Framing};
+use crate::counting::framing::{Dialect, Framing};
+use crate::formats::{Count, Meter};
 use crate::json::Json;
 use crate::message::{Call, Content, Message, Role, ToolResult};
 
@@ -26,7 +28,7 @@ const UNKNOWN_ATTACHMENT: usize = 1600;
 /// Encrypted search results hold about a token for this many characters.
 const SEALED_CHARS_PER_TOKEN: usize = 6;
 
-impl Price {
+impl Count {
     fn exact(tokens: usize) -> Self {
         Self { tokens, estimated: false }
     }
@@ -40,11 +42,11 @@ impl Price {
     }
 }
 
-impl Sum for Price {
-    fn sum<I: Iterator<Item = Self>>(prices: I) -> Self {
-        prices.fold(Self::default(), |sum, price| Self {
-            tokens: sum.tokens + price.tokens,
-            estimated: sum.estimated || price.estimated,
+impl Sum for Count {
+    fn sum<I: Iterator<Item = Self>>(counts: I) -> Self {
+        counts.fold(Self::default(), |sum, size| Self {
+            tokens: sum.tokens + size.tokens,
+            estimated: sum.estimated || size.estimated,
         })
     }
 }
@@ -54,36 +56,36 @@ fn when(applies: bool, constant: i32) -> i32 {
     if applies { constant } else { 0 }
 }
 
-pub fn content(content: &Content, meter: Meter) -> Price {
+pub fn content(content: &Content, meter: Meter) -> Count {
     let Meter { count, framing } = meter;
     match content {
-        Content::Text(text) => Price::exact(count(text)),
-        Content::Data(data) => Price::exact(structured(*data, meter)),
-        Content::Media(attachment) => media::price(attachment, meter),
+        Content::Text(text) => Count::exact(count(text)),
+        Content::Data(data) => Count::exact(structured(*data, meter)),
+        Content::Media(attachment) => media::count(attachment, meter),
         Content::Reasoning { text, .. } if !text.is_empty() => {
-            Price::guess(count(text)).framed(framing.reasoning)
+            Count::guess(count(text)).framed(framing.reasoning)
         }
         Content::Reasoning { .. } | Content::Signature(_) => {
-            Price::guess(0).framed(framing.hidden_reasoning)
+            Count::guess(0).framed(framing.hidden_reasoning)
         }
-        Content::Call(call) => Price::exact(call_tokens(call, meter)).framed(framing.call),
+        Content::Call(call) => Count::exact(call_tokens(call, meter)).framed(framing.call),
         Content::Result(result) => {
             result_content(&result.content, meter).framed(result_frame(result, framing))
         }
         Content::Compaction(summary) => match summary.text {
-            Some(text) => Price::guess(count(text)),
-            None if summary.opaque.is_null() => Price::default(),
-            None => Price::guess(SEALED_SUMMARY),
+            Some(text) => Count::guess(count(text)),
+            None if summary.opaque.is_null() => Count::default(),
+            None => Count::guess(SEALED_SUMMARY),
         },
         Content::Other(block) => {
             let expansion = block.get("type").text().and_then(|kind| framing.expanded.get(kind));
-            Price::guess(unknown(*block, meter)).framed(expansion.copied().unwrap_or_default())
+            Count::guess(unknown(*block, meter)).framed(expansion.copied().unwrap_or_default())
         }
     }
 }
 
-/// The ledger clears a result by arithmetic, so its price must stay this plus `result_frame`.
-pub fn result_content(content: &[Content], meter: Meter) -> Price {
+/// The ledger clears a result by arithmetic, so its size must stay this plus `result_frame`.
+pub fn result_content(content: &[Content], meter: Meter) -> Count {
     contents(content, meter)
 }
 
@@ -91,7 +93,7 @@ pub fn result_frame(result: &ToolResult, framing: &Framing) -> i32 {
     framing.result + when(result.is_error, framing.error)
 }
 
-fn contents(contents: &[Content], meter: Meter) -> Price {
+fn contents(contents: &[Content], meter: Meter) -> Count {
     contents.iter().map(|item| content(item, meter)).sum()
 }
 
@@ -130,7 +132,7 @@ fn call_tokens(call: &Call, meter: Meter) -> usize {
     let arguments = match (framing.dialect, call.arguments) {
         (Dialect::Tags, Json::Map(arguments)) => {
             let tagged = |&(key, value)| {
-                Price::exact(count(key) + structured(value, meter)).framed(framing.key).tokens
+                Count::exact(count(key) + structured(value, meter)).framed(framing.key).tokens
             };
             arguments.iter().map(tagged).sum()
         }

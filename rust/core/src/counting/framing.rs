@@ -43,7 +43,7 @@ pub enum ImageRule {
         base: u32,
         tile: u32,
     },
-    /// One view of the whole image, and crops of a large one, at this price each.
+    /// One view of the whole image, and crops of a large one, at this many tokens each.
     Crops(u32),
     /// The image is scaled up or down to the largest grid with at most this many cells.
     Grid(u32),

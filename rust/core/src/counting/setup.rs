@@ -1,10 +1,10 @@
-//! The price of what a request holds besides its messages.
+//! The size of what a request holds besides its messages.
 
 use serde::Serialize;
 
 use super::{contents, fields, render, typescript, when};
-use crate::formats::{Meter, Preamble, Price};
-use crate::framing::{Dialect, Framing};
+use crate::counting::framing::{Dialect, Framing};
+use crate::formats::{Count, Meter, Preamble};
 use crate::json::Json;
 use crate::message::Content;
 
@@ -66,15 +66,15 @@ impl<'a> Definition<'a> {
 
 impl Setup<'_> {
     /// Fills in the token counts, and what else the model's family decides.
-    pub fn price(&self, meter: Meter) -> Preamble {
+    pub fn count(&self, meter: Meter) -> Preamble {
         let framing = meter.framing;
         let has_system = self.system.iter().any(|part| !matches!(part, Content::Text("")));
         let has_tools = !self.tools.is_empty();
         let shared = when(has_tools || self.output.is_some(), framing.shared_system);
         let system =
             contents(&self.system, meter).framed(when(has_system, framing.system + shared));
-        let tools = if has_tools { self.tools_price(meter) } else { Price::default() };
-        let other = Price::exact(self.output.map_or(0, |output| output_tokens(output, meter)))
+        let tools = if has_tools { self.tools_count(meter) } else { Count::default() };
+        let other = Count::exact(self.output.map_or(0, |output| output_tokens(output, meter)))
             .framed(
                 framing.request
                     + when(self.thinking, framing.thinking)
@@ -95,13 +95,13 @@ impl Setup<'_> {
         }
     }
 
-    fn tools_price(&self, meter: Meter) -> Price {
+    fn tools_count(&self, meter: Meter) -> Count {
         let framing = meter.framing;
         let (mut functions, mut built_in, mut deferred) = (Vec::new(), Vec::new(), false);
         for tool in &self.tools {
             match *tool {
                 Tool::Function(function) => functions.push(function),
-                Tool::BuiltIn(kind) => built_in.push(built_in_price(kind, framing)),
+                Tool::BuiltIn(kind) => built_in.push(built_in_count(kind, framing)),
                 Tool::Deferred => deferred = true,
             }
         }
@@ -110,19 +110,19 @@ impl Setup<'_> {
             Choice::Any => ("", framing.any_tool),
             Choice::Named(name) => (name, framing.named_tool),
         };
-        let own = Price::exact(function_tokens(&functions, meter) + (meter.count)(name));
-        let price: Price = built_in.into_iter().chain([own]).sum();
-        price.framed(framing.tools + mode + when(deferred, framing.deferred_tools))
+        let own = Count::exact(function_tokens(&functions, meter) + (meter.count)(name));
+        let size: Count = built_in.into_iter().chain([own]).sum();
+        size.framed(framing.tools + mode + when(deferred, framing.deferred_tools))
     }
 }
 
 /// A tool that the table lacks costs the mean of those that it has.
-fn built_in_price(kind: &str, framing: &Framing) -> Price {
+fn built_in_count(kind: &str, framing: &Framing) -> Count {
     let known = &framing.built_in;
     let listed =
         known.iter().find(|(start, _)| kind.starts_with(*start)).map(|(_, &tokens)| tokens);
     let mean = || known.values().sum::<i32>() / known.len().max(1) as i32;
-    Price::guess(0).framed(listed.unwrap_or_else(mean))
+    Count::guess(0).framed(listed.unwrap_or_else(mean))
 }
 
 fn function_tokens(functions: &[Definition], meter: Meter) -> usize {
@@ -139,7 +139,7 @@ fn function_tokens(functions: &[Definition], meter: Meter) -> usize {
         _ if functions.is_empty() => 0,
         Dialect::Typescript => count(&typescript::namespace(functions)),
         _ => {
-            functions.iter().map(|f| Price::exact(each(f)).framed(meter.framing.tool).tokens).sum()
+            functions.iter().map(|f| Count::exact(each(f)).framed(meter.framing.tool).tokens).sum()
         }
     }
 }

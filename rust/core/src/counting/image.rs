@@ -1,7 +1,7 @@
-//! Images, priced from their size in pixels.
+//! Images, counted from their size in pixels.
 
 use super::attachment::Attachment;
-use crate::framing::{Framing, ImageRule};
+use crate::counting::framing::{Framing, ImageRule};
 
 /// What an image of unknown size is taken to be: a large photograph.
 pub const ASSUMED_SIZE: Size = (2048.0, 1536.0);

@@ -11,13 +11,13 @@ use crate::tiling::Tiler;
 type ShortCache = Cache<1, { 1 << 16 }>;
 type LongCache = Cache<4, { 1 << 12 }>;
 
-pub struct Pricer {
+pub struct PieceCounter {
     short: ShortCache,
     long: LongCache,
     exact: Exact,
 }
 
-impl Pricer {
+impl PieceCounter {
     pub fn new(family: Family) -> Self {
         let exact = Exact { family, tiler: Tiler::new(family), marked: Vec::new() };
         Self { short: Cache::new(), long: Cache::new(), exact }

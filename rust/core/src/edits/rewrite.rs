@@ -3,13 +3,13 @@
 use serde_json::Value;
 
 use super::{Edit, Op};
+use crate::counting;
 use crate::formats::{Format, Meter, Rewrite};
 use crate::identity;
 use crate::json::{Json, Patch, Step};
 use crate::ledger::{Slot, Tools};
 use crate::marker::{self, Original};
 use crate::message::{Content, Message, Part, ToolResult};
-use crate::pricing;
 
 /// Argument values up to this many bytes stay: they say what the call was about.
 const LONGEST_KEPT_ARGUMENT: usize = 200;
@@ -79,13 +79,13 @@ impl Op {
     /// text does not need.
     pub fn shorten(result: &ToolResult, tokens: usize, meter: Meter) -> Self {
         let text = result.text();
-        let prices = result.content.iter().filter(|inner| inner.is_attachment());
-        let prices = prices.map(|attachment| pricing::content(attachment, meter).tokens);
+        let counts = result.content.iter().filter(|inner| inner.is_attachment());
+        let counts = counts.map(|attachment| counting::content(attachment, meter).tokens);
         let (mut room, mut attachments) = (tokens, 0);
         // A token takes a byte or more, so this is at least what the text needs.
         let reserved = text.len().min(tokens / 2);
-        for price in prices {
-            let Some(rest) = room.checked_sub(price).filter(|&rest| rest >= reserved) else {
+        for size in counts {
+            let Some(rest) = room.checked_sub(size).filter(|&rest| rest >= reserved) else {
                 break;
             };
             (room, attachments) = (rest, attachments + 1);

@@ -1,8 +1,8 @@
 //! Data and schemas as Gemini writes them into the prompt.
 
 use super::schema::{DEFINITIONS, References};
-use crate::formats::{Meter, Price};
-use crate::framing::Dialect;
+use crate::counting::framing::Dialect;
+use crate::formats::{Count, Meter};
 use crate::json::Json;
 
 /// An object that is a property's value is written out twice. Recordings show that to this depth.
@@ -20,11 +20,11 @@ pub fn data(value: Json, meter: Meter) -> usize {
 }
 
 fn key(name: &str, meter: Meter) -> usize {
-    Price::exact((meter.count)(name)).framed(meter.framing.key).tokens
+    Count::exact((meter.count)(name)).framed(meter.framing.key).tokens
 }
 
 fn string(text: &str, meter: Meter) -> usize {
-    Price::exact((meter.count)(text)).framed(meter.framing.string).tokens
+    Count::exact((meter.count)(text)).framed(meter.framing.string).tokens
 }
 
 pub fn schema(root: Json, meter: Meter) -> usize {
