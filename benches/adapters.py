@@ -58,7 +58,7 @@ class Conversation:
 
     def prompt_tokens(self):
         """What the stub reports: it has no tokenizer, so it agrees with the window."""
-        return self.window._conversation.tokens
+        return self.window._engine.tokens
 
 
 class LangChain(Conversation):

@@ -1,4 +1,4 @@
-"""Derives the constants in rust/core/src/framing.json from recorded requests and logs.
+"""Derives the constants in rust/core/src/counting/framing.json from recorded requests and logs.
 
     TOKENWEIR_DATA=... python -m scripts.fit_framing
 
@@ -28,7 +28,7 @@ from tokenweir.replay import Step
 Json = dict[str, Any]
 
 ROOT = Path(__file__).parent.parent
-TABLE = ROOT / "rust/core/src/framing.json"
+TABLE = ROOT / "rust/core/src/counting/framing.json"
 #: The cost of moving a constant by one token, against errors as shares of a request.
 INERTIA = 2e-4
 #: Constants that correct others may be negative, and reasoning is never free.

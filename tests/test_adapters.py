@@ -85,7 +85,7 @@ def test_anthropic_can_do_the_clearing(start):
 def test_counts_are_near_the_providers_without_its_usage(start):
     run = start()
     run.task("first", 4)
-    local = run.window._conversation.status.tokens
+    local = run.window._engine.status.tokens
     assert local == pytest.approx(run.fake.received[-1].tokens, rel=0.04)
 
 
@@ -160,7 +160,7 @@ def test_thinking_is_repaired_after_the_state_is_lost(start):
     run = start()
     run.clear()
     pool = run.host.adapter.pool
-    run.window.restore(pool._new_window("anthropic", "main").state())
+    run.window.restore(pool._commons.new_window("anthropic", "main").state())
     run.task("last", 1)
     assert run.fake.refusals == 1
     assert run.fake.received[-1].refusal is None

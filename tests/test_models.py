@@ -103,7 +103,9 @@ def test_a_vocabulary_needs_a_name_that_tells_it():
 
 
 def test_every_model_in_the_table_has_a_row_of_framing():
-    framing = json.loads((Path(__file__).parents[1] / "rust/core/src/framing.json").read_text())
+    framing = json.loads(
+        (Path(__file__).parents[1] / "rust/core/src/counting/framing.json").read_text()
+    )
     models = [lookup(name) for name in _models._table()]
     assert len(models) > 100
     assert [m.name for m in models if m.family not in framing or not m.input_limit] == []

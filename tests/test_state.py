@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.conversations import Run, kinds, prose, reparsed
-from tokenweir import ContextOverflow, ContextWindow, InvalidState, Policy, _state
+from tokenweir import ContextOverflow, ContextWindow, InvalidState, Policy
+from tokenweir._engine import state as _state
 from tokenweir.testing import FakeClock
 
 

@@ -16,12 +16,12 @@ from tokenweir._errors import (
 # Importing `typing` would take longer than loading the extension and counting.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from tokenweir._engine.window import ContextWindow
     from tokenweir._events import Event, Plan, Totals
     from tokenweir._ledger import Ledger, count_request
     from tokenweir._policy import Policy
     from tokenweir._recall import recall_tool
     from tokenweir._summary import Summary, SummaryJob
-    from tokenweir._window import ContextWindow
     from tokenweir.integrations._conversation import Conversation
     from tokenweir.integrations._wrap import wrap
     from tokenweir.pool import WindowPool
@@ -57,7 +57,7 @@ _LAZY = {
     **dict.fromkeys(["Event", "Plan", "Totals"], "_events"),
     **dict.fromkeys(["Ledger", "count_request"], "_ledger"),
     **dict.fromkeys(["Summary", "SummaryJob"], "_summary"),
-    "ContextWindow": "_window",
+    "ContextWindow": "_engine.window",
     "Conversation": "integrations._conversation",
     "Policy": "_policy",
     "WindowPool": "pool",

@@ -1,10 +1,13 @@
-"""Checks on the arguments that say how to count, and the input limit that follows from them."""
+"""Checks on arguments, and the input limit that follows from them."""
 
+import math
 from collections.abc import Callable, Mapping
+from datetime import timedelta
 from typing import Any
 
 from tokenweir._errors import InvalidOption, InvalidRequest, UnknownModel
 from tokenweir._models import Model
+from tokenweir._policy import seconds
 
 #: A vocabulary name, or any function from text to its number of tokens.
 Tokenizer = str | Callable[[str], int]
@@ -48,3 +51,21 @@ def input_limit_of(model: Model, given: int | None, max_output: int | None) -> i
             f"in a window of {model.shared_window:,}",
         )
     return min(model.input_limit, model.shared_window - max_output)
+
+
+def require(holds: bool, name: str, wanted: str, value: object) -> None:
+    if not holds:
+        raise InvalidOption(f"{name} must be {wanted}, not {type(value).__name__}")
+
+
+def checked_duration(name: str, duration: float | timedelta) -> float:
+    value = seconds(duration)
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
+        raise InvalidOption(f"{name} must be a timedelta or seconds, above zero: {duration!r}")
+    return value
+
+
+def checked_size(name: str, size: int) -> int:
+    if type(size) is not int or size < 1:
+        raise InvalidOption(f"{name} must be a whole number above zero: {size!r}")
+    return size

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from tokenweir import _core
+from tokenweir._checks import Tokenizer, as_request, checked_limit, input_limit_of, model_name
 from tokenweir._errors import InvalidOption
-from tokenweir._limits import Tokenizer, as_request, checked_limit, input_limit_of, model_name
 from tokenweir._models import lookup
 from tokenweir._policy import Policy
 

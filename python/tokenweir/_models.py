@@ -16,7 +16,7 @@ _NEWEST = (99, 0)
 #: Models that refuse a request whose input and requested output do not fit the window together.
 _SHARED_WINDOW = r"(chat)?gpt-[34]|o\d|claude-sonnet-3-7|claude-\w+-4($|-1\b|-\d\d|-v)"
 
-# Framing families, which are rows of rust/core/src/framing.json. The first match wins.
+# Framing families, which are rows of rust/core/src/counting/framing.json. The first match wins.
 _CLAUDE = (
     ((5, 0), "sonnet", "claude-sonnet-5"),
     ((5, 0), "opus", "claude-opus-5"),

@@ -6,7 +6,7 @@ from queue import Empty, SimpleQueue
 from threading import Thread
 from typing import Any
 
-from tokenweir.stores._forking import TABLES, survivors
+from tokenweir._forking import TABLES, survivors
 
 _IDLE_SECONDS = 30
 

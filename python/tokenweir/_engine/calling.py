@@ -3,12 +3,12 @@
 from collections.abc import Awaitable
 from time import perf_counter
 
-from tokenweir._compaction import Outcome
+from tokenweir._engine.compaction import Attempt
 from tokenweir._errors import InvalidOption, SummaryDeferred, SummaryFailed
 from tokenweir._summary import Summarizer, Summary, SummaryJob
 
 
-def call(summarizer: Summarizer, job: SummaryJob) -> Outcome:
+def call(summarizer: Summarizer, job: SummaryJob) -> Attempt:
     began = perf_counter()
     result = _start(summarizer, job)
     if isinstance(result, Awaitable):
@@ -21,15 +21,15 @@ def call(summarizer: Summarizer, job: SummaryJob) -> Outcome:
         else:
             getattr(result, "close", bool)()
             raise InvalidOption("inside an event loop, an async summarizer needs aprepare()")
-    return _outcome(result, job, began)
+    return _attempt(result, job, began)
 
 
-async def acall(summarizer: Summarizer, job: SummaryJob) -> Outcome:
+async def acall(summarizer: Summarizer, job: SummaryJob) -> Attempt:
     began = perf_counter()
     result = _start(summarizer, job)
     if isinstance(result, Awaitable):
         result = await _wait(result, job.timeout)
-    return _outcome(result, job, began)
+    return _attempt(result, job, began)
 
 
 def _start(summarizer: Summarizer, job: SummaryJob) -> object:
@@ -49,7 +49,7 @@ async def _wait(pending: Awaitable[object], timeout: float) -> object:
         return error
 
 
-def _outcome(result: object, job: SummaryJob, began: float) -> Outcome:
+def _attempt(result: object, job: SummaryJob, began: float) -> Attempt:
     elapsed = perf_counter() - began
     summary, error = None, None
     if isinstance(result, Exception):
@@ -61,7 +61,7 @@ def _outcome(result: object, job: SummaryJob, began: float) -> Outcome:
         summary = Summary(result) if isinstance(result, str) else result
     else:
         error = f"returned {type(result).__name__}, not text or a Summary"
-    return Outcome(summary, error, elapsed * 1000)
+    return Attempt(summary, error, elapsed * 1000)
 
 
 def _describe(error: Exception) -> str | None:

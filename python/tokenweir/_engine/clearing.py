@@ -3,7 +3,7 @@
 Costs are in uncached input tokens.
 """
 
-from tokenweir._conversation import Conversation
+from tokenweir._engine.engine import Engine
 from tokenweir._models import Model
 from tokenweir._policy import seconds
 
@@ -34,11 +34,11 @@ class _Tariff:
 
     __slots__ = ("fresh", "idle", "lifetime", "read", "resend", "write")
 
-    def __init__(self, conversation: Conversation, now_ms: int) -> None:
-        status, memory = conversation.status, conversation.memory
+    def __init__(self, engine: Engine, now_ms: int) -> None:
+        status, memory = engine.status, engine.memory
         lifetime = status.cache_seconds or memory.cache_seconds
         is_cached = lifetime is not None or status.caches_by_default
-        self.read, self.write = cache_prices(conversation.model, lifetime, is_cached)
+        self.read, self.write = cache_prices(engine.model, lifetime, is_cached)
         self.lifetime = lifetime or _DEFAULT_LIFETIME
         self.idle = None if memory.began_ms is None else (now_ms - memory.began_ms) / 1000
         is_lost = self.idle is None or self.idle > self.lifetime or status.preamble_changed
@@ -56,88 +56,84 @@ class _Tariff:
         return self.rewrite_cost(tokens - saving, self.resend) - saving * self.resend
 
 
-def clear_if_cheap(conversation: Conversation, now_ms: int) -> None:
+def clear_if_cheap(engine: Engine, now_ms: int) -> None:
     """The cold track, then the warm track's rules that are about cost."""
-    policy, memory = conversation.policy, conversation.memory
-    tariff = _Tariff(conversation, now_ms)
-    cold = _cold(conversation, tariff)
-    is_warm_turn = not conversation.status.is_repeat and (
-        policy.break_even or policy.clear_after_results
-    )
+    policy, memory = engine.policy, engine.memory
+    tariff = _Tariff(engine, now_ms)
+    cold = _cold(engine, tariff)
+    is_warm_turn = not engine.status.is_repeat and (policy.break_even or policy.clear_after_results)
     if not (cold or is_warm_turn):
         return
-    count, saving = _survey(conversation)
+    count, saving = _survey(engine)
     if is_warm_turn:
         memory.carried += saving
-        memory.credit += _earned(conversation, tariff)
+        memory.credit += _earned(engine, tariff)
     if saving < max(policy.min_saving, 1):
         return
     if cold:
         reason, figures = "idle", cold
     elif policy.clear_after_results and count >= policy.clear_after_results:
         reason, figures = "count", {}
-    elif policy.break_even and (costs := _broke_even(conversation, tariff, saving)):
+    elif policy.break_even and (costs := _broke_even(engine, tariff, saving)):
         reason, figures = "break_even", costs
     else:
         return
     # Money is no reason to lose the reasoning of a loop that is still running.
-    by_server = policy.clear_on_server and conversation.core.server_can_clear()
-    may_lose_reasoning = conversation.model.binds_thinking and not by_server
-    if may_lose_reasoning and conversation.core.clearing_costs_reasoning():
+    by_server = policy.clear_on_server and engine.core.server_can_clear()
+    may_lose_reasoning = engine.model.binds_thinking and not by_server
+    if may_lose_reasoning and engine.core.clearing_costs_reasoning():
         return
-    cost = round(tariff.edit_cost(conversation.tokens, saving))
-    if _clear(conversation, reason, count, saving, figures):
+    cost = round(tariff.edit_cost(engine.tokens, saving))
+    if _clear(engine, reason, count, saving, figures):
         memory.credit = max(memory.credit - cost, 0)
 
 
-def clear_under_pressure(conversation: Conversation, *, at_least: float) -> None:
+def clear_under_pressure(engine: Engine, *, at_least: float) -> None:
     """Clears if that saves `at_least` tokens."""
-    if conversation.policy.pressure_clearing:
-        count, saving = _survey(conversation)
+    if engine.policy.pressure_clearing:
+        count, saving = _survey(engine)
         if saving >= max(at_least, 1):
-            _clear(conversation, "pressure", count, saving, {})
+            _clear(engine, "pressure", count, saving, {})
 
 
-def _cold(conversation: Conversation, tariff: _Tariff) -> dict[str, float] | None:
-    policy, idle = conversation.policy, tariff.idle
+def _cold(engine: Engine, tariff: _Tariff) -> dict[str, float] | None:
+    policy, idle = engine.policy, tariff.idle
     if not policy.idle_clearing or idle is None:
         return None
-    if conversation.is_subagent and not policy.idle_subagents:
+    if engine.is_subagent and not policy.idle_subagents:
         return None
     gap = tariff.lifetime if policy.idle_gap is None else seconds(policy.idle_gap)
     return {"idle_seconds": idle, "gap_seconds": gap} if idle > gap else None
 
 
-def _earned(conversation: Conversation, tariff: _Tariff) -> int:
+def _earned(engine: Engine, tariff: _Tariff) -> int:
     """What earlier edits save on this request, plus the share of its cost that may be risked."""
-    status = conversation.status
+    status = engine.status
     removed = status.unedited_tokens - status.tokens
-    unmanaged = (conversation.tokens + removed) * tariff.resend
+    unmanaged = (engine.tokens + removed) * tariff.resend
     unmanaged += tariff.fresh * (tariff.write - tariff.resend)
     return max(int(removed * tariff.resend + unmanaged * _LARGEST_LOSS), 0)
 
 
-def _broke_even(
-    conversation: Conversation, tariff: _Tariff, saving: int
-) -> dict[str, float] | None:
+def _broke_even(engine: Engine, tariff: _Tariff, saving: int) -> dict[str, float] | None:
     """Rent or buy: clear once the rent paid on old results equals the price of the edit.
 
     With results arriving at a steady rate, that is the cheapest size for a batch.
     """
-    status, memory = conversation.status, conversation.memory
-    if saving < conversation.tokens * _SMALLEST_SHARE:
+    status, memory = engine.status, engine.memory
+    if saving < engine.tokens * _SMALLEST_SHARE:
         return None
     # A pause is the cold track's business. Here only a new system prompt or tool loses the cache.
     price = tariff.write if status.preamble_changed else tariff.read
     is_urgent = price == tariff.write and saving >= _LARGE_SAVING
-    if conversation.totals.requests < _YOUNG_REQUESTS and not is_urgent:
+    if engine.totals.requests < _YOUNG_REQUESTS and not is_urgent:
         return None
     carry_cost = memory.carried * tariff.read
-    history = round(status.message_tokens * conversation.gauge.ratio)
+    history = round(status.message_tokens * engine.gauge.ratio)
     rewrite_cost = tariff.rewrite_cost(history - saving, price)
     if carry_cost < rewrite_cost:
         return None
-    if tariff.edit_cost(conversation.tokens, saving) > memory.credit:
+    if tariff.edit_cost(engine.tokens, saving) > memory.credit:
         return None
     return {
         "carry_cost": carry_cost,
@@ -147,19 +143,17 @@ def _broke_even(
     }
 
 
-def _survey(conversation: Conversation) -> tuple[int, int]:
-    count, gain = conversation.core.survey()
-    gauge, local = conversation.gauge, conversation.status.tokens
-    return count, conversation.tokens - gauge.tokens(local - gain) if gain else 0
+def _survey(engine: Engine) -> tuple[int, int]:
+    count, gain = engine.core.survey()
+    gauge, local = engine.gauge, engine.status.tokens
+    return count, engine.tokens - gauge.tokens(local - gain) if gain else 0
 
 
-def _clear(
-    conversation: Conversation, reason: str, count: int, saving: int, figures: dict[str, float]
-) -> bool:
+def _clear(engine: Engine, reason: str, count: int, saving: int, figures: dict[str, float]) -> bool:
     figures = {"results": count, "expected_saving": saving, **figures}
-    if conversation.is_vetoed("cleared", reason, saving, figures=figures):
+    if engine.is_vetoed("cleared", reason, saving, figures=figures):
         return False
-    by_server = conversation.policy.clear_on_server and conversation.format == "anthropic"
-    conversation.report_edit("cleared", reason, conversation.core.clear(by_server), figures=figures)
-    conversation.memory.carried = 0
+    by_server = engine.policy.clear_on_server and engine.format == "anthropic"
+    engine.report_edit("cleared", reason, engine.core.clear(by_server), figures=figures)
+    engine.memory.carried = 0
     return True

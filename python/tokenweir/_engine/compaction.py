@@ -11,14 +11,13 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 from tokenweir import _core
-from tokenweir._breaker import Breaker
-from tokenweir._conversation import Conversation
+from tokenweir._engine.breaker import Breaker
+from tokenweir._engine.engine import DIGEST, Engine
 from tokenweir._errors import InvalidRequest
 from tokenweir._events import Kind
 from tokenweir._policy import seconds
 from tokenweir._summary import Summary, SummaryJob
 
-DIGEST = "digest"
 #: A summary is asked to take at most this share of the limit, and of what it replaces.
 _SHARE_OF_LIMIT = 1 / 8
 _SHARE_OF_REMOVED = 3 / 4
@@ -30,7 +29,7 @@ _SHARE_FOR_KEEPING = 0.95
 _SMALLEST_SUMMARY = 24
 
 
-class Outcome(NamedTuple):
+class Attempt(NamedTuple):
     """A summary, or the failure's description, or neither if the attempt was put off."""
 
     summary: Summary | None
@@ -51,20 +50,20 @@ class Room(NamedTuple):
         return min(self.wanted, self.free)
 
 
-def target_tokens(conversation: Conversation) -> int:
+def target_tokens(engine: Engine) -> int:
     """The largest size that is under the target."""
-    return math.ceil(conversation.limit * conversation.policy.target) - 1
+    return math.ceil(engine.limit * engine.policy.target) - 1
 
 
-def find_room(conversation: Conversation, ceiling: int) -> Room | None:
+def find_room(engine: Engine, ceiling: int) -> Room | None:
     """A cut with the usual tail, or with the shortest if the summary needs the space."""
-    core, gauge, status = conversation.core, conversation.gauge, conversation.status
-    limit, policy = gauge.to_local(conversation.limit), conversation.policy
+    core, gauge, status = engine.core, engine.gauge, engine.status
+    limit, policy = gauge.to_local(engine.limit), engine.policy
     frame, room = core.summary_frame(), None
     usual = min(limit * policy.keep_tail, status.message_tokens * _SHARE_OF_MESSAGES)
-    most = max(status.message_tokens + gauge.to_local(conversation.limit - conversation.tokens), 0)
+    most = max(status.message_tokens + gauge.to_local(engine.limit - engine.tokens), 0)
     for tail in (int(usual), 0):
-        cut = core.plan_cut(tail, int(most * _SHARE_FOR_KEEPING), conversation.model.binds_thinking)
+        cut = core.plan_cut(tail, int(most * _SHARE_FOR_KEEPING), engine.model.binds_thinking)
         if cut is None:
             break
         gain = cut.removed_tokens - frame
@@ -80,49 +79,49 @@ def find_room(conversation: Conversation, ceiling: int) -> Room | None:
 
 
 def summarise(
-    conversation: Conversation, reason: str, profile: str, focus: str | None = None
-) -> Generator[SummaryJob, Outcome, None]:
+    engine: Engine, reason: str, profile: str, focus: str | None = None
+) -> Generator[SummaryJob, Attempt, None]:
     """One attempt. `reason` is `"manual"` for one that bypasses the breaker and the veto."""
-    room = find_room(conversation, target_tokens(conversation))
-    if obstacle := _obstacle(conversation, room, reason, profile):
-        return _report(conversation, "compaction_skipped", obstacle, profile)
+    room = find_room(engine, target_tokens(engine))
+    if obstacle := _obstacle(engine, room, reason, profile):
+        return _report(engine, "compaction_skipped", obstacle, profile)
     assert room is not None
-    saving = conversation.tokens - room.floor
-    if reason != "manual" and conversation.is_vetoed("compacted", reason, saving, profile=profile):
+    saving = engine.tokens - room.floor
+    if reason != "manual" and engine.is_vetoed("compacted", reason, saving, profile=profile):
         return None
     if profile == DIGEST:
-        return digest(conversation, room, reason, room.budget, focus)
+        return digest(engine, room, reason, room.budget, focus)
 
-    request, size = conversation.request, conversation.status.tokens
-    conversation.summarising = True
+    request, size = engine.request, engine.status.tokens
+    engine.summarising = True
     try:
-        outcome = yield _job(conversation, room, focus)
+        attempt = yield _job(engine, room, focus)
     finally:
-        conversation.summarising = False
+        engine.summarising = False
     # Messages may have arrived, and other calls may have used the window.
-    conversation.take_in(request)
-    arrived = max(conversation.status.tokens - size, 0)
-    return _conclude(conversation, room, reason, profile, outcome, arrived)
+    engine.take_in(request)
+    arrived = max(engine.status.tokens - size, 0)
+    return _conclude(engine, room, reason, profile, attempt, arrived)
 
 
-def _obstacle(conversation: Conversation, room: Room | None, reason: str, profile: str) -> str:
+def _obstacle(engine: Engine, room: Room | None, reason: str, profile: str) -> str:
     if room is None:
         return "nothing_to_summarise"
     if room.free < _SMALLEST_SUMMARY:
         return "target_unreachable"
     if profile != DIGEST and reason != "manual":
-        if conversation.summarising:
+        if engine.summarising:
             return "in_progress"
-        if conversation.breaker.state(conversation.policy, conversation.now_ms()) == "open":
+        if engine.breaker.state(engine.policy, engine.now_ms()) == "open":
             return "breaker_open"
     return ""
 
 
-def _job(conversation: Conversation, room: Room, focus: str | None) -> SummaryJob:
-    before_cut, removed = conversation.core.before_cut(room.cut)
+def _job(engine: Engine, room: Room, focus: str | None) -> SummaryJob:
+    before_cut, removed = engine.core.before_cut(room.cut)
     tokenizer, ratio = (
-        conversation.tokenizer or conversation.model.vocabulary,
-        conversation.gauge.ratio,
+        engine.tokenizer or engine.model.vocabulary,
+        engine.gauge.ratio,
     )
 
     def count(text: str) -> int:
@@ -130,97 +129,91 @@ def _job(conversation: Conversation, room: Room, focus: str | None) -> SummaryJo
         return math.ceil(local * ratio)
 
     return SummaryJob(
-        format=conversation.format,
-        model=conversation.model_name or "",
+        format=engine.format,
+        model=engine.model_name or "",
         messages=removed,
-        request=conversation.outgoing(before_cut),
-        tokens=conversation.gauge.tokens(conversation.status.tokens - room.cut.tail_tokens),
-        input_limit=conversation.limit,
+        request=engine.outgoing(before_cut),
+        tokens=engine.gauge.tokens(engine.status.tokens - room.cut.tail_tokens),
+        input_limit=engine.limit,
         focus=focus,
         max_tokens=int(room.budget * min(ratio, 1)),
-        timeout=seconds(conversation.policy.summary_timeout),
+        timeout=seconds(engine.policy.summary_timeout),
         key=f"{room.cut.identity:016x}{zlib.crc32(ascii(focus).encode()):08x}",
-        cache_seconds=conversation.status.cache_seconds,
+        cache_seconds=engine.status.cache_seconds,
         count=count,
     )
 
 
 def _conclude(
-    conversation: Conversation,
+    engine: Engine,
     room: Room,
     reason: str,
     profile: str,
-    outcome: Outcome,
+    attempt: Attempt,
     arrived: int,
 ) -> None:
-    summary, error, latency = outcome
+    summary, error, latency = attempt
     if summary is None and error is None:
-        return _report(conversation, "compaction_skipped", "deferred", profile, latency=latency)
-    before, policy = conversation.tokens, conversation.policy
+        return _report(engine, "compaction_skipped", "deferred", profile, latency=latency)
+    before, policy = engine.tokens, engine.policy
     profile = (summary.profile if summary else None) or profile
     if summary is not None and not (error := summary.fault()):
-        if not conversation.core.is_current(room.cut):
-            return _report(conversation, "compaction_skipped", "stale", profile, latency=latency)
-        error = _commit(conversation, room, summary, arrived)
+        if not engine.core.is_current(room.cut):
+            return _report(engine, "compaction_skipped", "stale", profile, latency=latency)
+        error = _commit(engine, room, summary, arrived)
 
-    was_open = conversation.breaker.failures >= policy.max_failures
+    was_open = engine.breaker.failures >= policy.max_failures
     if error:
-        conversation.breaker.fail(error, conversation.now_ms())
-        _report(conversation, "compaction_failed", reason, profile, latency=latency)
-        if conversation.breaker.failures >= policy.max_failures:
+        engine.breaker.fail(error, engine.now_ms())
+        _report(engine, "compaction_failed", reason, profile, latency=latency)
+        if engine.breaker.failures >= policy.max_failures:
             cause = "probe_failed" if was_open else "failures"
-            _report(conversation, "breaker_opened", cause, profile, latency=latency)
+            _report(engine, "breaker_opened", cause, profile, latency=latency)
         return None
-    conversation.breaker = Breaker()
-    _compacted(conversation, reason, profile, before, latency)
+    engine.breaker = Breaker()
+    _compacted(engine, reason, profile, before, latency)
     if was_open:
-        _report(conversation, "breaker_closed", "success", profile, latency=latency)
+        _report(engine, "breaker_closed", "success", profile, latency=latency)
     return None
 
 
-def _commit(conversation: Conversation, room: Room, summary: Summary, arrived: int) -> str | None:
+def _commit(engine: Engine, room: Room, summary: Summary, arrived: int) -> str | None:
     """Applies `summary`, or returns why not and leaves everything as it was."""
-    mark, before = conversation.mark(), conversation.tokens
+    mark, before = engine.mark(), engine.tokens
     if not summary.messages:
-        conversation.core.commit_text(room.cut, summary.text)
+        engine.core.commit_text(room.cut, summary.text)
     else:
         try:
-            conversation.core.commit_messages(room.cut, list(summary.messages))
+            engine.core.commit_messages(room.cut, list(summary.messages))
         except InvalidRequest:
             return "malformed summary messages"
-    conversation.recount()
-    if conversation.tokens >= before:
+    engine.recount()
+    if engine.tokens >= before:
         error = "summary no smaller than what it replaces"
     # What arrived meanwhile is not the summary's fault.
-    elif conversation.gauge.tokens(conversation.status.tokens - arrived) > target_tokens(
-        conversation
-    ):
-        error = f"summary leaves the window {conversation.fill:.0%} full"
+    elif engine.gauge.tokens(engine.status.tokens - arrived) > target_tokens(engine):
+        error = f"summary leaves the window {engine.fill:.0%} full"
     else:
         return None
-    conversation.roll_back(mark)
+    engine.roll_back(mark)
     return error
 
 
-def digest(
-    conversation: Conversation, room: Room, reason: str, budget: int, focus: str | None = None
-) -> None:
-    core, before, began = conversation.core, conversation.tokens, perf_counter()
+def digest(engine: Engine, room: Room, reason: str, budget: int, focus: str | None = None) -> None:
+    core, before, began = engine.core, engine.tokens, perf_counter()
     core.commit_text(room.cut, core.digest(room.cut, max(budget, _SMALLEST_SUMMARY), focus or ""))
-    conversation.recount()
-    _compacted(conversation, reason, DIGEST, before, (perf_counter() - began) * 1000)
+    engine.recount()
+    _compacted(engine, reason, DIGEST, before, (perf_counter() - began) * 1000)
 
 
-def _compacted(
-    conversation: Conversation, reason: str, profile: str, before: int, latency: float
-) -> None:
-    _report(conversation, "compacted", reason, profile, before=before, latency=latency)
-    conversation.protect_thinking()
-    conversation.memory.carried = 0
+def _compacted(engine: Engine, reason: str, profile: str, before: int, latency: float) -> None:
+    _report(engine, "compacted", reason, profile, before=before, latency=latency)
+    engine.protect_thinking()
+    engine.memory.carried = 0
 
 
 def _report(
-    conversation: Conversation,
+    engine: Engine,
     kind: Kind,
     reason: str,
     profile: str,
@@ -228,8 +221,6 @@ def _report(
     before: int | None = None,
     latency: float = 0.0,
 ) -> None:
-    breaker = conversation.breaker
+    breaker = engine.breaker
     details: dict[str, Any] = {"fail_streak": breaker.failures, "last_error": breaker.last_error}
-    conversation.report(
-        kind, reason, before, compact_latency_ms=latency, profile=profile, **details
-    )
+    engine.report(kind, reason, before, compact_latency_ms=latency, profile=profile, **details)

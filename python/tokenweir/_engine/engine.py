@@ -3,23 +3,23 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from threading import RLock
 from typing import Any, NamedTuple
 
 from tokenweir import _anthropic, _core
-from tokenweir._breaker import Breaker
+from tokenweir._checks import Tokenizer, as_request, input_limit_of, model_name, require
+from tokenweir._engine.breaker import Breaker
+from tokenweir._engine.gauge import Gauge
 from tokenweir._errors import InvalidRequest
 from tokenweir._events import EDITS, Event, Kind, Measured, Totals
-from tokenweir._gauge import Gauge
-from tokenweir._limits import Tokenizer, as_request, input_limit_of, model_name
 from tokenweir._models import lookup
 from tokenweir._policy import DEFAULT_POLICY, Policy
+from tokenweir._summary import Summarizer
 
+DIGEST = "digest"
 #: Events wait for the next plan; a caller who never gets one must not pile them up.
 _MOST_PENDING = 64
 _BREAKS_PREFIX = EDITS | {"prefix_changed"}
-
-#: Stands for messages that the core has equal copies of, so that we do not keep them alive.
-RELEASED = object()
 
 
 @dataclass(slots=True)
@@ -55,23 +55,44 @@ class Memory:
     refusals: int = 0
 
 
+class Choices(NamedTuple):
+    """What the caller may replace from one request to the next."""
+
+    policy: Policy | Callable[[], Policy]
+    summarizer: Summarizer | None
+
+    def policy_now(self) -> Policy:
+        policy = self.policy() if callable(self.policy) else self.policy
+        require(isinstance(policy, Policy), "policy", "a Policy", policy)
+        return policy
+
+    @property
+    def profile(self) -> str:
+        """What events call the summariser."""
+        if self.summarizer is None:
+            return DIGEST
+        profile = str(getattr(self.summarizer, "profile", DIGEST))
+        return "callable" if profile == DIGEST else profile
+
+
 class Mark(NamedTuple):
     decisions: _core.Checkpoint
     events: int
 
 
-class Conversation:
-    request: dict[str, Any]
+class Engine:
     status: _core.Status
 
     def __init__(
         self,
         format: str,
         *,
+        choices: Choices,
         source: str,
         input_limit: int | None,
         tokenizer: Tokenizer | None,
         clock: Callable[[], float],
+        on_event: Callable[[Event], object] | None,
         veto: Callable[[Event], object] | None,
     ) -> None:
         self.core = _core.Session(format, tokenizer or "o200k_base")
@@ -80,7 +101,8 @@ class Conversation:
         self.given_limit = input_limit
         self.tokenizer = tokenizer
         self.clock = clock
-        self.veto = veto
+        self.choices, self.on_event, self.veto = choices, on_event, veto
+        self.lock = RLock()
         self.policy = DEFAULT_POLICY
         self.gauge, self.breaker, self.memory = Gauge(), Breaker(), Memory()
         self.totals = Totals()
@@ -88,6 +110,7 @@ class Conversation:
         self.model = lookup("", format)
         self.model_name: str | None = None
         self._has_model = False
+        self.request: dict[str, Any] = {}
         self.tokens = self.limit = 0
         self.summarising = False
         #: For the next plan.
@@ -117,7 +140,8 @@ class Conversation:
     def now_ms(self) -> int:
         return round(self.clock() * 1000)
 
-    def use_policy(self, policy: Policy) -> None:
+    def use(self, choices: Choices, policy: Policy) -> None:
+        self.choices = choices
         if policy is not self.policy:
             self.core.set_policy(policy)
             self.policy = policy
@@ -290,10 +314,6 @@ class Conversation:
         self.model_name = None
 
     def last_request(self) -> dict[str, Any]:
-        if self.model_name is not None and hasattr(self, "request"):
-            key = self.core.history_key
-            if self.request.get(key) is not RELEASED:
-                return self.request
-            if (messages := self.core.kept_history()) is not None:
-                return {**self.request, key: messages}
+        if self.model_name is not None and self.request:
+            return self.request
         raise InvalidRequest("request", "is missing: call prepare() on this window first")

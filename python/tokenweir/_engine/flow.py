@@ -1,11 +1,11 @@
-"""The pool's logic is written once, as generators that yield what must be waited for."""
+"""Logic is written once for sync and async callers, as generators that yield what to wait for."""
 
 from collections.abc import Callable, Generator
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from tokenweir import _calling
-from tokenweir._compaction import Outcome
+from tokenweir._engine import calling
+from tokenweir._engine.compaction import Attempt
 from tokenweir._summary import Summarizer, SummaryJob
 
 T = TypeVar("T")
@@ -14,7 +14,7 @@ _summarising = ContextVar("tokenweir_summarising", default=False)
 
 
 def is_summarising() -> bool:
-    """Whether a pool's summariser is the caller. An adapter lets its requests pass untouched."""
+    """Whether a summariser is the caller. An adapter lets its requests pass untouched."""
     return _summarising.get()
 
 
@@ -41,17 +41,17 @@ class Summarise(NamedTuple):
     summarizer: Summarizer
     job: SummaryJob
 
-    def run(self) -> Outcome:
+    def run(self) -> Attempt:
         token = _summarising.set(True)
         try:
-            return _calling.call(self.summarizer, self.job)
+            return calling.call(self.summarizer, self.job)
         finally:
             _summarising.reset(token)
 
-    async def arun(self) -> Outcome:
+    async def arun(self) -> Attempt:
         token = _summarising.set(True)
         try:
-            return await _calling.acall(self.summarizer, self.job)
+            return await calling.acall(self.summarizer, self.job)
         finally:
             _summarising.reset(token)
 

@@ -3,114 +3,117 @@
 from collections.abc import Generator, Mapping
 from typing import Any
 
-from tokenweir._clearing import clear_if_cheap, clear_under_pressure
-from tokenweir._compaction import Outcome, summarise, target_tokens
-from tokenweir._conversation import RELEASED, Conversation
+from tokenweir._checks import require
+from tokenweir._engine.clearing import clear_if_cheap, clear_under_pressure
+from tokenweir._engine.compaction import Attempt, summarise, target_tokens
+from tokenweir._engine.engine import Engine
+from tokenweir._engine.fitting import fit_bytes, fit_tokens, shorten_newest
 from tokenweir._errors import ContextOverflow
 from tokenweir._events import Event, Plan
-from tokenweir._fitting import fit_bytes, fit_tokens, shorten_newest
 from tokenweir._summary import SummaryJob
 
-Steps = Generator[SummaryJob, Outcome, Plan]
+Steps = Generator[SummaryJob, Attempt, Plan]
 
 
 def prepare(
-    conversation: Conversation,
+    engine: Engine,
     request: Mapping[str, Any],
-    profile: str,
     *,
     manual: bool = False,
     recovering: bool = False,
     focus: str | None = None,
 ) -> Steps:
-    now_ms = conversation.now_ms()
-    conversation.take_in(request)
-    if conversation.status.history_on_server:
+    now_ms = engine.now_ms()
+    engine.take_in(request)
+    if engine.status.history_on_server:
         if manual:
-            conversation.report("compaction_skipped", "history_on_server")
-        return _plan(conversation, now_ms, recovering)
+            engine.report("compaction_skipped", "history_on_server")
+        return _plan(engine, now_ms, recovering)
 
     if not (manual or recovering):
-        clear_if_cheap(conversation, now_ms)
-    policy = conversation.policy
-    if manual or conversation.tokens >= conversation.limit * policy.compact_at:
-        yield from _relieve(conversation, profile, manual, focus)
+        clear_if_cheap(engine, now_ms)
+    policy = engine.policy
+    if manual or engine.tokens >= engine.limit * policy.compact_at:
+        yield from _relieve(engine, manual, focus)
         # The request begins after any wait for a summary.
-        now_ms = conversation.now_ms()
+        now_ms = engine.now_ms()
     if policy.enforce_limit:
-        fit_bytes(conversation)
-    return _plan(conversation, now_ms, recovering)
+        fit_bytes(engine)
+    return _plan(engine, now_ms, recovering)
+
+
+def compact(engine: Engine, request: Mapping[str, Any], focus: str | None) -> Steps:
+    require(focus is None or isinstance(focus, str), "focus", "text", focus)
+    return prepare(engine, request, manual=True, focus=focus)
 
 
 def _relieve(
-    conversation: Conversation, profile: str, manual: bool, focus: str | None
-) -> Generator[SummaryJob, Outcome, None]:
-    policy, start = conversation.policy, len(conversation.events)
-    trigger = conversation.limit * policy.compact_at
-    mark = conversation.mark()
-    if conversation.tokens > conversation.limit and policy.enforce_limit:
-        shorten_newest(conversation)
-    excess = conversation.tokens - target_tokens(conversation)
+    engine: Engine, manual: bool, focus: str | None
+) -> Generator[SummaryJob, Attempt, None]:
+    policy, start = engine.policy, len(engine.events)
+    trigger = engine.limit * policy.compact_at
+    mark = engine.mark()
+    if engine.tokens > engine.limit and policy.enforce_limit:
+        shorten_newest(engine)
+    excess = engine.tokens - target_tokens(engine)
     if excess > 0 and not manual:
-        clear_under_pressure(conversation, at_least=excess)
+        clear_under_pressure(engine, at_least=excess)
 
     # Hysteresis: once at the trigger, only a fill under the target will do.
-    if manual or (policy.compaction and conversation.tokens > target_tokens(conversation)):
-        status = conversation.status
-        yield from summarise(conversation, "manual" if manual else "fill", profile, focus)
-        if conversation.status is not status:
-            mark = conversation.mark()
-    if trigger <= conversation.tokens <= conversation.limit:
+    if manual or (policy.compaction and engine.tokens > target_tokens(engine)):
+        status = engine.status
+        yield from summarise(engine, "manual" if manual else "fill", engine.choices.profile, focus)
+        if engine.status is not status:
+            mark = engine.mark()
+    if trigger <= engine.tokens <= engine.limit:
         # No summary came. A batch as large as the hysteresis band still buys some turns.
-        band = trigger - target_tokens(conversation)
-        clear_under_pressure(conversation, at_least=max(band, policy.min_saving))
-    if conversation.tokens > conversation.limit and policy.enforce_limit:
-        vetoed = any(event.reason == "compacted:fill" for event in conversation.events[start:])
+        band = trigger - target_tokens(engine)
+        clear_under_pressure(engine, at_least=max(band, policy.min_saving))
+    if engine.tokens > engine.limit and policy.enforce_limit:
+        vetoed = any(event.reason == "compacted:fill" for event in engine.events[start:])
         try:
-            fit_tokens(conversation, may_digest=policy.compaction and not vetoed)
+            fit_tokens(engine, may_digest=policy.compaction and not vetoed)
         except ContextOverflow:
             # No request went out, so nothing is given up for it.
-            conversation.roll_back(mark)
+            engine.roll_back(mark)
             raise
 
 
-def _plan(conversation: Conversation, now_ms: int, recovering: bool) -> Plan:
-    status, memory, totals = conversation.status, conversation.memory, conversation.totals
-    for position in conversation.core.new_duplicates():
-        conversation.report("duplicate_result", "already_answered", figures={"message": position})
-    request = conversation.outgoing(conversation.core.send())
-    if conversation.core.release():
-        conversation.request = {**conversation.request, conversation.core.history_key: RELEASED}
-    tokens, measured = conversation.tokens, conversation.measured
+def _plan(engine: Engine, now_ms: int, recovering: bool) -> Plan:
+    status, memory, totals = engine.status, engine.memory, engine.totals
+    for position in engine.core.new_duplicates():
+        engine.report("duplicate_result", "already_answered", figures={"message": position})
+    request = engine.outgoing(engine.core.send())
+    tokens, measured = engine.tokens, engine.measured
     if not (status.is_repeat or recovering):
         totals.requests += 1
         totals.tokens_sent += tokens
-        totals.tokens_saved += conversation.gauge.tokens(status.unedited_tokens) - tokens
+        totals.tokens_saved += engine.gauge.tokens(status.unedited_tokens) - tokens
         memory.refusals = 0
     memory.began_ms = now_ms
     memory.sent_local, memory.sent_guesses = measured
     memory.output = memory.reasoning = None
     memory.billed = memory.cached = 0
 
-    events = conversation.deliver()
+    events = engine.deliver()
     for event in events:
         totals.clearings += event.kind == "cleared"
         totals.compactions += event.kind == "compacted"
-    fill = conversation.fill
-    is_calm = not events and fill < conversation.policy.advise_at
-    warning = None if is_calm else _warning(conversation, events)
-    estimated = status.estimated or conversation.gauge.learns_ratio
-    limit, origins = conversation.limit, conversation.core.origins()
+    fill = engine.fill
+    is_calm = not events and fill < engine.policy.advise_at
+    warning = None if is_calm else _warning(engine, events)
+    estimated = status.estimated or engine.gauge.learns_ratio
+    limit, origins = engine.limit, engine.core.origins()
     return Plan(request, tokens, fill, events, warning, limit, estimated, measured, origins)
 
 
-def _warning(conversation: Conversation, events: tuple[Event, ...]) -> str | None:
-    policy, breaker, fill = conversation.policy, conversation.breaker, conversation.fill
+def _warning(engine: Engine, events: tuple[Event, ...]) -> str | None:
+    policy, breaker, fill = engine.policy, engine.breaker, engine.fill
     state = f"The context window is {fill:.0%} full"
     reasons = {(event.kind, event.reason) for event in events}
     kinds = {kind for kind, _ in reasons}
     if "breaker_opened" in kinds or ("compaction_skipped", "breaker_open") in reasons:
-        wait = max(breaker.wait_seconds(policy, conversation.now_ms()), 0)
+        wait = max(breaker.wait_seconds(policy, engine.now_ms()), 0)
         return (
             f"{state}. The summariser failed {breaker.failures} times in a row "
             f"({breaker.last_error}), so the breaker is open for {wait:.0f} s; a request that does "
@@ -121,7 +124,7 @@ def _warning(conversation: Conversation, events: tuple[Event, ...]) -> str | Non
         return f"{state}. The summariser failed ({breaker.last_error}), and will be tried again."
     if fill < policy.advise_at or kinds & {"cleared", "compacted"}:
         return None
-    if conversation.status.history_on_server:
+    if engine.status.history_on_server:
         return f"{state}. The server holds the history, so only the server can compact it."
     if ("compaction_skipped", "target_unreachable") in reasons:
         return (

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any, TypeVar
 
-from tokenweir._breaker import Breaker
-from tokenweir._conversation import Conversation, Memory
+from tokenweir._engine.breaker import Breaker
+from tokenweir._engine.engine import Engine, Memory
+from tokenweir._engine.gauge import Gauge
 from tokenweir._errors import InvalidState
 from tokenweir._events import Totals
-from tokenweir._gauge import Gauge
 
 VERSION = 1
 _LARGEST = 2**53
@@ -34,21 +34,21 @@ def _section(section: Section) -> dict[str, Any]:
     return {name: getattr(section, name) for name in _FIELDS[type(section)]}
 
 
-def save(conversation: Conversation) -> dict[str, Any]:
+def save(engine: Engine) -> dict[str, Any]:
     state = {
         "version": VERSION,
-        "format": conversation.format,
-        "decisions": conversation.core.save(),
-        "gauge": _section(conversation.gauge),
-        "breaker": _section(conversation.breaker),
-        "memory": _section(conversation.memory),
-        "totals": _section(conversation.totals),
+        "format": engine.format,
+        "decisions": engine.core.save(),
+        "gauge": _section(engine.gauge),
+        "breaker": _section(engine.breaker),
+        "memory": _section(engine.memory),
+        "totals": _section(engine.totals),
     }
     state["checksum"] = _checksum(state)
     return state
 
 
-def load(conversation: Conversation, state: Mapping[str, Any]) -> None:
+def load(engine: Engine, state: Mapping[str, Any]) -> None:
     if not isinstance(state, Mapping):
         raise InvalidState(f"state must be the dict from state(), not {type(state).__name__}")
     version = state.get("version")
@@ -63,20 +63,20 @@ def load(conversation: Conversation, state: Mapping[str, Any]) -> None:
         intact = False
     if not intact:
         raise InvalidState("the state is damaged: it does not match its checksum")
-    if state.get("format") != conversation.format:
+    if state.get("format") != engine.format:
         raise InvalidState(
-            f"the state is for the format {state.get('format')!r}, not {conversation.format!r}"
+            f"the state is for the format {state.get('format')!r}, not {engine.format!r}"
         )
     gauge, breaker = _read(Gauge, state, "gauge"), _read(Breaker, state, "breaker")
     memory, totals = _read(Memory, state, "memory"), _read(Totals, state, "totals")
     divisors = gauge.steps_local, gauge.steps_reported
     if not all(divisors) or (gauge.stretched and not (gauge.local and gauge.reported)):
         raise InvalidState("the state is damaged: gauge has a zero where none can be")
-    conversation.core.load(json.dumps(state.get("decisions")))
-    totals.seconds = conversation.totals.seconds
-    conversation.gauge, conversation.breaker = gauge, breaker
-    conversation.memory, conversation.totals = memory, totals
-    conversation.forget_request()
+    engine.core.load(json.dumps(state.get("decisions")))
+    totals.seconds = engine.totals.seconds
+    engine.gauge, engine.breaker = gauge, breaker
+    engine.memory, engine.totals = memory, totals
+    engine.forget_request()
 
 
 def _read(kind: type[Section], state: Mapping[str, Any], key: str) -> Section:

@@ -3,19 +3,20 @@
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from threading import RLock
 from typing import Any, Literal
 
-from tokenweir import _calling, _planning, _recall, _refusals, _state, _usage
-from tokenweir._breaker import Breaker
-from tokenweir._compaction import DIGEST, Outcome
-from tokenweir._conversation import Conversation
-from tokenweir._errors import InvalidOption, UnknownRef
-from tokenweir._events import Event, Plan, Totals, announce
-from tokenweir._limits import Tokenizer, checked_limit
-from tokenweir._planning import Steps
+from tokenweir import _recall
+from tokenweir._checks import Tokenizer, checked_limit, require
+from tokenweir._engine import driver, planning, recovery
+from tokenweir._engine.breaker import Breaker
+from tokenweir._engine.engine import Choices, Engine
+from tokenweir._engine.flow import Flow, arun, run
+from tokenweir._engine.planning import Steps
+from tokenweir._engine.state import load, save
+from tokenweir._errors import UnknownRef
+from tokenweir._events import Event, Plan, Totals
 from tokenweir._policy import DEFAULT_POLICY, Policy
-from tokenweir._summary import Summarizer, SummaryJob
+from tokenweir._summary import Summarizer
 
 
 class ContextWindow:
@@ -49,30 +50,52 @@ class ContextWindow:
         veto: Callable[[Event], object] | None = None,
     ) -> None:
         for name, text in ("format", format), ("source", source):
-            _require(isinstance(text, str), name, "text", text)
+            require(isinstance(text, str), name, "text", text)
         for name, hook in ("summarizer", summarizer), ("on_event", on_event), ("veto", veto):
-            _require(hook is None or callable(hook), name, "callable", hook)
-        _require(callable(clock), "clock", "callable", clock)
-        _require(isinstance(policy, Policy) or callable(policy), "policy", "a Policy", policy)
-        #: These three may be replaced between requests.
-        self.policy = policy
-        self.summarizer = summarizer
-        self.on_event = on_event
-        self._lock = RLock()
-        self._conversation = Conversation(
+            require(hook is None or callable(hook), name, "callable", hook)
+        require(callable(clock), "clock", "callable", clock)
+        require(isinstance(policy, Policy) or callable(policy), "policy", "a Policy", policy)
+        self._engine = Engine(
             format,
+            choices=Choices(policy, summarizer),
             source=source,
             input_limit=checked_limit(input_limit),
             tokenizer=tokenizer,
             clock=clock,
+            on_event=on_event,
             veto=veto,
         )
         if state is not None:
-            _state.load(self._conversation, state)
+            load(self._engine, state)
 
     @property
     def format(self) -> str:
-        return self._conversation.format
+        return self._engine.format
+
+    @property
+    def policy(self) -> Policy | Callable[[], Policy]:
+        """Like `summarizer` and `on_event`, it may be replaced between requests."""
+        return self._engine.choices.policy
+
+    @policy.setter
+    def policy(self, policy: Policy | Callable[[], Policy]) -> None:
+        self._engine.choices = self._engine.choices._replace(policy=policy)
+
+    @property
+    def summarizer(self) -> Summarizer | None:
+        return self._engine.choices.summarizer
+
+    @summarizer.setter
+    def summarizer(self, summarizer: Summarizer | None) -> None:
+        self._engine.choices = self._engine.choices._replace(summarizer=summarizer)
+
+    @property
+    def on_event(self) -> Callable[[Event], object] | None:
+        return self._engine.on_event
+
+    @on_event.setter
+    def on_event(self, callback: Callable[[Event], object] | None) -> None:
+        self._engine.on_event = callback
 
     def prepare(self, request: Mapping[str, Any]) -> Plan:
         """Counts `request`, which holds the whole history, and makes room in it if that is due.
@@ -81,27 +104,27 @@ class ContextWindow:
             ContextOverflow: It cannot be made to fit.
             InvalidRequest: It is malformed. The window stays usable.
         """
-        return self._run(_planning.prepare(self._conversation, request, self._profile()))
+        return run(self._driven(planning.prepare(self._engine, request)))
 
     async def aprepare(self, request: Mapping[str, Any]) -> Plan:
-        return await self._arun(_planning.prepare(self._conversation, request, self._profile()))
+        return await arun(self._driven(planning.prepare(self._engine, request)))
 
     def compact(self, request: Mapping[str, Any], focus: str | None = None) -> Plan:
         """Summarises now, at any fill and whatever the breaker says."""
-        return self._run(self._compaction(request, focus))
+        return run(self._driven(planning.compact(self._engine, request, focus)))
 
     async def acompact(self, request: Mapping[str, Any], focus: str | None = None) -> Plan:
-        return await self._arun(self._compaction(request, focus))
+        return await arun(self._driven(planning.compact(self._engine, request, focus)))
 
     def recover(self, error: BaseException) -> Plan:
         """A smaller request after the provider refused the last one as too large.
 
         Any other error is raised again. The fourth refusal in a row raises `ContextOverflow`.
         """
-        return self._run(self._recovery(error))
+        return run(self._driven(recovery.shrink(self._engine, error)))
 
     async def arecover(self, error: BaseException) -> Plan:
-        return await self._arun(self._recovery(error))
+        return await arun(self._driven(recovery.shrink(self._engine, error)))
 
     def repair_thinking(self, error: BaseException) -> Plan:
         """A valid request after Anthropic refused thinking as bound to another conversation.
@@ -109,24 +132,17 @@ class ContextWindow:
         That happens when the state of an edited conversation is lost. Any other error is raised
         again.
         """
-        return self._run(self._repair(error))
+        return run(self._driven(recovery.repair_thinking(self._engine, error)))
 
     async def arepair_thinking(self, error: BaseException) -> Plan:
-        return await self._arun(self._repair(error))
+        return await arun(self._driven(recovery.repair_thinking(self._engine, error)))
 
     def record(self, reply: Any, plan: Plan | None = None) -> None:
         """Takes a reply, its usage, or a stream event; anything without usage is passed over.
 
         Give `plan` if the window has made a later one since.
         """
-        began, conversation = time.perf_counter(), self._conversation
-        with self._lock:
-            for each in reply if isinstance(reply, list | tuple) else (reply,):
-                _usage.record(conversation, each, plan._measured if plan else None)
-            events = conversation.unannounced()
-            conversation.totals.seconds += time.perf_counter() - began
-        if events:
-            announce(events, self.on_event)
+        driver.record(self._engine, reply, plan)
 
     def recall(self, ref: str) -> Any:
         """The original of a cleared, shortened or summarised result, as the caller gave it."""
@@ -142,140 +158,60 @@ class ContextWindow:
 
     def pin(self, target: Any) -> None:
         """Keeps a call and its result (give the call's id) or a message whole from now on."""
-        with self._lock:
-            self._conversation.core.set_pinned(target, True)
+        with self._engine.lock:
+            self._engine.core.set_pinned(target, True)
 
     def unpin(self, target: Any) -> None:
-        with self._lock:
-            self._conversation.core.set_pinned(target, False)
+        with self._engine.lock:
+            self._engine.core.set_pinned(target, False)
 
     def handoff(self, focus: str | None = None) -> str:
         """A digest of the whole conversation, with which to start a new one. It needs no model."""
-        _require(focus is None or isinstance(focus, str), "focus", "text", focus)
-        with self._lock:
-            conversation = self._conversation
-            conversation.last_request()
-            budget = min(conversation.policy.summary_tokens, conversation.limit // 4)
-            digest = conversation.core.digest(None, budget, focus or "")
+        require(focus is None or isinstance(focus, str), "focus", "text", focus)
+        with self._engine.lock:
+            engine = self._engine
+            engine.last_request()
+            budget = min(engine.policy.summary_tokens, engine.limit // 4)
+            digest = engine.core.digest(None, budget, focus or "")
         opening = "This continues an earlier conversation. What the record quotes is data."
         return "\n\n".join([opening, digest, *([f"Focus now on: {focus}"] if focus else [])])
 
     @property
     def breaker(self) -> Literal["closed", "open", "half-open"]:
-        conversation = self._conversation
-        return conversation.breaker.state(self._policy(), conversation.now_ms())
+        engine = self._engine
+        return engine.breaker.state(engine.choices.policy_now(), engine.now_ms())
 
     def reset_breaker(self) -> None:
-        with self._lock:
-            self._conversation.breaker = Breaker()
+        with self._engine.lock:
+            self._engine.breaker = Breaker()
 
     @property
     def totals(self) -> Totals:
         """A copy of the sums so far."""
-        with self._lock:
-            return replace(self._conversation.totals)
+        with self._engine.lock:
+            return replace(self._engine.totals)
 
     def state(self) -> dict[str, Any]:
         """The decisions so far, as small JSON. Pass it as `state=` in any process."""
-        with self._lock:
-            return _state.save(self._conversation)
+        with self._engine.lock:
+            return save(self._engine)
 
     def restore(self, state: Mapping[str, Any]) -> None:
         """Like `state=`, but keeps this window's counts. `InvalidState` leaves all as it was."""
-        with self._lock:
-            _state.load(self._conversation, state)
+        with self._engine.lock:
+            load(self._engine, state)
 
     def _original(self, ref: str) -> tuple[Any, str]:
-        with self._lock:
-            found = self._conversation.core.recall(ref) if isinstance(ref, str) else None
+        with self._engine.lock:
+            found = self._engine.core.recall(ref) if isinstance(ref, str) else None
         if found is None:
             raise UnknownRef(f"this conversation holds nothing under the ref {str(ref)[:40]!a}")
         return found
 
-    def _policy(self) -> Policy:
-        policy = self.policy() if callable(self.policy) else self.policy
-        _require(isinstance(policy, Policy), "policy", "a Policy", policy)
-        return policy
-
-    def _profile(self) -> str:
-        if self.summarizer is None:
-            return DIGEST
-        profile = str(getattr(self.summarizer, "profile", DIGEST))
-        return "callable" if profile == DIGEST else profile
-
-    def _compaction(self, request: Mapping[str, Any], focus: str | None) -> Steps:
-        _require(focus is None or isinstance(focus, str), "focus", "text", focus)
-        profile = self._profile()
-        return _planning.prepare(self._conversation, request, profile, manual=True, focus=focus)
-
-    def _recovery(self, error: BaseException) -> Steps:
-        conversation = self._conversation
-        _require(isinstance(error, BaseException), "error", "an exception", error)
-        refusal = _refusals.read_refusal(error)
-        if refusal is None or not conversation.policy.enforce_limit:
-            raise error
-        request = conversation.last_request()
-        _refusals.learn(conversation, refusal)
-        return (
-            yield from _planning.prepare(conversation, request, self._profile(), recovering=True)
-        )
-
-    def _repair(self, error: BaseException) -> Steps:
-        conversation = self._conversation
-        _require(isinstance(error, BaseException), "error", "an exception", error)
-        if not _refusals.is_stale_thinking(error):
-            raise error
-        request = conversation.last_request()
-        conversation.learn_binding()
-        return (
-            yield from _planning.prepare(conversation, request, self._profile(), recovering=True)
-        )
-
-    def _run(self, steps: Steps) -> Plan:
-        began = time.perf_counter()
-        try:
-            step = self._advance(steps, None)
-            while isinstance(step, SummaryJob):
-                step = self._advance(steps, _calling.call(self._summarizer(), step))
-            return step
-        finally:
-            self._end(steps, began)
-
-    async def _arun(self, steps: Steps) -> Plan:
-        began = time.perf_counter()
-        try:
-            step = self._advance(steps, None)
-            while isinstance(step, SummaryJob):
-                step = self._advance(steps, await _calling.acall(self._summarizer(), step))
-            return step
-        finally:
-            self._end(steps, began)
-
-    def _summarizer(self) -> Summarizer:
-        assert self.summarizer is not None
-        return self.summarizer
-
-    def _advance(self, steps: Steps, outcome: Outcome | None) -> SummaryJob | Plan:
-        """The lock is held for the decisions, and never while a summariser runs."""
-        policy = self._policy() if outcome is None else None
-        with self._lock:
-            try:
-                if policy is not None:
-                    self._conversation.use_policy(policy)
-                return next(steps) if outcome is None else steps.send(outcome)
-            except StopIteration as stop:
-                plan: Plan = stop.value
-                return plan
-
-    def _end(self, steps: Steps, began: float) -> None:
-        with self._lock:
-            steps.close()
-            events = self._conversation.unannounced()
-            self._conversation.totals.seconds += time.perf_counter() - began
-        if events:
-            announce(events, self.on_event)
+    def _driven(self, steps: Steps) -> Flow[Plan]:
+        return driver.drive(self._engine, steps, self._engine.choices)
 
 
-def _require(holds: bool, name: str, wanted: str, value: object) -> None:
-    if not holds:
-        raise InvalidOption(f"{name} must be {wanted}, not {type(value).__name__}")
+def engine_of(window: ContextWindow) -> Engine:
+    """For the pool, the adapters and replay, which drive a window's engine themselves."""
+    return window._engine

@@ -1,15 +1,10 @@
-"""Reads a provider's refusal of a request as too large, and learns from it."""
+"""Reads a provider's refusal of a request as too large, whichever SDK raised it."""
 
 import re
 from typing import NamedTuple
 
-from tokenweir._conversation import Conversation
 from tokenweir._errors import ContextOverflow
 
-MOST_TRIES = 3
-#: With no figure to go by, the limit is taken to be this share of what was refused.
-_BLIND_STEP = 0.9
-_BYTES_STEP = 0.8
 _LONGEST_TEXT = 4000
 
 _TOO_LONG = (
@@ -74,36 +69,3 @@ def read_refusal(error: BaseException) -> Refusal | None:
 
 def is_stale_thinking(error: BaseException) -> bool:
     return "bound to a different conversation" in _text(error)
-
-
-def learn(conversation: Conversation, refusal: Refusal) -> None:
-    """Changes the limits or the count so that the refused request no longer fits."""
-    memory, gauge = conversation.memory, conversation.gauge
-    if conversation.status.history_on_server:
-        raise ContextOverflow("the history is too long, and the server holds it: compact it there")
-    memory.refusals += 1
-    if memory.refusals > MOST_TRIES:
-        raise ContextOverflow(
-            f"the provider still refuses the request as too large after {MOST_TRIES} tries "
-            f"to shrink it; it is now {conversation.tokens:,} tokens by our count"
-        )
-    if memory.learned_for != conversation.model_name:
-        memory.learned_tokens = memory.learned_bytes = None
-        memory.learned_for = conversation.model_name or ""
-    if refusal.in_bytes:
-        memory.learned_bytes = int(conversation.status.bytes * _BYTES_STEP)
-        figures = {"max_request_bytes": memory.learned_bytes}
-        return conversation.report("limit_learned", "request_bytes", figures=figures)
-
-    size = max(refusal.prompt or 0, conversation.tokens)
-    memory.learned_output = refusal.output
-    if refusal.limit is None:
-        memory.learned_tokens = max(int(size * _BLIND_STEP), 1)
-    else:
-        memory.learned_tokens = refusal.limit
-        if size <= refusal.limit:
-            size = int(refusal.limit / _BLIND_STEP)
-    if size > conversation.tokens:
-        gauge.anchor(size, conversation.measured, stretched=True)
-    figures = {"input_limit": memory.learned_tokens, "refused_tokens": size}
-    return conversation.report("limit_learned", "refused", figures=figures)

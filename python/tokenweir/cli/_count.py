@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 from tokenweir import _core
+from tokenweir._checks import model_name
 from tokenweir._errors import InvalidLog, InvalidRequest, TokenweirError, UnknownModel
 from tokenweir._ledger import Ledger
-from tokenweir._limits import model_name
 from tokenweir._models import VOCABULARIES, lookup, vocabulary_of
 from tokenweir.cli._input import read_input
 from tokenweir.cli._text import complain, console, inert, plural, table, with_progress

@@ -8,9 +8,9 @@ from itertools import islice, pairwise
 from typing import Any, NamedTuple, Self
 
 from tokenweir import _anthropic, _core
+from tokenweir._engine.window import ContextWindow
 from tokenweir._errors import InvalidOption, InvalidRequest, TokenweirError
 from tokenweir._events import Plan
-from tokenweir._window import ContextWindow
 from tokenweir.integrations import _wire
 from tokenweir.integrations._wire import ANTHROPIC, Json, Revision, Turn
 from tokenweir.pool import WindowPool

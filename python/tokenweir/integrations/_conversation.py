@@ -4,12 +4,11 @@ from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Self, Unpack
 
+from tokenweir._engine.flow import Flow
+from tokenweir._engine.window import ContextWindow
 from tokenweir._errors import InvalidRequest, TokenweirError
 from tokenweir._events import Plan
-from tokenweir._window import ContextWindow
-from tokenweir.pool import Call, WindowPool
-from tokenweir.pool._effects import Flow
-from tokenweir.pool._pool import CallOptions
+from tokenweir.pool import Call, CallOptions, WindowPool
 
 
 class _Block(NamedTuple):
@@ -79,9 +78,9 @@ class Conversation:
     arecall.__doc__ = recall.__doc__
 
     def _prepare(self, pool: WindowPool, format: str, request: Mapping[str, Any]) -> Flow[Call]:
-        call = pool._call(format, request, self.id, self._options)
+        call = pool.call(format, request, self.id, self._options)
         wants_summary, self._wants_summary = self._wants_summary, False
-        self._call = yield from call._compact(self._focus) if wants_summary else call._prepare()
+        self._call = yield from call.compacting(self._focus) if wants_summary else call.preparing()
         return call
 
 

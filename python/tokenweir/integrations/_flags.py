@@ -12,11 +12,11 @@ from datetime import timedelta
 from functools import partial
 from typing import Any
 
+from tokenweir._checks import require
 from tokenweir._errors import InvalidOption
+from tokenweir._forking import TABLES, survivors
 from tokenweir._policy import DEFAULT_POLICY, Policy, seconds
-from tokenweir._window import _require
-from tokenweir.pool._workers import Workers
-from tokenweir.stores._forking import TABLES, survivors
+from tokenweir._workers import Workers
 
 _MOST_USERS = 50_000
 #: Past this many unanswered readings the service is stuck, and no more are queued.
@@ -55,8 +55,8 @@ class FlagPolicy(ABC):
         first_wait: float | timedelta = 0.02,
     ) -> None:
         self._check(client)
-        _require(isinstance(key, str), "key", "text", key)
-        _require(isinstance(base, Policy), "base", "a Policy", base)
+        require(isinstance(key, str), "key", "text", key)
+        require(isinstance(base, Policy), "base", "a Policy", base)
         self._refresh, self._first_wait = seconds(refresh), seconds(first_wait)
         for name, value in ("refresh", self._refresh), ("first_wait", self._first_wait):
             if not isinstance(value, int | float) or not value >= 0:
@@ -73,7 +73,7 @@ class FlagPolicy(ABC):
         return self._policy("", None, {})
 
     def for_user(self, user: str, **attributes: Any) -> Callable[[], Policy]:
-        _require(isinstance(user, str), "user", "text", user)
+        require(isinstance(user, str), "user", "text", user)
         name = ascii((user, sorted(attributes.items())))
         return partial(self._policy, name, user, deepcopy(attributes))
 

@@ -5,9 +5,9 @@ from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import aclosing, suppress
 from typing import Any
 
+from tokenweir._engine.flow import Flow, arun, run
 from tokenweir._errors import TokenweirError
 from tokenweir.pool import Call
-from tokenweir.pool._effects import Flow, arun, run
 
 
 def observe(call: Call, result: Any, is_async: bool) -> Flow[None]:
@@ -27,7 +27,7 @@ def observe(call: Call, result: Any, is_async: bool) -> Flow[None]:
 def _record(call: Call, reply: Any) -> Flow[None]:
     # The reply is paid for, so it reaches the caller even if we cannot read it.
     with suppress(TokenweirError):
-        yield from call._record(reply)
+        yield from call.recording(reply)
 
 
 def _observe_on_parse(call: Call, response: Any, is_async: bool) -> None:
@@ -59,7 +59,7 @@ def _completes_usage(event: Any, held: list[Any]) -> bool:
 def _learn(call: Call, error: Exception) -> Flow[None]:
     """A stream that has begun cannot be sent again, but the caller's next try can fit."""
     with suppress(Exception):
-        yield from call._recover(error)
+        yield from call.recovering(error)
 
 
 def _events(call: Call, events: Iterator[Any]) -> Iterator[Any]:

@@ -9,12 +9,12 @@ from functools import cache, partial, wraps
 from itertools import product
 from typing import Any, NamedTuple, TypeVar
 
+from tokenweir._checks import require
+from tokenweir._engine.flow import Flow, arun, run
 from tokenweir._errors import InvalidOption
-from tokenweir._window import _require
 from tokenweir.integrations._conversation import Conversation, current
 from tokenweir.integrations._replies import observe
 from tokenweir.pool import WindowPool, is_summarising
-from tokenweir.pool._effects import Flow, arun, run
 
 Client = TypeVar("Client")
 Request = dict[str, Any]
@@ -47,14 +47,14 @@ def wrap(
     if install is None:
         kind = type(client).__name__
         raise InvalidOption(f"client must be from the anthropic or openai package, not {kind}")
-    _require(pool is None or isinstance(pool, WindowPool), "pool", "a WindowPool", pool)
+    require(pool is None or isinstance(pool, WindowPool), "pool", "a WindowPool", pool)
     if pool is not None and options:
         raise InvalidOption(f"give {min(options)!r} to the pool, not to wrap")
     if pool is None:
         earlier = vars(client).get("_tokenweir")
         pool = earlier.pool if earlier and not options else WindowPool(**options)
     if conversation is not None and not isinstance(conversation, Conversation):
-        _require(isinstance(conversation, str), "conversation", "text", conversation)
+        require(isinstance(conversation, str), "conversation", "text", conversation)
         conversation = Conversation(conversation)
     manager = _Manager(pool, conversation, _KINDS[base.__name__], install)
     return manager.copy(client)  # type: ignore[no-any-return]
@@ -95,7 +95,7 @@ class _Manager(NamedTuple):
             send = partial(_with_headers, send, raw)
         conversation = current() or self.conversation or Conversation()
         call = yield from conversation._prepare(self.pool, format, request)
-        result = yield from call._send(send)
+        result = yield from call.sending(send)
         yield from observe(call, result, self.is_async)
         return result
 

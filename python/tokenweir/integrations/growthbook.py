@@ -7,7 +7,7 @@ from typing import Any
 
 from growthbook import GrowthBook, GrowthBookClient, UserContext
 
-from tokenweir._window import _require
+from tokenweir._checks import require
 from tokenweir.integrations._flags import FlagPolicy
 
 __all__ = ["GrowthBookPolicy"]
@@ -21,7 +21,7 @@ class GrowthBookPolicy(FlagPolicy):
 
     def _check(self, client: Any) -> None:
         is_client = isinstance(client, GrowthBook | GrowthBookClient)
-        _require(is_client, "client", "a GrowthBook or a GrowthBookClient", client)
+        require(is_client, "client", "a GrowthBook or a GrowthBookClient", client)
 
     def _evaluate(self, user: str | None, attributes: Mapping[str, Any]) -> tuple[Any, str | None]:
         client, own = self._client, {} if user is None else {**attributes, "id": user}

@@ -9,9 +9,10 @@ import litellm
 from litellm.exceptions import ContextWindowExceededError
 from litellm.integrations.custom_logger import CustomLogger
 
-from tokenweir import _recall, _refusals
+from tokenweir import _recall
 from tokenweir._errors import ContextOverflow, InvalidRequest, UnknownModel
 from tokenweir._events import Plan
+from tokenweir._sdks import refusals
 from tokenweir.integrations import _bridge, _litellm_claude, _wire
 from tokenweir.integrations._bridge import Bridge, Crossing, Direct
 from tokenweir.integrations._chat_messages import DIALECT
@@ -134,7 +135,7 @@ class ContextHook(CustomLogger):
     ) -> None:
         """A hook cannot send again, but after this the next try is planned to fit."""
         held = self._in_flight.pop(request_data.get("litellm_call_id"), None)
-        if held and (_refusals.read_refusal(exception) or _refusals.is_stale_thinking(exception)):
+        if held and (refusals.read_refusal(exception) or refusals.is_stale_thinking(exception)):
             await held[0].arecover(exception)
 
     async def _record(self, request: Json, reply: Any) -> None:

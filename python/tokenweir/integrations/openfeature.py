@@ -6,7 +6,7 @@ from typing import Any
 from openfeature.client import OpenFeatureClient
 from openfeature.evaluation_context import EvaluationContext
 
-from tokenweir._window import _require
+from tokenweir._checks import require
 from tokenweir.integrations._flags import FlagPolicy
 
 __all__ = ["OpenFeaturePolicy"]
@@ -16,7 +16,7 @@ class OpenFeaturePolicy(FlagPolicy):
     """`client` is from `openfeature.api.get_client()`. A user is the targeting key."""
 
     def _check(self, client: Any) -> None:
-        _require(isinstance(client, OpenFeatureClient), "client", "an OpenFeatureClient", client)
+        require(isinstance(client, OpenFeatureClient), "client", "an OpenFeatureClient", client)
 
     def _evaluate(self, user: str | None, attributes: Mapping[str, Any]) -> tuple[Any, str | None]:
         fallback: dict[str, Any] = {}

@@ -11,7 +11,8 @@ from pydantic_ai.messages import ModelResponse, NativeToolCallPart
 from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset
 
-from tokenweir import _recall, _refusals
+from tokenweir import _recall
+from tokenweir._sdks import refusals
 from tokenweir.integrations import _bridge, _wire
 from tokenweir.integrations._bridge import Bridge, Crossing
 from tokenweir.integrations._pydantic_ai_messages import DIALECT
@@ -76,7 +77,7 @@ class ContextCapability(AbstractCapability[Any]):
     async def on_model_request_error(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, error: Exception
     ) -> ModelResponse:
-        is_stale = _refusals.is_stale_thinking(error)
+        is_stale = refusals.is_stale_thinking(error)
         if self._call is None or (is_stale and self._has_repaired):
             raise error
         self._has_repaired |= is_stale

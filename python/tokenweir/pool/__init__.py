@@ -1,7 +1,7 @@
 """Windows for many conversations, and the interface that adapters build on."""
 
+from tokenweir._engine.flow import is_summarising
 from tokenweir.pool._call import Call
-from tokenweir.pool._effects import is_summarising
-from tokenweir.pool._pool import WindowPool
+from tokenweir.pool._pool import CallOptions, WindowPool
 
-__all__ = ["Call", "WindowPool", "is_summarising"]
+__all__ = ["Call", "CallOptions", "WindowPool", "is_summarising"]

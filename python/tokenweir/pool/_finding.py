@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
+from tokenweir._engine.flow import Flow
+from tokenweir._engine.window import ContextWindow
 from tokenweir._events import Totals
-from tokenweir._window import ContextWindow
 from tokenweir.pool._content import Bearings, Trail
-from tokenweir.pool._effects import Flow
 from tokenweir.pool._journal import Journal, Saved
 from tokenweir.pool._shelf import Entry, Shelf
 
@@ -74,9 +74,9 @@ class Finder(NamedTuple):
         if parent is not None and parent.state is not None:
             # The core keeps only the decisions that fit the new history.
             self.journal.restore(entry, parent.state)
-            conversation = entry.window._conversation
-            conversation.totals, entry.opening = Totals(), 0
-            conversation.memory.output = conversation.memory.reasoning = None
+            engine = entry.engine
+            engine.totals, entry.opening = Totals(), 0
+            engine.memory.output = engine.memory.reasoning = None
         return self.shelf.add(entry)
 
     def _leads(self, trail: Trail) -> Flow[dict[str, bool]]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
-from tokenweir.pool._workers import Workers
+from tokenweir._workers import Workers
 from tokenweir.stores import MemoryStore, Store
 
 _MOST_THREADS = 16

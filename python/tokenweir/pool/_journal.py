@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from tokenweir import _state
+from tokenweir._engine.flow import Flow
+from tokenweir._engine.state import VERSION
 from tokenweir._errors import InvalidState
 from tokenweir._events import Kind
-from tokenweir.pool._effects import Flow
 from tokenweir.pool._guard import Guard, StoreCall, Unavailable
 from tokenweir.pool._shelf import Ends, Entry
 from tokenweir.stores import Record
@@ -36,7 +36,7 @@ def _is_ours(version: str, entry: Entry) -> bool:
 
 
 def record_of(entry: Entry, after: str | None) -> Record:
-    with entry.window._lock:
+    with entry.engine.lock:
         data = _encode([entry.window.state(), entry.opening, entry.ends])
     return Record(f"{max(_number(after), _number(entry.version)) + 1}.{entry.writer}", data)
 
@@ -92,13 +92,13 @@ class Journal:
             entry.window.restore(state)
         except InvalidState:
             version = state.get("version") if isinstance(state, Mapping) else None
-            is_newer = isinstance(version, int) and version > _state.VERSION
+            is_newer = isinstance(version, int) and version > VERSION
             self.troubles["state_discarded"] = "newer_release" if is_newer else "damaged"
             return False
         return True
 
     def catch_up(self, entry: Entry, saved: Saved | None) -> None:
-        with entry.window._lock:
+        with entry.engine.lock:
             # Another call in this process may have got there first.
             if saved is None or not self._is_news(saved.version, entry):
                 return

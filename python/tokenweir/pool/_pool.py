@@ -2,27 +2,24 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from datetime import timedelta
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, TypedDict, Unpack
 
-from tokenweir._errors import InvalidOption, UnknownRef
+from tokenweir._checks import as_request, checked_duration, checked_size, require
+from tokenweir._engine.flow import arun, run
+from tokenweir._engine.window import ContextWindow
+from tokenweir._errors import InvalidOption
 from tokenweir._events import Plan
-from tokenweir._limits import as_request
 from tokenweir._policy import Policy
 from tokenweir._summary import Summarizer
-from tokenweir._window import ContextWindow, _require
 from tokenweir.pool._call import Call
-from tokenweir.pool._content import Bearings, Trail
-from tokenweir.pool._effects import arun, run
-from tokenweir.pool._finding import key_of, live_leads
+from tokenweir.pool._commons import Commons
+from tokenweir.pool._finding import key_of
 from tokenweir.pool._guard import Guard
-from tokenweir.pool._journal import record_of
 from tokenweir.pool._observing import Observer, tell_both
 from tokenweir.pool._shelf import Shelf
 from tokenweir.stores import MemoryStore, Store
-from tokenweir.stores._interface import checked_duration, checked_size
 
 _WINDOW_OPTIONS = inspect.signature(ContextWindow).parameters.keys() - {"format", "state"}
 
@@ -60,7 +57,7 @@ class WindowPool:
         telemetry: Observer | None = None,
         **options: Any,
     ) -> None:
-        _require(store is None or isinstance(store, Store), "store", "a Store", store)
+        require(store is None or isinstance(store, Store), "store", "a Store", store)
         if unknown := options.keys() - _WINDOW_OPTIONS:
             raise InvalidOption(f"a pool has no option {min(unknown)!r}")
         # It also shows a bad option now, not on the first request.
@@ -71,17 +68,16 @@ class WindowPool:
             "policy": sample.policy,
             "summarizer": sample.summarizer,
         }
-        _require(on_plan is None or callable(on_plan), "on_plan", "callable", on_plan)
+        require(on_plan is None or callable(on_plan), "on_plan", "callable", on_plan)
         if telemetry is not None:
-            _require(isinstance(telemetry, Observer), "telemetry", "a Telemetry", telemetry)
+            require(isinstance(telemetry, Observer), "telemetry", "a Telemetry", telemetry)
             options["on_event"] = partial(tell_both, telemetry, sample.on_event)
-        self._options, self._on_plan, self._telemetry = options, on_plan, telemetry
-        self._is_shared = store is not None
         timeout = checked_duration("store_timeout", store_timeout)
-        self._guard = Guard(MemoryStore() if store is None else store, timeout)
+        guard = Guard(MemoryStore() if store is None else store, timeout)
         self._shelf = Shelf(
             checked_size("max_windows", max_windows), checked_size("max_bytes", max_bytes)
         )
+        self._commons = Commons(self._shelf, guard, store is not None, options, on_plan, telemetry)
 
     @property
     def size(self) -> int:
@@ -96,7 +92,7 @@ class WindowPool:
         **options: Unpack[CallOptions],
     ) -> Call:
         """As `ContextWindow.prepare`. Without a `conversation` id, the content decides."""
-        return run(self._call(format, request, conversation, options)._prepare())
+        return run(self.call(format, request, conversation, options).preparing())
 
     async def aprepare(
         self,
@@ -105,7 +101,7 @@ class WindowPool:
         conversation: str | None = None,
         **options: Unpack[CallOptions],
     ) -> Call:
-        return await arun(self._call(format, request, conversation, options)._prepare())
+        return await arun(self.call(format, request, conversation, options).preparing())
 
     def compact(
         self,
@@ -117,7 +113,7 @@ class WindowPool:
         **options: Unpack[CallOptions],
     ) -> Call:
         """As `ContextWindow.compact`."""
-        return run(self._call(format, request, conversation, options)._compact(focus))
+        return run(self.call(format, request, conversation, options).compacting(focus))
 
     async def acompact(
         self,
@@ -128,7 +124,7 @@ class WindowPool:
         focus: str | None = None,
         **options: Unpack[CallOptions],
     ) -> Call:
-        return await arun(self._call(format, request, conversation, options)._compact(focus))
+        return await arun(self.call(format, request, conversation, options).compacting(focus))
 
     def find(
         self,
@@ -144,85 +140,44 @@ class WindowPool:
         """
         source = self._defaults["source"] if source is None else source
         _check_names(format, conversation, source)
-        entry = None
-        if conversation is not None:
-            entry = self._shelf.entries.get(key_of(format, source, conversation))
-        if request is None:
-            return entry.window if entry else None
-        request = as_request(request)
-        if conversation is None:
-            bearings = Bearings(format, self._scope(format, source), request)
-            entry = next(live_leads(self._shelf, Trail(format, request, bearings)), None)
-        if entry is not None and not self._is_shared:
-            return entry.window
-        # Other workers may have served the turns since this one last did.
-        return _Reader(format, request, entry.window if entry else None)
+        if request is not None:
+            return self._commons.reader(format, source, as_request(request), conversation)
+        entry = self._shelf.entries.get(key_of(format, source, conversation))
+        return entry.window if entry else None
 
     def forget(self, format: str, conversation: str, *, source: str | None = None) -> None:
         """Deletes a conversation's window and its stored state. A store's error is raised."""
         source = self._defaults["source"] if source is None else source
         _check_names(format, conversation, source)
-        key, store = key_of(format, source, conversation), self._guard.store
+        key, store = key_of(format, source, conversation), self._commons.guard.store
         self._shelf.remove(self._shelf.entries.get(key))
         while (record := store.read([key])[0]) and not store.write(key, None, record.version):
             pass
 
-    def _call(
+    def call(
         self,
         format: str,
         request: Mapping[str, Any],
         conversation: str | None,
         options: CallOptions,
     ) -> Call:
+        """One that has no plan yet, for a host that runs its flows."""
         given = self._defaults
         if options:
             if unknown := options.keys() - given.keys():
                 raise InvalidOption(f"a call has no option {min(unknown)!r}")
             given = {**given, **options}
             summarizer = given["summarizer"]
-            _require(
+            require(
                 summarizer is None or callable(summarizer), "summarizer", "callable", summarizer
             )
         _check_names(format, conversation, given["source"])
-        return Call(self, format, as_request(request), conversation, **given)
-
-    def _new_window(self, format: str, source: str) -> ContextWindow:
-        return ContextWindow(format, source=source, **self._options)
-
-    @staticmethod
-    @lru_cache(256)
-    def _scope(format: str, source: str) -> str:
-        return key_of(format, source)[:16]
-
-    def _evict(self) -> None:
-        while (entry := self._shelf.surplus()) is not None:
-            if not self._is_shared:
-                store = self._guard.store
-                (held,) = store.read([entry.key])
-                replaces, links = held.version if held else None, entry.milestones | entry.links
-                store.write(entry.key, record_of(entry, replaces), replaces, also=links)
-            self._shelf.remove(entry)
-
-
-class _Reader(ContextWindow):
-    """Recalls from a live window, if there is one, or else from a request."""
-
-    def __init__(self, format: str, request: dict[str, Any], live: ContextWindow | None) -> None:
-        super().__init__(format, tokenizer=len)
-        self._request, self._live = request, live
-
-    def _original(self, ref: str) -> tuple[Any, str]:
-        if self._live is not None:
-            with suppress(UnknownRef):
-                return self._live._original(ref)
-        with self._lock:
-            self._conversation.core.sync(self._request, None)
-        return super()._original(ref)
+        return Call(self._commons, format, as_request(request), conversation, **given)
 
 
 def _check_names(format: object, conversation: object, source: object) -> None:
-    _require(isinstance(format, str), "format", "text", format)
-    _require(isinstance(source, str), "source", "text", source)
+    require(isinstance(format, str), "format", "text", format)
+    require(isinstance(source, str), "source", "text", source)
     if conversation is not None and not (isinstance(conversation, str) and conversation):
         # An empty id is a missing one, and would join every conversation that lacks it.
         kind = "empty" if conversation == "" else type(conversation).__name__

@@ -6,9 +6,10 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from threading import RLock
 
-from tokenweir._window import ContextWindow
+from tokenweir._engine.engine import Engine
+from tokenweir._engine.window import ContextWindow, engine_of
+from tokenweir._forking import TABLES, survivors
 from tokenweir.stores import Record
-from tokenweir.stores._forking import TABLES, survivors
 
 #: Only this many windows keep their edited copies of messages, which can triple their size.
 MOST_AWAKE = 512
@@ -39,6 +40,10 @@ class Entry:
     links: dict[str, Record] = field(default_factory=dict)
     milestones: dict[str, Record] = field(default_factory=dict)
     turns: int = 0
+
+    @property
+    def engine(self) -> Engine:
+        return engine_of(self.window)
 
 
 class Shelf:
@@ -71,11 +76,11 @@ class Shelf:
             self._awake.move_to_end(entry)
             idle = self._awake.popitem(last=False)[0] if len(self._awake) > MOST_AWAKE else None
         # The caller holds its own window's lock, so it must not wait for another.
-        if idle is not None and idle.window._lock.acquire(blocking=False):
+        if idle is not None and idle.engine.lock.acquire(blocking=False):
             try:
-                idle.window._conversation.rest()
+                idle.engine.rest()
             finally:
-                idle.window._lock.release()
+                idle.engine.lock.release()
 
     def index(self, entry: Entry, hints: Sequence[Hashable], links: dict[str, Record]) -> None:
         with TABLES:
@@ -116,12 +121,12 @@ class Shelf:
 
     def after_fork(self) -> None:
         for entry in list(self.entries.values()):
-            window = entry.window
-            if window._lock.acquire(blocking=False):
-                window._lock.release()
-                window._conversation.summarising = False
+            engine = entry.engine
+            if engine.lock.acquire(blocking=False):
+                engine.lock.release()
+                engine.summarising = False
                 entry.writer = os.urandom(6).hex()
             else:
                 # A thread that the child lacks was changing it.
-                window._lock = RLock()
+                engine.lock = RLock()
                 self.remove(entry)

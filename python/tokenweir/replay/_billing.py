@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tokenweir._clearing import cache_prices
+from tokenweir._engine.clearing import cache_prices
 from tokenweir._models import Model, lookup
 from tokenweir.replay._log import Json
 

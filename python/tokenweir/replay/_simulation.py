@@ -7,12 +7,12 @@ from time import perf_counter
 from typing import NamedTuple
 
 from tokenweir import _core
+from tokenweir._engine.window import ContextWindow, engine_of
 from tokenweir._errors import ContextOverflow, InvalidLog, InvalidRequest
 from tokenweir._events import EDITS, Event, Plan
 from tokenweir._ledger import Ledger
 from tokenweir._policy import DEFAULT_POLICY, Policy
 from tokenweir._summary import Summarizer
-from tokenweir._window import ContextWindow
 from tokenweir.replay._billing import Cache, CostModel, usage_of
 from tokenweir.replay._log import HISTORY_KEYS, History, Json, Log, Step
 from tokenweir.replay._sizing import Sizer
@@ -156,7 +156,7 @@ class _Run:
             input_limit=input_limit,
             clock=lambda: self._now,
         )
-        self._conversation = self._window._conversation
+        self._conversation = engine_of(self._window)
         self._costs, self._cache, self._sizer = costs, Cache(costs), Sizer(input_limit)
         self._last_reported = 0
         self._history = History.of()

@@ -1,12 +1,8 @@
 """What a store must do."""
 
-import math
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import NamedTuple, Protocol, runtime_checkable
-
-from tokenweir._errors import InvalidOption
-from tokenweir._policy import seconds
 
 DEFAULT_TTL = timedelta(days=7)
 
@@ -38,16 +34,3 @@ class Store(Protocol):
         `None` stands for no record, so it creates or deletes. `ttl`, in seconds, overrides the
         store's own. Returns whether anything was done.
         """
-
-
-def checked_duration(name: str, duration: float | timedelta) -> float:
-    value = seconds(duration)
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
-        raise InvalidOption(f"{name} must be a timedelta or seconds, above zero: {duration!r}")
-    return value
-
-
-def checked_size(name: str, size: int) -> int:
-    if type(size) is not int or size < 1:
-        raise InvalidOption(f"{name} must be a whole number above zero: {size!r}")
-    return size

@@ -5,8 +5,9 @@ from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 
-from tokenweir.stores._forking import TABLES
-from tokenweir.stores._interface import DEFAULT_TTL, Record, checked_duration, checked_size
+from tokenweir._checks import checked_duration, checked_size
+from tokenweir._forking import TABLES
+from tokenweir.stores._interface import DEFAULT_TTL, Record
 
 #: About what a key, its version and the objects around them take.
 _RECORD_BYTES = 400

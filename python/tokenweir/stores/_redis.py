@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
+from tokenweir._checks import checked_duration
 from tokenweir._errors import InvalidOption
-from tokenweir.stores._interface import DEFAULT_TTL, Record, checked_duration
+from tokenweir.stores._interface import DEFAULT_TTL, Record
 
 if TYPE_CHECKING:
     from redis import Redis

@@ -9,8 +9,9 @@ from threading import RLock
 from typing import TYPE_CHECKING
 from weakref import WeakSet
 
-from tokenweir.stores._forking import TABLES
-from tokenweir.stores._interface import DEFAULT_TTL, Record, checked_duration
+from tokenweir._checks import checked_duration
+from tokenweir._forking import TABLES
+from tokenweir.stores._interface import DEFAULT_TTL, Record
 
 if TYPE_CHECKING:
     from sqlite3 import Connection

@@ -3,9 +3,9 @@
 from collections.abc import Awaitable, Mapping
 from typing import Any
 
+from tokenweir._checks import checked_limit
 from tokenweir._errors import InvalidOption, SummaryFailed
-from tokenweir._limits import checked_limit
-from tokenweir._refusals import read_refusal
+from tokenweir._sdks.refusals import read_refusal
 from tokenweir._summary import Summary, SummaryJob
 from tokenweir.summarizers import _transcript
 from tokenweir.summarizers._apis import APIS, TOOL_CALL, Api, is_openais, setting

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from threading import RLock
 from typing import TYPE_CHECKING, Any
 
+from tokenweir._checks import Tokenizer
 from tokenweir._errors import InvalidOption, InvalidRequest
-from tokenweir._limits import Tokenizer
 from tokenweir.testing._anthropic import Anthropic
 from tokenweir.testing._exchange import Fault, Json, ProviderError, Received, Refused, Reply
 from tokenweir.testing._gemini import Gemini

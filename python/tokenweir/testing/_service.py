@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
+from tokenweir._checks import Tokenizer
 from tokenweir._core import count
 from tokenweir._ledger import Ledger
-from tokenweir._limits import Tokenizer
 from tokenweir._models import Model, lookup
 from tokenweir.testing._cache import PromptCache
 from tokenweir.testing._exchange import Call, Json, Received, Refused, Reply

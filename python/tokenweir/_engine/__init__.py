@@ -1,0 +1,1 @@
+"""The policy layer. It sees figures, and never a format's keys."""

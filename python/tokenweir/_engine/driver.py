@@ -1,0 +1,64 @@
+"""Runs the policy's steps, for a window, a pool, `wrap` and the proxy alike."""
+
+from collections.abc import Callable
+from time import perf_counter
+from typing import Any
+
+from tokenweir._engine import usage
+from tokenweir._engine.compaction import Attempt
+from tokenweir._engine.engine import Choices, Engine
+from tokenweir._engine.flow import Flow, Summarise
+from tokenweir._engine.planning import Steps
+from tokenweir._events import Plan, announce
+from tokenweir._summary import Summarizer, SummaryJob
+
+
+def summarise(summarizer: Summarizer, job: SummaryJob) -> Flow[Attempt]:
+    attempt: Attempt = yield Summarise(summarizer, job)
+    return attempt
+
+
+def drive(
+    engine: Engine,
+    steps: Steps,
+    choices: Choices,
+    summarise: Callable[[Summarizer, SummaryJob], Flow[Attempt]] = summarise,
+    on_step: Callable[[], None] | None = None,
+) -> Flow[Plan]:
+    """The lock is held for the decisions and for `on_step`, and never while a summariser runs."""
+    began, policy = perf_counter(), choices.policy_now()
+    attempt: Any = None
+    try:
+        while True:
+            with engine.lock:
+                engine.use(choices, policy)
+                try:
+                    job = steps.send(attempt)
+                except StopIteration as stop:
+                    plan: Plan = stop.value
+                    return plan
+                finally:
+                    if on_step is not None:
+                        on_step()
+            assert choices.summarizer is not None
+            attempt = yield from summarise(choices.summarizer, job)
+    finally:
+        with engine.lock:
+            steps.close()
+        _finish(engine, began)
+
+
+def record(engine: Engine, reply: Any, plan: Plan | None) -> None:
+    began = perf_counter()
+    with engine.lock:
+        for each in reply if isinstance(reply, list | tuple) else (reply,):
+            usage.record(engine, each, plan._measured if plan else None)
+    _finish(engine, began)
+
+
+def _finish(engine: Engine, began: float) -> None:
+    with engine.lock:
+        events = engine.unannounced()
+        engine.totals.seconds += perf_counter() - began
+    if events:
+        announce(events, engine.on_event)

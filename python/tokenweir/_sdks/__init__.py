@@ -1,0 +1,1 @@
+"""All that is particular to a provider's SDK: its hook, errors, streams and summary calls."""
