@@ -8,6 +8,7 @@ LiteLLM comes first, since it states input limits. genai-prices adds the models 
 
 import importlib.metadata
 import json
+import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
@@ -28,6 +29,8 @@ class Entry(NamedTuple):
     limit: int | None
     #: Dollars a million tokens: input, cache read, cache write, long-lived cache write.
     prices: list[float | None]
+    #: The input price of a prompt above each number of tokens.
+    tiers: dict[int, float]
 
 
 def from_litellm() -> Iterator[Entry]:
@@ -44,7 +47,12 @@ def from_litellm() -> Iterator[Entry]:
                 model.get(write),
                 model.get(f"{write}_above_1hr") or model.get(f"{write}_above_12hr"),
             ]
-            yield Entry(name, model.get("max_input_tokens"), [p and p * 1e6 for p in prices])
+            tiers = {
+                int(above[1]) * 1000: price * 1e6
+                for field, price in model.items()
+                if (above := re.fullmatch(r"input_cost_per_token_above_(\d+)k_tokens", field))
+            }
+            yield Entry(name, model.get("max_input_tokens"), [p and p * 1e6 for p in prices], tiers)
 
 
 def from_genai_prices() -> Iterator[Entry]:
@@ -59,7 +67,10 @@ def from_genai_prices() -> Iterator[Entry]:
                 # Every Gemini text model since 2.5 has this limit, which the source often omits.
                 usual = 1_048_576 if model.id.endswith("pro-preview") else None
                 limit = model.context_window or usual
-                yield Entry(model.id, limit, [base(getattr(prices, f, None)) for f in fields])
+                tiers = {t.start: float(t.price) for t in getattr(prices.input_mtok, "tiers", ())}
+                yield Entry(
+                    model.id, limit, [base(getattr(prices, f, None)) for f in fields], tiers
+                )
 
 
 def row(entry: Entry, limit: int) -> tuple[str, ...]:
@@ -68,7 +79,8 @@ def row(entry: Entry, limit: int) -> tuple[str, ...]:
     price, *cache = entry.prices
     read, write, write_long = (cost / price if cost and price else None for cost in cache)
     figures = (price or 0, read or 1, write or 1, write_long or write or 1)
-    return (str(limit), *(f"{figure:.4g}" for figure in figures))
+    tiers = [f"{above}:{cost / price:.4g}" for above, cost in sorted(entry.tiers.items()) if price]
+    return (str(limit), *(f"{figure:.4g}" for figure in figures), *tiers)
 
 
 def main() -> None:
@@ -87,6 +99,7 @@ def main() -> None:
     lines = [
         f"# Written by scripts/refresh_models.py from {' and '.join(sources)} (both MIT).",
         "# name, input limit, dollars a million tokens; multiples: cache read, write, long write",
+        "# then any price tiers, each as prompt tokens:multiple",
         *("\t".join((key, *rows[key])) for key in sorted(rows)),
     ]
     TABLE.write_text("\n".join(lines) + "\n", encoding="utf-8")

@@ -72,6 +72,20 @@ def test_cache_prices_are_multiples_of_the_input_price():
     assert (lookup("gpt-4o").cache_read, lookup("gpt-4o").cache_write) == (0.5, 1)
 
 
+def test_a_long_prompt_costs_more_where_prices_have_tiers():
+    haiku = lookup("claude-haiku-5-5")
+    assert [haiku.price_multiple(tokens) for tokens in (100_000, 100_001)] == [1, 5]
+    assert lookup("gpt-5.4").price_tiers == ((272_000, 2),)
+    assert lookup("claude-opus-4-6").price_multiple(900_000) == 1
+
+
+def test_newer_openai_models_drop_reasoning_but_do_not_bind_it():
+    keep = ["o3", "gpt-5.6-sol", "gpt-6.1-sol", "claude-opus-5-5"]
+    drop = ["gpt-6.2-sol", "gpt-6.3-astra", "gpt-7"]
+    assert [name for name in keep + drop if lookup(name).drops_reasoning] == drop
+    assert not any(lookup(name).binds_thinking for name in drop)
+
+
 def test_newer_claude_models_are_taken_to_bind_thinking():
     free = ["claude-sonnet-4-20250514", "claude-opus-4-8", "claude-opus-5", "gpt-5.6"]
     bound = ["claude-fable-5-1", "claude-haiku-5-5", "claude-opus-9", "claude-opus-latest"]

@@ -72,10 +72,18 @@ class Model(NamedTuple):
     cache_read: float
     cache_write: float
     cache_write_long: float
-    #: An edit to the history invalidates the thinking after it.
+    #: Pairs of tokens and a multiple, rising. All of a longer prompt costs that much more.
+    price_tiers: tuple[tuple[int, float], ...]
+    #: After an edit to the history, the provider refuses the thinking that follows it.
     binds_thinking: bool
+    #: After an edit, the provider accepts the reasoning that follows it, and silently drops it.
+    drops_reasoning: bool
     #: The provider's cap on the size of a request body.
     max_request_bytes: int | None
+
+    def price_multiple(self, tokens: int) -> float:
+        """What each input price is multiplied by, in a prompt of this size."""
+        return next((times for above, times in self.price_tiers[::-1] if tokens > above), 1.0)
 
 
 @lru_cache(maxsize=256)
@@ -87,7 +95,8 @@ def lookup(name: str, format: str | None = None) -> Model:
     if row is None:
         return model._replace(exact=False)
     limit = 1_000_000 if name.endswith("[1m]") else int(row[0])
-    price, read, write, write_long = map(float, row[1:])
+    price, read, write, write_long = map(float, row[1:5])
+    tiers = (tier.split(":") for tier in row[5:])
     return model._replace(
         input_limit=limit,
         shared_window=limit if re.match(_SHARED_WINDOW, key) else None,
@@ -95,6 +104,7 @@ def lookup(name: str, format: str | None = None) -> Model:
         cache_read=read,
         cache_write=write,
         cache_write_long=write_long,
+        price_tiers=tuple((int(above), float(times)) for above, times in tiers),
     )
 
 
@@ -147,7 +157,11 @@ def _by_name(name: str, key: str) -> Model | None:
         return None
     vocabulary = "cl100k_base" if re.match(r"gpt-3|gpt-4($|-(?![15]\b))", key) else "o200k_base"
     # No vocabulary is published for gpt-6 and later.
-    return _plain(name, family)._replace(vocabulary=vocabulary, exact=version < (6, 0))
+    return _plain(name, family)._replace(
+        vocabulary=vocabulary,
+        exact=version < (6, 0),
+        drops_reasoning=family == "gpt-5.6" and version >= (6, 2),
+    )
 
 
 def _by_format(name: str, format: str | None) -> Model:
@@ -188,6 +202,8 @@ def _plain(name: str, family: str) -> Model:
         cache_read=0.1,
         cache_write=1.0,
         cache_write_long=1.0,
+        price_tiers=(),
         binds_thinking=False,
+        drops_reasoning=False,
         max_request_bytes=None,
     )
