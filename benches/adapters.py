@@ -53,7 +53,7 @@ class Conversation:
 
     @property
     def window(self):
-        (entry,) = self.adapter.pool._shelf.entries.values()
+        (entry,) = self.adapter.pool._live.entries.values()
         return entry.window
 
     def prompt_tokens(self):

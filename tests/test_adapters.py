@@ -160,7 +160,7 @@ def test_thinking_is_repaired_after_the_state_is_lost(start):
     run = start()
     run.clear()
     pool = run.host.adapter.pool
-    run.window.restore(pool._commons.new_window("anthropic", "main").state())
+    run.window.restore(pool._parts.new_window("anthropic", "main").state())
     run.task("last", 1)
     assert run.fake.refusals == 1
     assert run.fake.received[-1].refusal is None

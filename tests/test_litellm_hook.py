@@ -35,7 +35,7 @@ from tokenweir.integrations.litellm import ContextHook
 hook = ContextHook(policy=Policy(**{POLICY}), input_limit=6000)
 
 async def totals():
-    windows = [entry.window for entry in hook.pool._shelf.entries.values()]
+    windows = [entry.window for entry in hook.pool._live.entries.values()]
     return [[window.totals.requests, window.totals.tokens_billed] for window in windows]
 
 app.router.add_api_route("/totals", totals)

@@ -46,7 +46,7 @@ every_format = pytest.mark.parametrize("format", FORMATS)
 @by_id_or_content
 @pytest.mark.parametrize("arrangement", ["one pool", "resting", "evicted", "three workers"])
 def test_a_pool_sends_what_a_window_of_its_own_would(format, id, arrangement, monkeypatch):
-    monkeypatch.setattr("tokenweir.pool._shelf.MOST_AWAKE", 1)
+    monkeypatch.setattr("tokenweir.pool._live.MOST_AWAKE", 1)
     clock, chat = FakeClock(), Chat(format)
     options = {"input_limit": LIMIT, "clock": clock, "policy": Policy.classic()}
     store = MemoryStore() if arrangement == "three workers" else None
@@ -89,7 +89,7 @@ def test_conversations_that_begin_alike_get_only_their_own_text(format, workers)
 @pytest.mark.parametrize("is_shared", [False, True])
 def test_branches_rewinds_and_adoptions_leak_nothing(format, is_shared, monkeypatch):
     """Each result has a name of its own; a request may hold only those of its own past."""
-    monkeypatch.setattr("tokenweir.pool._shelf.MOST_AWAKE", 2)
+    monkeypatch.setattr("tokenweir.pool._live.MOST_AWAKE", 2)
     rng, store, summaries = random.Random(2), MemoryStore() if is_shared else None, Summaries()
     options = {"input_limit": LIMIT, "summarizer": summaries, "max_windows": 3}
     pools = [WindowPool(store, **options) for _ in range(1 + is_shared)]
@@ -194,7 +194,7 @@ def test_a_conversation_keeps_its_window_whatever_the_host_does(format, change, 
 @every_format
 @by_id_or_content
 def test_a_caller_may_adopt_the_plan_and_still_recall(format, id, monkeypatch):
-    monkeypatch.setattr("tokenweir.pool._shelf.MOST_AWAKE", 1)
+    monkeypatch.setattr("tokenweir.pool._live.MOST_AWAKE", 1)
     pool, chat = WindowPool(input_limit=LIMIT, policy=EAGER), Chat(format)
     refs, windows = [], set()
     for turn in range(30):
@@ -225,7 +225,7 @@ def test_a_rewind_keeps_the_summary_and_leaves_the_old_branch_whole(format, turn
 
 @pytest.mark.parametrize("content", ["Changed.", [], 7])
 def test_a_resting_window_notices_a_cleared_message_changed_in_place(content, monkeypatch):
-    monkeypatch.setattr("tokenweir.pool._shelf.MOST_AWAKE", 1)
+    monkeypatch.setattr("tokenweir.pool._live.MOST_AWAKE", 1)
     pool, chat = WindowPool(input_limit=LIMIT, policy=EAGER), Chat()
     window = chat.until("cleared", pool, "c").window
     Chat().turn(pool, "another")
@@ -319,7 +319,7 @@ def test_memory_is_bounded(bound):
             pool.prepare("anthropic", {"messages": [7]}, f"bad{n}")
     gc.collect()
     assert len(windows) <= 6
-    assert len(pool._shelf.hints) + len(pool._shelf.links) < 100
+    assert len(pool._live.by_last_turn) + len(pool._live.pointers) < 100
 
 
 @pytest.mark.parametrize("store", [lambda: None, MemoryStore])

@@ -1,49 +1,73 @@
 """Daemon threads for calls to a service, so that one that hangs holds up no request and no exit."""
 
+import queue
+import threading
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
-from queue import Empty, SimpleQueue
-from threading import Thread
 from typing import Any
 
-from tokenweir._forking import TABLES, survivors
+from tokenweir._forking import TABLES, ForkAware
 
 _IDLE_SECONDS = 30
 
+_Job = tuple[Future[Any], Callable[[], Any]]
 
-class Workers:
-    """Threads start when there is work for them, and end when there has been none for a while."""
+
+class Workers(ForkAware):
+    """Threads start when there is work for them, and end when there has been none for a while.
+
+    Each makes the queue that it waits on. Once gevent has patched the standard library a thread is
+    a greenlet, and waiting on a queue from before then would stop the whole process.
+    """
 
     def __init__(self, name: str, most: int) -> None:
         self._name, self._most = name, most
-        self.after_fork()
-        survivors.add(self)
+        self.in_child()
+        super().__init__()
 
-    def after_fork(self) -> None:
-        self._jobs: SimpleQueue[tuple[Future[Any], Callable[[], Any]]] = SimpleQueue()
-        self._threads = self.unfinished = 0
+    def in_child(self) -> None:
+        self._idle: list[queue.SimpleQueue[_Job]] = []
+        self._backlog: deque[_Job] = deque()
+        self._busy = 0
+
+    @property
+    def unfinished(self) -> int:
+        return self._busy + len(self._backlog)
 
     def submit(self, operation: Callable[[], Any]) -> Future[Any]:
         future: Future[Any] = Future()
         with TABLES:
-            if self.unfinished >= self._threads < self._most:
-                Thread(target=self._work, name=self._name, daemon=True).start()
-                self._threads += 1
-            self.unfinished += 1
-            self._jobs.put((future, operation))
+            if self._busy == self._most:
+                self._backlog.append((future, operation))
+                return future
+            self._busy += 1
+            inbox = self._idle.pop() if self._idle else None
+        if inbox is None:
+            inbox = queue.SimpleQueue()
+            try:
+                threading.Thread(
+                    target=self._work, args=[inbox], name=self._name, daemon=True
+                ).start()
+            except RuntimeError as error:
+                with TABLES:
+                    self._busy -= 1
+                future.set_exception(error)
+        inbox.put((future, operation))
         return future
 
-    def _work(self) -> None:
+    def _work(self, inbox: queue.SimpleQueue[_Job]) -> None:
         while True:
             try:
-                self._do(*self._jobs.get(timeout=_IDLE_SECONDS))
-            except Empty:
+                self._do(inbox, *inbox.get(timeout=_IDLE_SECONDS))
+            except queue.Empty:
                 with TABLES:
-                    if self._jobs.empty():
-                        self._threads -= 1
-                        return
+                    if inbox in self._idle:
+                        return self._idle.remove(inbox)
 
-    def _do(self, future: Future[Any], operation: Callable[[], Any]) -> None:
+    def _do(
+        self, inbox: queue.SimpleQueue[_Job], future: Future[Any], operation: Callable[[], Any]
+    ) -> None:
         wanted = future.set_running_or_notify_cancel()
         settle: Callable[[Any], None] = future.set_result
         try:
@@ -51,6 +75,10 @@ class Workers:
         except Exception as error:
             settle, outcome = future.set_exception, error
         with TABLES:
-            self.unfinished -= 1
+            if self._backlog:
+                inbox.put(self._backlog.popleft())
+            else:
+                self._busy -= 1
+                self._idle.append(inbox)
         if wanted:
             settle(outcome)

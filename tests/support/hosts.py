@@ -282,7 +282,7 @@ class Run:
 
     @property
     def window(self):
-        (entry,) = self.host.adapter.pool._shelf.entries.values()
+        (entry,) = self.host.adapter.pool._live.entries.values()
         return entry.window
 
     @property

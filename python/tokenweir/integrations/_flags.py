@@ -3,7 +3,6 @@
 import logging
 import time
 from abc import ABC, abstractmethod
-from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
 from copy import deepcopy
@@ -12,13 +11,15 @@ from datetime import timedelta
 from functools import partial
 from typing import Any
 
+from cachetools import LRUCache
+
 from tokenweir._checks import require
 from tokenweir._errors import InvalidOption
-from tokenweir._forking import TABLES, survivors
+from tokenweir._forking import TABLES, ForkAware
 from tokenweir._policy import DEFAULT_POLICY, Policy, seconds
 from tokenweir._workers import Workers
 
-_MOST_USERS = 50_000
+_MOST_USERS, _MOST_VARIANTS = 50_000, 256
 #: Past this many unanswered readings the service is stuck, and no more are queued.
 _MOST_PENDING = 256
 
@@ -34,7 +35,7 @@ class _Reading:
     has_failed: bool = False
 
 
-class FlagPolicy(ABC):
+class FlagPolicy(ForkAware, ABC):
     """Pass it, or `for_user(...)`, as `policy=`.
 
     Args:
@@ -62,11 +63,11 @@ class FlagPolicy(ABC):
             if not isinstance(value, int | float) or not value >= 0:
                 raise InvalidOption(f"{name} must be a timedelta or seconds, zero or more")
         self._client, self._key, self._base = client, key, base
-        self._readings: OrderedDict[str, _Reading] = OrderedDict()
-        self._policies: dict[Policy, Policy] = {}
+        self._readings: LRUCache[str, _Reading] = LRUCache(_MOST_USERS)
+        self._policies: LRUCache[Policy, Policy] = LRUCache(_MOST_VARIANTS)
         self._workers = Workers("tokenweir-flags", 4)
         self._is_slow = False
-        survivors.add(self)
+        super().__init__()
 
     def __call__(self) -> Policy:
         """The policy for the client's own context."""
@@ -77,7 +78,7 @@ class FlagPolicy(ABC):
         name = ascii((user, sorted(attributes.items())))
         return partial(self._policy, name, user, deepcopy(attributes))
 
-    def after_fork(self) -> None:
+    def in_child(self) -> None:
         for reading in self._readings.values():
             reading.pending = None
 
@@ -90,11 +91,8 @@ class FlagPolicy(ABC):
 
     def _policy(self, name: str, user: str | None, attributes: Mapping[str, Any]) -> Policy:
         with TABLES:
-            reading = self._readings.get(name) or _Reading(self._base)
-            self._readings[name] = reading
-            self._readings.move_to_end(name)
-            if len(self._readings) > _MOST_USERS:
-                self._readings.popitem(last=False)
+            if (reading := self._readings.get(name)) is None:
+                reading = self._readings[name] = _Reading(self._base)
             is_due = reading.pending is None and time.monotonic() >= reading.due
             if is_due and self._workers.unfinished < _MOST_PENDING:
                 reading.pending = self._workers.submit(
@@ -114,9 +112,9 @@ class FlagPolicy(ABC):
             if variant is not None and "variant" not in value:
                 policy = replace(policy, variant=variant)
             # Users of one variant share one object, which a window also takes in only once.
-            if len(self._policies) > _MOST_PENDING:
-                self._policies.clear()
-            reading.policy, reading.has_failed = self._policies.setdefault(policy, policy), False
+            with TABLES:
+                reading.policy = self._policies.setdefault(policy, policy)
+            reading.has_failed = False
         except Exception as error:
             if not reading.has_failed:
                 cause = str(error) if isinstance(error, InvalidOption) else type(error).__name__

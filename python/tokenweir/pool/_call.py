@@ -17,12 +17,12 @@ from tokenweir._events import Event, Plan, Totals, announce
 from tokenweir._policy import Policy
 from tokenweir._sdks import refusals
 from tokenweir._summary import Summarizer, SummaryJob
-from tokenweir.pool._commons import Commons
-from tokenweir.pool._content import Bearings, Trail
+from tokenweir.pool._content import Prefixes, RecentTurns
 from tokenweir.pool._finding import Finder, Parent, key_of
-from tokenweir.pool._journal import Journal
+from tokenweir.pool._live import Entry
 from tokenweir.pool._observing import growth, notify
-from tokenweir.pool._shelf import Entry
+from tokenweir.pool._parts import PoolParts
+from tokenweir.pool._storing import StoreAccess
 
 #: How often a request is planned before it goes out without its state being stored.
 _MOST_ROUNDS = 3
@@ -43,7 +43,7 @@ class Call:
 
     def __init__(
         self,
-        commons: Commons,
+        parts: PoolParts,
         format: str,
         request: dict[str, Any],
         conversation: str | None,
@@ -53,18 +53,18 @@ class Call:
         policy: Policy | Callable[[], Policy],
         summarizer: Summarizer | None,
     ) -> None:
-        self._commons, self._format, self._request, self._id = (
-            commons,
+        self._parts, self._format, self._request, self._id = (
+            parts,
             format,
             request,
             conversation,
         )
         self._state, self._source = state, source
         self._choices = Choices(policy, summarizer)
-        self._bearings: Bearings | None = None
+        self._recent: RecentTurns | None = None
         self._summaries: dict[str, Attempt] = {}
         self._has_repaired = self._is_stored = False
-        self._mark = 0
+        self._history_hash = 0
 
     @property
     def conversation(self) -> str:
@@ -73,9 +73,9 @@ class Call:
 
     @property
     def window(self) -> ContextWindow:
-        if self._id is None and self._entry.ends[0][0] != self._mark:
+        if self._id is None and self._entry.end_hashes[0][0] != self._history_hash:
             # It has moved on, perhaps with another conversation that began the same way.
-            return self._commons.reader(self._format, self._source, self._request, None)
+            return self._parts.reader(self._format, self._source, self._request, None)
         return self._entry.window
 
     def state(self) -> dict[str, Any]:
@@ -144,122 +144,124 @@ class Call:
         window.record(reply, self.plan)
         self._measure(None)
         if self._is_stored:
-            journal = Journal(self._commons.guard)
+            access = StoreAccess(self._parts.timed)
             # If another worker has moved on, this usage is out of date anyway.
-            yield from journal.save(self._entry)
-            self._announce(journal)
+            yield from access.save(self._entry)
+            self._announce(access)
 
     def _make_plan(self, work: Work) -> Flow["Call"]:
-        commons, journal, began = self._commons, Journal(self._commons.guard), time.perf_counter()
-        finder = Finder(commons.shelf, journal, commons.is_shared, self._new_window)
+        parts, access, began = self._parts, StoreAccess(self._parts.timed), time.perf_counter()
+        finder = Finder(parts.live, access, parts.is_shared, self._new_window)
         try:
             for _ in range(_MOST_ROUNDS):
                 if self._id is None:
                     yield from self._plan_by_content(finder, work)
                 else:
-                    entry = yield from finder.named(key_of(self._format, self._source, self._id))
-                    yield from self._plan_on(entry, journal, work)
-                if not commons.is_shared or (yield from journal.save(self._entry)):
+                    entry = yield from finder.by_id(key_of(self._format, self._source, self._id))
+                    yield from self._plan_on(entry, access, work)
+                if not parts.is_shared or (yield from access.save(self._entry)):
                     break
             else:
                 # Many conversations that open alike race for one record, with nothing to lose.
                 if self.plan.events:
-                    journal.troubles.setdefault("store_unavailable", "contended")
-            if commons.is_shared:
-                yield from journal.release()
+                    access.troubles.setdefault("store_unavailable", "contended")
+            if parts.is_shared:
+                yield from access.release()
         finally:
-            journal.abandon()
-            commons.evict()
+            access.abandon()
+            parts.evict()
         self._state = None
-        self._is_stored = commons.is_shared and journal.may_write
-        if events := self._announce(journal):
+        self._is_stored = parts.is_shared and access.may_write
+        if events := self._announce(access):
             self.plan = replace(self.plan, events=events + self.plan.events)
         self._measure(self.plan, time.perf_counter() - began)
-        if commons.on_plan is not None:
-            notify(commons.on_plan, self.plan)
+        if parts.on_plan is not None:
+            notify(parts.on_plan, self.plan)
         return self
 
     def _plan_by_content(self, finder: Finder, work: Work) -> Flow[None]:
-        scope = self._commons.scope(self._format, self._source)
-        self._bearings = bearings = Bearings(self._format, scope, self._request)
-        hinted = yield from finder.hinted(bearings)
-        if hinted and (yield from self._plan_on(hinted, finder.journal, work)):
+        scope = self._parts.scope(self._format, self._source)
+        self._recent = recent = RecentTurns(self._format, scope, self._request)
+        likely = yield from finder.by_last_turn(recent)
+        if likely and (yield from self._plan_on(likely, finder.access, work)):
             return
-        trail = Trail(self._format, self._request, bearings)
-        found = yield from finder.traced(trail)
+        prefixes = Prefixes(self._format, self._request, recent)
+        found = yield from finder.by_prefix(prefixes)
         if isinstance(found, Entry):
-            if (yield from self._plan_on(found, finder.journal, work)):
+            if (yield from self._plan_on(found, finder.access, work)):
                 return
             found = Parent(found.key, found.window.state())
-        name: str | None = bearings.name(trail.marks[-1] if trail.marks else 0, with_system=True)
-        while not (yield from self._plan_on(finder.branch(found, name), finder.journal, work)):
+        name: str | None = recent.name(
+            prefixes.hashes[-1] if prefixes.hashes else 0, with_system=True
+        )
+        while not (yield from self._plan_on(finder.branch(found, name), finder.access, work)):
             name = None
 
-    def _plan_on(self, entry: Entry, journal: Journal, work: Work) -> Flow[bool]:
+    def _plan_on(self, entry: Entry, access: StoreAccess, work: Work) -> Flow[bool]:
         """Returns false, with the window untouched, if it holds some other conversation."""
-        steps, summarise = self._steps(entry, journal, work), partial(self._summary, entry, journal)
+        steps, summarise = self._steps(entry, access, work), partial(self._summary, entry, access)
         try:
             self.plan = yield from driver.drive(
-                entry.engine, steps, self._choices, summarise, partial(self._shelve, entry)
+                entry.engine, steps, self._choices, summarise, partial(self._index, entry)
             )
         except Diverged:
             return False
         self._entry = entry
         return True
 
-    def _steps(self, entry: Entry, journal: Journal, work: Work) -> Steps:
+    def _steps(self, entry: Entry, access: StoreAccess, work: Work) -> Steps:
         if (state := self._state) is not None:
             checksum = state.get("checksum") if isinstance(state, Mapping) else None
             if checksum is None or checksum != entry.host_has:
-                journal.restore(entry, state)
+                access.restore(entry, state)
                 entry.host_has = checksum
         if self._id is None:
             entry.engine.core.expect_continuation()
         self._note_totals(entry.window)
         return (yield from work(entry.engine))
 
-    def _shelve(self, entry: Entry) -> None:
-        shelf, status = self._commons.shelf, getattr(entry.engine, "status", None)
+    def _index(self, entry: Entry) -> None:
+        live, status = self._parts.live, getattr(entry.engine, "status", None)
         size = max(status.bytes, status.unedited_tokens * _BYTES_PER_TOKEN) if status else 0
-        shelf.use(entry, size)
-        if (bearings := self._bearings) is not None and self._is_own(entry):
-            entry.ends = entry.engine.core.marks()
-            self._mark = entry.ends[0][0]
+        live.use(entry, size)
+        if (recent := self._recent) is not None and self._is_own(entry):
+            entry.end_hashes = entry.engine.core.marks()
+            self._history_hash = entry.end_hashes[0][0]
             if entry.opening is None:
-                entry.opening = self._mark
-            shelf.index(entry, bearings.hints_left(), bearings.links_left(entry))
+                entry.opening = self._history_hash
+            live.index(entry, recent.keys_left(), recent.pointers_left(entry))
 
     def _is_own(self, entry: Entry) -> bool:
         """Whether the window took the request in: it may have refused it."""
         return entry.engine.request is self._request
 
     def _summary(
-        self, entry: Entry, journal: Journal, summarizer: Summarizer, job: SummaryJob
+        self, entry: Entry, access: StoreAccess, summarizer: Summarizer, job: SummaryJob
     ) -> Flow[Attempt]:
         """A summary is kept for the next round, in case another worker writes meanwhile."""
         if job.key not in self._summaries:
-            if self._commons.is_shared and not (yield from journal.lease(entry, job.timeout)):
+            if self._parts.is_shared and not (yield from access.lease(entry, job.timeout)):
                 return _DEFERRED
             self._summaries[job.key] = yield from driver.summarise(summarizer, job)
         return self._summaries[job.key]
 
     def _new_window(self) -> ContextWindow:
-        return self._commons.new_window(self._format, self._source)
+        return self._parts.new_window(self._format, self._source)
 
     def _note_totals(self, window: ContextWindow) -> None:
-        if self._commons.telemetry is not None:
+        if self._parts.telemetry is not None:
             self._totals = window.totals
 
     def _measure(self, plan: Plan | None, seconds: float = 0.0) -> None:
-        if (telemetry := self._commons.telemetry) is not None:
+        if (telemetry := self._parts.telemetry) is not None:
             window = self._entry.window
             added = replace(growth(self._totals, window.totals), seconds=seconds)
             notify(telemetry.measure, added, self._entry.engine.policy.variant, plan)
 
-    def _announce(self, journal: Journal) -> tuple[Event, ...]:
-        if not journal.troubles:
+    def _announce(self, access: StoreAccess) -> tuple[Event, ...]:
+        if not access.troubles:
             return ()
         window = self._entry.window
-        events = tuple(self._entry.engine.event(*each) for each in journal.troubles.items())
+        events = tuple(self._entry.engine.event(*each) for each in access.troubles.items())
         announce(events, window.on_event)
         return events

@@ -14,11 +14,11 @@ from tokenweir._events import Plan
 from tokenweir._policy import Policy
 from tokenweir._summary import Summarizer
 from tokenweir.pool._call import Call
-from tokenweir.pool._commons import Commons
+from tokenweir.pool._deadline import TimedStore
 from tokenweir.pool._finding import key_of
-from tokenweir.pool._guard import Guard
+from tokenweir.pool._live import LiveWindows
 from tokenweir.pool._observing import Observer, tell_both
-from tokenweir.pool._shelf import Shelf
+from tokenweir.pool._parts import PoolParts
 from tokenweir.stores import MemoryStore, Store
 
 _WINDOW_OPTIONS = inspect.signature(ContextWindow).parameters.keys() - {"format", "state"}
@@ -73,16 +73,16 @@ class WindowPool:
             require(isinstance(telemetry, Observer), "telemetry", "a Telemetry", telemetry)
             options["on_event"] = partial(tell_both, telemetry, sample.on_event)
         timeout = checked_duration("store_timeout", store_timeout)
-        guard = Guard(MemoryStore() if store is None else store, timeout)
-        self._shelf = Shelf(
+        timed = TimedStore(MemoryStore() if store is None else store, timeout)
+        self._live = LiveWindows(
             checked_size("max_windows", max_windows), checked_size("max_bytes", max_bytes)
         )
-        self._commons = Commons(self._shelf, guard, store is not None, options, on_plan, telemetry)
+        self._parts = PoolParts(self._live, timed, store is not None, options, on_plan, telemetry)
 
     @property
     def size(self) -> int:
         """How many windows are live."""
-        return len(self._shelf.entries)
+        return len(self._live.entries)
 
     def prepare(
         self,
@@ -141,16 +141,16 @@ class WindowPool:
         source = self._defaults["source"] if source is None else source
         _check_names(format, conversation, source)
         if request is not None:
-            return self._commons.reader(format, source, as_request(request), conversation)
-        entry = self._shelf.entries.get(key_of(format, source, conversation))
+            return self._parts.reader(format, source, as_request(request), conversation)
+        entry = self._live.entries.get(key_of(format, source, conversation))
         return entry.window if entry else None
 
     def forget(self, format: str, conversation: str, *, source: str | None = None) -> None:
         """Deletes a conversation's window and its stored state. A store's error is raised."""
         source = self._defaults["source"] if source is None else source
         _check_names(format, conversation, source)
-        key, store = key_of(format, source, conversation), self._commons.guard.store
-        self._shelf.remove(self._shelf.entries.get(key))
+        key, store = key_of(format, source, conversation), self._parts.timed.store
+        self._live.remove(self._live.entries.get(key))
         while (record := store.read([key])[0]) and not store.write(key, None, record.version):
             pass
 
@@ -172,7 +172,7 @@ class WindowPool:
                 summarizer is None or callable(summarizer), "summarizer", "callable", summarizer
             )
         _check_names(format, conversation, given["source"])
-        return Call(self._commons, format, as_request(request), conversation, **given)
+        return Call(self._parts, format, as_request(request), conversation, **given)
 
 
 def _check_names(format: object, conversation: object, source: object) -> None:

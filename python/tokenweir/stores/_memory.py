@@ -1,9 +1,11 @@
 """A store in this process."""
 
 import time
-from collections import OrderedDict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import timedelta
+
+from cachetools import FIFOCache
 
 from tokenweir._checks import checked_duration, checked_size
 from tokenweir._forking import TABLES
@@ -18,8 +20,9 @@ class MemoryStore:
 
     def __init__(self, *, ttl: float | timedelta = DEFAULT_TTL, max_bytes: int = 128 << 20) -> None:
         self._ttl = checked_duration("ttl", ttl)
-        self._free = checked_size("max_bytes", max_bytes)
-        self._records: OrderedDict[str, tuple[Record, float]] = OrderedDict()
+        self._records: FIFOCache[str, tuple[Record, float]] = FIFOCache(
+            checked_size("max_bytes", max_bytes), lambda held: len(held[0].data) + _RECORD_BYTES
+        )
 
     def read(self, keys: Sequence[str]) -> list[Record | None]:
         now = time.time()
@@ -42,14 +45,8 @@ class MemoryStore:
             if (current.version if current else None) != replaces:
                 return False
             for name, each in (*also.items(), (key, record)):
-                self._remove(name)
+                self._records.pop(name, None)
                 if each is not None:
-                    self._records[name] = each, expires
-                    self._free -= len(each.data) + _RECORD_BYTES
-            while self._free < 0:
-                self._remove(next(iter(self._records)))
+                    with suppress(ValueError):  # It alone is over `max_bytes`.
+                        self._records[name] = each, expires
         return True
-
-    def _remove(self, key: str) -> None:
-        if held := self._records.pop(key, None):
-            self._free += len(held[0].data) + _RECORD_BYTES

@@ -3,14 +3,12 @@
 import json
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
-from threading import RLock
-from typing import TYPE_CHECKING
-from weakref import WeakSet
+from typing import TYPE_CHECKING, TypeVar
 
 from tokenweir._checks import checked_duration
-from tokenweir._forking import TABLES
+from tokenweir._forking import FILES, ForkAware
 from tokenweir.stores._interface import DEFAULT_TTL, Record
 
 if TYPE_CHECKING:
@@ -32,9 +30,13 @@ WHERE key IN (SELECT value FROM json_each(?)) AND +expires > ?
 _PURGE = """
 DELETE FROM tokenweir WHERE rowid IN (SELECT rowid FROM tokenweir WHERE expires <= ? LIMIT 32)
 """
+#: How long another process may keep the file locked.
+_BUSY_SECONDS = 5
+
+_T = TypeVar("_T")
 
 
-class SQLiteStore:
+class SQLiteStore(ForkAware):
     """A new file is readable by its owner only, since summaries quote conversations."""
 
     def __init__(
@@ -42,14 +44,11 @@ class SQLiteStore:
     ) -> None:
         self._path = os.path.abspath(path)
         self._ttl = checked_duration("ttl", ttl)
-        self._lock = RLock()
         self._connection: Connection | None = None
-        with TABLES:
-            _stores.add(self)
+        super().__init__()
 
     def read(self, keys: Sequence[str]) -> list[Record | None]:
-        with self._lock:
-            return self._read(keys)
+        return self._when_unlocked(lambda database: _read(database, keys))
 
     def write(
         self,
@@ -61,63 +60,66 @@ class SQLiteStore:
         ttl: float | None = None,
     ) -> bool:
         records = {**also, key: record} if record else also
-        with self._lock, self._connect() as database:
-            database.execute("BEGIN IMMEDIATE")
-            (current,) = self._read([key])
-            if (current.version if current else None) != replaces:
-                return False
-            now = time.time()
-            expires = now + (ttl or self._ttl)
-            rows = [(name, version, expires, data) for name, (version, data) in records.items()]
-            if record is None:
-                database.execute("DELETE FROM tokenweir WHERE key = ?", [key])
-            database.executemany("REPLACE INTO tokenweir VALUES (?, ?, ?, ?)", rows)
-            database.execute(_PURGE, [now])
-        return True
+
+        def transact(database: "Connection") -> bool:
+            with database:
+                database.execute("BEGIN IMMEDIATE")
+                (current,) = _read(database, [key])
+                if (current.version if current else None) != replaces:
+                    return False
+                now = time.time()
+                expires = now + (ttl or self._ttl)
+                rows = [(name, each.version, expires, each.data) for name, each in records.items()]
+                if record is None:
+                    database.execute("DELETE FROM tokenweir WHERE key = ?", [key])
+                database.executemany("REPLACE INTO tokenweir VALUES (?, ?, ?, ?)", rows)
+                database.execute(_PURGE, [now])
+            return True
+
+        return self._when_unlocked(transact)
 
     def close(self) -> None:
-        with self._lock:
+        with FILES:
             if self._connection is not None:
                 self._connection.close()
                 self._connection = None
 
-    def _read(self, keys: Sequence[str]) -> list[Record | None]:
-        rows = self._connect().execute(_READ, [json.dumps(list(keys)), time.time()])
-        found = {key: Record(version, data) for key, version, data in rows}
-        return [found.get(key) for key in keys]
+    def before_fork(self) -> None:
+        # A connection that crosses a fork leaves the child with locks that it only thinks it has.
+        self.close()
+
+    def _when_unlocked(self, step: Callable[["Connection"], _T]) -> _T:
+        """Waits here and not in SQLite, which would hold up a fork and gevent's other tasks."""
+        import sqlite3
+
+        began = time.monotonic()
+        while True:
+            try:
+                with FILES:
+                    return step(self._connection or self._connect())
+            except sqlite3.OperationalError as error:
+                waited = time.monotonic() - began
+                if not error.sqlite_errorname.startswith("SQLITE_BUSY") or waited > _BUSY_SECONDS:
+                    raise
+            time.sleep(min(waited / 4 + 1e-4, 0.02))
 
     def _connect(self) -> "Connection":
-        if self._connection is None:
-            import sqlite3
+        import sqlite3
 
-            if not os.path.exists(self._path):
-                os.close(os.open(self._path, os.O_CREAT | os.O_RDONLY, 0o600))
-            connection = sqlite3.connect(self._path, isolation_level=None, check_same_thread=False)
-            connection.executescript(_SETUP)
-            self._connection = connection
-        return self._connection
-
-
-_stores: WeakSet[SQLiteStore] = WeakSet()
-_held: list[SQLiteStore] = []
-
-
-def _before_fork() -> None:
-    """A connection that crosses a fork leaves the child with locks that it only thinks it has."""
-    TABLES.acquire()
-    _held.extend(_stores)
-    for store in _held:
-        store._lock.acquire()
-        store.close()
+        if not os.path.exists(self._path):
+            os.close(os.open(self._path, os.O_CREAT | os.O_RDONLY, 0o600))
+        self._connection = database = sqlite3.connect(
+            self._path, timeout=0, isolation_level=None, check_same_thread=False
+        )
+        try:
+            database.executescript(_SETUP)
+        except sqlite3.Error:
+            self.close()
+            raise
+        return database
 
 
-def _after_fork() -> None:
-    while _held:
-        _held.pop()._lock.release()
-    TABLES.release()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
-    )
+def _read(database: "Connection", keys: Sequence[str]) -> list[Record | None]:
+    rows = database.execute(_READ, [json.dumps(list(keys)), time.time()])
+    found = {key: Record(version, data) for key, version, data in rows}
+    return [found.get(key) for key in keys]

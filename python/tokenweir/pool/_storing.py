@@ -10,8 +10,8 @@ from tokenweir._engine.flow import Flow
 from tokenweir._engine.state import VERSION
 from tokenweir._errors import InvalidState
 from tokenweir._events import Kind
-from tokenweir.pool._guard import Guard, StoreCall, Unavailable
-from tokenweir.pool._shelf import Ends, Entry
+from tokenweir.pool._deadline import StoreCall, TimedStore, Unavailable
+from tokenweir.pool._live import EndHashes, Entry
 from tokenweir.stores import Record
 
 #: A lease outlasts the summariser's own deadline by this many seconds, to cover the write.
@@ -19,11 +19,11 @@ _LEASE_MARGIN = 5
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
-class Saved(NamedTuple):
+class Stored(NamedTuple):
     version: str
     state: Any
     opening: int | None
-    ends: Ends
+    end_hashes: EndHashes
 
 
 def _number(version: str | None) -> int:
@@ -37,13 +37,13 @@ def _is_ours(version: str, entry: Entry) -> bool:
 
 def record_of(entry: Entry, after: str | None) -> Record:
     with entry.engine.lock:
-        data = _encode([entry.window.state(), entry.opening, entry.ends])
+        data = _encode([entry.window.state(), entry.opening, entry.end_hashes])
     return Record(f"{max(_number(after), _number(entry.version)) + 1}.{entry.writer}", data)
 
 
-class Journal:
-    def __init__(self, guard: Guard) -> None:
-        self._guard = guard
+class StoreAccess:
+    def __init__(self, timed: TimedStore) -> None:
+        self._timed = timed
         #: For events: the kind, and the reason.
         self.troubles: dict[Kind, str] = {}
         self._leases: dict[str, str] = {}
@@ -61,28 +61,30 @@ class Journal:
         """After one failure this call goes on without the store, so it waits at most once."""
         if not self.is_cut_off:
             try:
-                return (yield StoreCall(self._guard, operation))
+                return (yield StoreCall(self._timed, operation))
             except Unavailable as error:
                 self.troubles["store_unavailable"] = str(error)
         return otherwise
 
     def read(self, keys: Sequence[str]) -> Flow[list[Record | None]]:
-        return self._ask(partial(self._guard.store.read, keys), [None] * len(keys))
+        return self._ask(partial(self._timed.store.read, keys), [None] * len(keys))
 
-    def news(self, key: str, entry: Entry | None) -> Flow[Saved | None]:
+    def newer(self, key: str, entry: Entry | None) -> Flow[Stored | None]:
         """What the store holds that `entry` does not know."""
         (record,) = yield from self.read([key])
-        if record is None or (entry is not None and not self._is_news(record.version, entry)):
+        if record is None or (entry is not None and not self._is_newer(record.version, entry)):
             return None
         try:
-            state, opening, ends = json.loads(record.data)
-            return Saved(record.version, state, opening, [(whole, part) for whole, part in ends])
+            state, opening, end_hashes = json.loads(record.data)
+            return Stored(
+                record.version, state, opening, [(whole, part) for whole, part in end_hashes]
+            )
         except (ValueError, TypeError, RecursionError):
             self.troubles["state_discarded"] = "damaged"
-            return Saved(record.version, None, None, ())
+            return Stored(record.version, None, None, ())
 
     @staticmethod
-    def _is_news(version: str, entry: Entry) -> bool:
+    def _is_newer(version: str, entry: Entry) -> bool:
         # A store that came back from an old snapshot is behind us.
         is_behind = 0 < _number(version) < _number(entry.version)
         return version != entry.version and not (is_behind or _is_ours(version, entry))
@@ -97,30 +99,30 @@ class Journal:
             return False
         return True
 
-    def catch_up(self, entry: Entry, saved: Saved | None) -> None:
+    def catch_up(self, entry: Entry, stored: Stored | None) -> None:
         with entry.engine.lock:
             # Another call in this process may have got there first.
-            if saved is None or not self._is_news(saved.version, entry):
+            if stored is None or not self._is_newer(stored.version, entry):
                 return
-            if self.restore(entry, saved.state):
-                entry.opening, entry.ends = saved.opening, saved.ends
+            if self.restore(entry, stored.state):
+                entry.opening, entry.end_hashes = stored.opening, stored.end_hashes
             elif self.troubles["state_discarded"] == "newer_release":
                 return
-            entry.version = saved.version
+            entry.version = stored.version
 
     def save(self, entry: Entry) -> Flow[bool]:
         """Returns false if another worker has written since `entry` caught up."""
         if not self.may_write:
             return True
-        replaces, write = entry.version, self._guard.store.write
+        replaces, write = entry.version, self._timed.store.write
         for _ in range(3):
             record = record_of(entry, replaces)
-            operation = partial(write, entry.key, record, replaces, also=entry.links)
+            operation = partial(write, entry.key, record, replaces, also=entry.pointers)
             if (written := (yield from self._ask(operation, None))) is not False:
                 entry.version = record.version if written else entry.version
                 return True
             (current,) = yield from self.read([entry.key])
-            if current is not None and self._is_news(current.version, entry):
+            if current is not None and self._is_newer(current.version, entry):
                 return False
             replaces = current.version if current else None
         return False
@@ -129,14 +131,14 @@ class Journal:
         """Whether this worker is the one to summarise. Without a store, each is."""
         key, token = f"{entry.key}:summary", os.urandom(8).hex()
         if key not in self._leases:
-            claim = partial(self._guard.store.write, key, Record(token, ""), None)
+            claim = partial(self._timed.store.write, key, Record(token, ""), None)
             # Noted first, since a claim that times out may still go through.
             self._leases[key] = token
             if not (yield from self._ask(partial(claim, ttl=seconds + _LEASE_MARGIN), True)):
                 del self._leases[key]
                 return False
         # The last holder may have finished since we caught up.
-        return (yield from self.news(entry.key, entry)) is None
+        return (yield from self.newer(entry.key, entry)) is None
 
     def release(self) -> Flow[None]:
         for key, token in list(self._leases.items()):
@@ -147,10 +149,10 @@ class Journal:
         """Releases what is left without waiting, as a cancelled call must."""
         while self._leases:
             operation = self._release(*self._leases.popitem())
-            if self._guard.is_instant:
+            if self._timed.is_instant:
                 operation()
             else:
-                self._guard.workers.submit(operation)
+                self._timed.workers.submit(operation)
 
     def _release(self, key: str, token: str) -> Callable[[], bool]:
-        return partial(self._guard.store.write, key, None, token)
+        return partial(self._timed.store.write, key, None, token)

@@ -9,18 +9,18 @@ from typing import Any
 from tokenweir._engine.window import ContextWindow, engine_of
 from tokenweir._errors import UnknownRef
 from tokenweir._events import Plan
-from tokenweir.pool._content import Bearings, Trail
-from tokenweir.pool._finding import key_of, live_leads
-from tokenweir.pool._guard import Guard
-from tokenweir.pool._journal import record_of
+from tokenweir.pool._content import Prefixes, RecentTurns
+from tokenweir.pool._deadline import TimedStore
+from tokenweir.pool._finding import key_of, live_candidates
+from tokenweir.pool._live import LiveWindows
 from tokenweir.pool._observing import Observer
-from tokenweir.pool._shelf import Shelf
+from tokenweir.pool._storing import record_of
 
 
 @dataclass(frozen=True, slots=True)
-class Commons:
-    shelf: Shelf
-    guard: Guard
+class PoolParts:
+    live: LiveWindows
+    timed: TimedStore
     #: Other workers write to the store too.
     is_shared: bool
     window_options: dict[str, Any]
@@ -40,23 +40,26 @@ class Commons:
     ) -> ContextWindow:
         """The window to recall from, for a request that holds the originals."""
         if conversation is None:
-            bearings = Bearings(format, self.scope(format, source), request)
-            entry = next(live_leads(self.shelf, Trail(format, request, bearings)), None)
+            recent = RecentTurns(format, self.scope(format, source), request)
+            entry = next(live_candidates(self.live, Prefixes(format, request, recent)), None)
         else:
-            entry = self.shelf.entries.get(key_of(format, source, conversation))
+            entry = self.live.entries.get(key_of(format, source, conversation))
         if entry is not None and not self.is_shared:
             return entry.window
         # Other workers may have served the turns since this one last did.
         return _Reader(format, request, entry.window if entry else None)
 
     def evict(self) -> None:
-        while (entry := self.shelf.surplus()) is not None:
+        while (entry := self.live.surplus()) is not None:
             if not self.is_shared:
-                store = self.guard.store
+                store = self.timed.store
                 (held,) = store.read([entry.key])
-                replaces, links = held.version if held else None, entry.milestones | entry.links
-                store.write(entry.key, record_of(entry, replaces), replaces, also=links)
-            self.shelf.remove(entry)
+                replaces, pointers = (
+                    held.version if held else None,
+                    entry.rewind_pointers | entry.pointers,
+                )
+                store.write(entry.key, record_of(entry, replaces), replaces, also=pointers)
+            self.live.remove(entry)
 
 
 class _Reader(ContextWindow):

@@ -6,16 +6,18 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from threading import RLock
 
+from cachetools import LRUCache
+
 from tokenweir._engine.engine import Engine
 from tokenweir._engine.window import ContextWindow, engine_of
-from tokenweir._forking import TABLES, survivors
+from tokenweir._forking import TABLES, ForkAware
 from tokenweir.stores import Record
 
 #: Only this many windows keep their edited copies of messages, which can triple their size.
 MOST_AWAKE = 512
 
-#: The marks of a whole history, and of its part up to the end of the last reply.
-Ends = Sequence[tuple[int, int | None]]
+#: The hashes of a whole history, and of its part up to the end of the last reply.
+EndHashes = Sequence[tuple[int, int | None]]
 
 
 @dataclass(slots=True, eq=False)
@@ -32,13 +34,13 @@ class Entry:
     #: The checksum of the state that the host last gave or was given.
     host_has: object = None
 
-    #: The rest is for conversations without an id. Its first request's mark; its last's `Ends`.
+    #: The rest is for conversations without an id. `opening` is its first request's hash.
     opening: int | None = None
-    ends: Ends = ()
-    hints: Sequence[Hashable] = ()
+    end_hashes: EndHashes = ()
+    turn_keys: Sequence[Hashable] = ()
     #: What leads to it from its last request, and from a few earlier ones, for rewinds.
-    links: dict[str, Record] = field(default_factory=dict)
-    milestones: dict[str, Record] = field(default_factory=dict)
+    pointers: dict[str, Record] = field(default_factory=dict)
+    rewind_pointers: dict[str, Record] = field(default_factory=dict)
     turns: int = 0
 
     @property
@@ -46,15 +48,27 @@ class Entry:
         return engine_of(self.window)
 
 
-class Shelf:
+class _Awake(LRUCache[Entry, None]):
+    def popitem(self) -> tuple[Entry, None]:
+        idle, _ = super().popitem()
+        # The caller holds its own window's lock, so it must not wait for another.
+        if idle.engine.lock.acquire(blocking=False):
+            try:
+                idle.engine.rest()
+            finally:
+                idle.engine.lock.release()
+        return idle, None
+
+
+class LiveWindows(ForkAware):
     def __init__(self, max_windows: int, max_bytes: int) -> None:
         self.entries: OrderedDict[str, Entry] = OrderedDict()
-        self.links: dict[str, Record] = {}
-        #: A hint that two conversations have given leads to neither.
-        self.hints: dict[Hashable, Entry | None] = {}
-        self._awake: OrderedDict[Entry, None] = OrderedDict()
+        self.pointers: dict[str, Record] = {}
+        #: A turn key that two conversations have given leads to neither.
+        self.by_last_turn: dict[Hashable, Entry | None] = {}
+        self._awake = _Awake(MOST_AWAKE)
         self._max_windows, self._free = max_windows, max_bytes
-        survivors.add(self)
+        super().__init__()
 
     def add(self, entry: Entry) -> Entry:
         """`entry`, unless another thread has just added one for its conversation."""
@@ -68,31 +82,25 @@ class Shelf:
                 # It was evicted while it waited for a summary.
                 self.remove(held)
                 self.entries[entry.key] = entry
-                self.links |= entry.milestones | entry.links
+                self.pointers |= entry.rewind_pointers | entry.pointers
             self.entries.move_to_end(entry.key)
             self._free += entry.bytes - size
             entry.bytes = size
             self._awake[entry] = None
-            self._awake.move_to_end(entry)
-            idle = self._awake.popitem(last=False)[0] if len(self._awake) > MOST_AWAKE else None
-        # The caller holds its own window's lock, so it must not wait for another.
-        if idle is not None and idle.engine.lock.acquire(blocking=False):
-            try:
-                idle.engine.rest()
-            finally:
-                idle.engine.lock.release()
 
-    def index(self, entry: Entry, hints: Sequence[Hashable], links: dict[str, Record]) -> None:
+    def index(
+        self, entry: Entry, turn_keys: Sequence[Hashable], pointers: dict[str, Record]
+    ) -> None:
         with TABLES:
-            self._unindex(entry, entry.links.keys() - entry.milestones.keys())
-            entry.turns += links.keys() != entry.links.keys()
+            self._unindex(entry, entry.pointers.keys() - entry.rewind_pointers.keys())
+            entry.turns += pointers.keys() != entry.pointers.keys()
             if entry.turns.bit_count() == 1:
-                entry.milestones |= links
-            entry.hints, entry.links = hints, links
+                entry.rewind_pointers |= pointers
+            entry.turn_keys, entry.pointers = turn_keys, pointers
             if self.entries.get(entry.key) is entry:
-                self.links |= links
-                for hint in hints:
-                    self.hints[hint] = None if hint in self.hints else entry
+                self.pointers |= pointers
+                for turn_key in turn_keys:
+                    self.by_last_turn[turn_key] = None if turn_key in self.by_last_turn else entry
 
     def surplus(self) -> Entry | None:
         """The entry to evict next, if there are too many. The newest always stays."""
@@ -107,19 +115,19 @@ class Shelf:
             if entry is not None and self.entries.get(entry.key) is entry:
                 del self.entries[entry.key]
                 self._awake.pop(entry, None)
-                self._unindex(entry, [*entry.links, *entry.milestones])
+                self._unindex(entry, [*entry.pointers, *entry.rewind_pointers])
                 self._free += entry.bytes
-                entry.bytes, entry.hints = 0, ()
+                entry.bytes, entry.turn_keys = 0, ()
 
-    def _unindex(self, entry: Entry, links: Iterable[str]) -> None:
-        for hint in entry.hints:
-            if self.hints.get(hint) in (entry, None):
-                self.hints.pop(hint, None)
-        for name in links:
-            if name in self.links and self.links[name].data == entry.key:
-                del self.links[name]
+    def _unindex(self, entry: Entry, pointers: Iterable[str]) -> None:
+        for turn_key in entry.turn_keys:
+            if self.by_last_turn.get(turn_key) in (entry, None):
+                self.by_last_turn.pop(turn_key, None)
+        for name in pointers:
+            if name in self.pointers and self.pointers[name].data == entry.key:
+                del self.pointers[name]
 
-    def after_fork(self) -> None:
+    def in_child(self) -> None:
         for entry in list(self.entries.values()):
             engine = entry.engine
             if engine.lock.acquire(blocking=False):
