@@ -10,3 +10,5 @@ pub mod json;
 pub mod ledger;
 pub mod marker;
 pub mod message;
+pub mod purpose;
+pub mod salient;

@@ -18,11 +18,7 @@ pub struct History {
 
 impl History {
     pub fn new(pricing: &Pricing) -> Self {
-        Self {
-            watched: Watched::default(),
-            ledger: pricing.ledger(),
-            archive: Archive::default(),
-        }
+        Self { watched: Watched::default(), ledger: pricing.ledger(), archive: Archive::default() }
     }
 
     pub fn object<'py>(&self, py: Python<'py>, at: usize) -> &Bound<'py, PyAny> {
