@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from tokenweir._engine.window import ContextWindow
     from tokenweir._events import Event, Plan, Totals
     from tokenweir._ledger import Ledger, count_request
-    from tokenweir._policy import Policy
+    from tokenweir._policy import Policy, ToolResult
     from tokenweir._recall import recall_tool
     from tokenweir._summary import Summary, SummaryJob
     from tokenweir.integrations._conversation import Conversation
@@ -42,6 +42,7 @@ __all__ = [
     "SummaryFailed",
     "SummaryJob",
     "TokenweirError",
+    "ToolResult",
     "Totals",
     "UnknownModel",
     "UnknownRef",

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from datetime import timedelta
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from tokenweir._errors import InvalidOption
 
@@ -12,10 +12,28 @@ from tokenweir._errors import InvalidOption
 _LARGEST = 2**53
 
 
+class ToolResult(NamedTuple):
+    """What `Policy.keep` is asked about."""
+
+    tool: str
+    call_id: str
+    #: The call's command, path, address or query.
+    subject: str
+    text: str
+    tokens: int
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Policy:
     """Durations are seconds or a `timedelta`. Shares are fractions of the input limit."""
 
+    #: Keep what cannot be fetched again and what is still in use, and write stubs that help.
+    #: Without it, every result but the latest gives way to a bare marker.
+    working_set: bool = True
+    #: From 0, which keeps the most, to 1, which saves the most.
+    thrift: float = 0.5
+    #: Asked once about each result; one for which it returns true is never cleared.
+    keep: Callable[[ToolResult], object] | None = None
     #: Clear old results once the prompt cache has expired.
     idle_clearing: bool = True
     #: The pause after which it has; `None` takes the cache's own lifetime, else an hour.
@@ -87,7 +105,13 @@ class Policy:
     @classmethod
     def classic(cls) -> Self:
         """Only the two tiers: 60 idle minutes and keep 5; 87%, 82% and 3 failures."""
-        return cls(idle_gap=3600, break_even=False, pressure_clearing=False, min_saving=0)
+        return cls(
+            working_set=False,
+            idle_gap=3600,
+            break_even=False,
+            pressure_clearing=False,
+            min_saving=0,
+        )
 
     @classmethod
     def off(cls) -> Self:
@@ -164,6 +188,18 @@ def _share(value: Any) -> float:
     return float(value)
 
 
+def _dial(value: Any) -> float:
+    if not _is_number(value) or not 0 <= value <= 1:
+        raise ValueError("a number from 0 to 1")
+    return float(value)
+
+
+def _function(value: Any) -> Any:
+    if not callable(value):
+        raise ValueError("a function")
+    return value
+
+
 def _duration(value: Any) -> float:
     value = seconds(value)
     if not _is_number(value) or not 0 <= value < math.inf:
@@ -197,6 +233,8 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(["clear_after_results", "max_failures", "max_request_bytes"], _whole(1)),
     **dict.fromkeys(["exempt_tools", "only_tools"], _names),
     "summary_tokens": _whole(64),
+    "thrift": _dial,
+    "keep": _function,
     "variant": _label,
 }
 
