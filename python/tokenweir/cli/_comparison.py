@@ -9,12 +9,11 @@ from typing import NamedTuple
 from tokenweir._errors import InvalidLog, UnknownModel
 from tokenweir._policy import Policy
 from tokenweir._summary import Summarizer
-from tokenweir.cli._input import STDIN, read_input
+from tokenweir.cli._input import STDIN, source_of
 from tokenweir.cli._text import complain, with_progress
-from tokenweir.replay import Log, Outcome, Sent, find_logs, parse_logs, simulate
+from tokenweir.replay import Log, LogReader, NoRequests, Outcome, Sent, find_logs, simulate
 from tokenweir.replay._breakdown import ToolShare, tools_of
 from tokenweir.replay._log import Json
-from tokenweir.replay._reading import NoRequests
 
 SIMULATED = (
     "These figures are simulated: input cost at list prices, with the agent acting as it did in "
@@ -59,19 +58,20 @@ class Comparison:
             is_folder = path != STDIN and Path(path).is_dir()
             for file in map(str, find_logs(path)) if is_folder else [path]:
                 files.setdefault(Path(file).resolve(), (file, is_folder))
+        reader = LogReader(format)
         for file, is_found in with_progress(list(files.values()), "Replaying"):
             try:
-                name, data = read_input(file)
-                logs = parse_logs(data, name, format=format)
+                logs = reader.read(*source_of(file))
             except InvalidLog as error:
                 if is_found and isinstance(error, NoRequests):
                     self.skipped.append(file)
                 else:
                     self._fail(str(error))
                 continue
-            del data
             for log in logs:
                 self.add(log)
+        for log in reader.finish():
+            self.add(log)
         if not (self.replays or self.errors):
             self._fail(f"{', '.join(paths)}: no .jsonl or .json file there holds a model call")
 

@@ -13,7 +13,7 @@ from tokenweir._ledger import Ledger
 from tokenweir._models import VOCABULARIES, lookup, vocabulary_of
 from tokenweir.cli._input import read_input
 from tokenweir.cli._text import complain, console, inert, plural, table, with_progress
-from tokenweir.replay import _plain
+from tokenweir.replay import _shapes
 from tokenweir.replay._breakdown import tool_shares
 from tokenweir.replay._log import HISTORY_KEYS, Json
 from tokenweir.replay._records import decode, parse
@@ -50,13 +50,13 @@ def _request(text: str, name: str, format: str | None) -> Json | None:
             raise InvalidLog(f"{error}; to count it as bare text, pass --text") from None
         return None
     value = records[0].value if len(records) == 1 and not cut_line else None
-    if isinstance(value, list) and value and all(map(_plain.is_message, value)):
-        return _plain.request_of(value, format)
+    if isinstance(value, list) and value and all(map(_shapes.is_message, value)):
+        return _shapes.request_of(value, format)
     if not format:
-        return _plain.request_in(value)
+        return _shapes.request_in(value)
     if not isinstance(value, dict):
         raise InvalidLog(f"{name}: expected one JSON request body or list of messages")
-    return _plain.request_in(value) or value
+    return _shapes.request_in(value) or value
 
 
 def _count_text(text: str, model: str) -> Json:
@@ -69,7 +69,7 @@ def _count_text(text: str, model: str) -> Json:
 def _count_request(request: Json, model: str | None, format: str | None, top: int) -> Json:
     vocabulary = model if model in VOCABULARIES else None
     model = model if model and not vocabulary else model_name(request)
-    format = format or _plain.format_of({**request, "model": model})
+    format = format or _shapes.format_of({**request, "model": model})
     key = HISTORY_KEYS[format]
     if key not in request:
         raise InvalidRequest(key, f"is missing, so this is no {format} request")
@@ -84,7 +84,7 @@ def _count_request(request: Json, model: str | None, format: str | None, top: in
     system = ledger.system_tokens + sum(
         tokens
         for message, tokens in zip(messages, counts, strict=False)
-        if _plain.is_setup(message)
+        if _shapes.is_setup(message)
     )
     named = system + ledger.tool_tokens + sum(share.tokens for share in shares)
     largest = heapq.nlargest(top, range(len(messages)), counts.__getitem__)

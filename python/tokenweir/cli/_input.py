@@ -3,13 +3,16 @@
 import sys
 from pathlib import Path
 
-from tokenweir.replay._records import read_bytes, read_stream
+from tokenweir.replay._records import Source, read_bytes
 
 STDIN = "-"
 
 
+def source_of(path: str) -> tuple[Source, str]:
+    """What to read, and the name to show."""
+    return (sys.stdin.buffer, "standard input") if path == STDIN else (Path(path), path)
+
+
 def read_input(path: str) -> tuple[str, bytearray]:
-    """The name to show, and the content."""
-    if path == STDIN:
-        return "standard input", read_stream(sys.stdin.buffer, "standard input")
-    return path, read_bytes(Path(path))
+    source, name = source_of(path)
+    return name, read_bytes(source, name)

@@ -25,7 +25,7 @@ def load_policies(files: Iterable[Path]) -> dict[str, Policy]:
 
 def _tables(path: Path) -> dict[str, Any]:
     """Each table is a policy. A file with no table is one policy, named after the file."""
-    text = decode(read_bytes(path), str(path))
+    text = decode(read_bytes(path, str(path)), str(path))
     try:
         document = tomllib.loads(text)
     except (ValueError, RecursionError) as error:

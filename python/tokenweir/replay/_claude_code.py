@@ -28,7 +28,7 @@ class _Result:
 
 
 def recognises(value: Json) -> bool:
-    return value.get("type") in ("user", "assistant") and "message" in value
+    return value.get("type") in ("user", "assistant") and isinstance(value.get("message"), dict)
 
 
 def read(records: list[Record], name: str) -> list[Log]:
@@ -135,7 +135,7 @@ class _Tree:
         turn = self._responses.get(key)
         if turn is None:
             turn = self._responses[key] = self._new_turn(record)
-            turn.model = model
+            turn.model, turn.id = model, message.get("id")
         self._link(record, turn)
         # The last line of a response has its final output count.
         turn.usage = record.usage(record.maybe(message, "usage", dict)) or turn.usage

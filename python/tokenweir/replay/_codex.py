@@ -1,5 +1,7 @@
 """Codex logs: Responses API items, with each request's usage in an event of its own."""
 
+import math
+import zlib
 from dataclasses import dataclass, field
 
 from tokenweir.replay._log import NO_RESULT, History, Json, Log, Step, next_time
@@ -14,6 +16,8 @@ _OUTPUT_TYPES = {
 }
 #: Codex keeps these for itself.
 _LOCAL_TYPES = ("ghost_snapshot", "other")
+#: A fork copies its parent's records in one burst. No model answers within this many seconds.
+_BURST_GAP = 0.25
 _LOCAL_KEY = "internal_chat_message_metadata_passthrough"
 
 
@@ -25,6 +29,21 @@ class _Response:
     usage: Json | None
     items: list[Json] = field(default_factory=list)
     outputs: list[Json] = field(default_factory=list)
+    #: The session that the calls so far began in, and their summed usage.
+    running_total: str = ""
+    #: It was copied from the parent of a fork.
+    is_inherited: bool = False
+
+    @property
+    def id(self) -> str | None:
+        """Responses have no id here. Two forks can reach one total, but hardly with one reply."""
+        if not self.running_total:
+            return None
+        return f"codex:{self.running_total}:{zlib.crc32(ascii(self.items).encode())}"
+
+    def step(self, history: History) -> Step:
+        call = self.usage, self.items, self.line, self.id
+        return Step(self.time, "openai-responses", self.parameters, history, *call)
 
 
 @dataclass(slots=True)
@@ -42,7 +61,8 @@ def read(records: list[Record], name: str) -> list[Log]:
     reader = _Reader(has_usage=any(_usage_info(record) for record in records))
     for record in records:
         reader.take(record)
-    return [Log(name, "codex", reader.steps(), reader.source)]
+    steps = reader.steps()
+    return [Log(name, "codex", steps, reader.source, inherited=reader.inherited)]
 
 
 def _usage_info(record: Record) -> Json | None:
@@ -63,7 +83,11 @@ def _user(text: str) -> Json:
 class _Reader:
     def __init__(self, *, has_usage: bool) -> None:
         self.source = "main"
+        self.inherited = 0
         self._has_usage = has_usage
+        self._origin: str | None = None
+        #: While a fork copies its parent's records: when it wrote the latest.
+        self._copying_at: float | None = None
         self._parameters: Json = {}
         #: An input item, a response, a compaction, or a number of user turns to undo.
         self._entries: list[Json | _Response | _Compaction | int] = []
@@ -81,10 +105,16 @@ class _Reader:
         if kind not in ("session_meta", "turn_context", "response_item", "compacted", "event_msg"):
             return
         payload = record.need(record.value, "payload", dict)
+        if self._copying_at is not None:
+            time = record.time() or math.inf
+            is_copy = time - self._copying_at < _BURST_GAP
+            self._copying_at = max(time, self._copying_at) if is_copy else None
+            if self._response and not is_copy and self._response.usage is None:
+                self._response.is_inherited &= not self._has_usage
         if kind == "response_item":
             self._take_item(record, _as_sent(payload))
         elif kind == "session_meta":
-            self._take_session(payload)
+            self._take_session(record, payload)
         elif kind == "turn_context" and payload.get("model"):
             self._parameters = {**self._parameters, "model": record.need(payload, "model", str)}
         elif kind == "compacted":
@@ -109,13 +139,11 @@ class _Reader:
                 # The provider refuses reasoning that nothing follows.
                 while entry.items and entry.items[-1].get("type") == "reasoning":
                     entry.items.pop()
-                if history.length and (entry.usage or not self._has_usage):
-                    format, parameters, reply = "openai-responses", entry.parameters, entry.items
-                    steps.append(
-                        Step(
-                            entry.time, format, parameters, history, entry.usage, reply, entry.line
-                        )
-                    )
+                is_call = history.length and (entry.usage or not self._has_usage)
+                if is_call and entry.is_inherited:
+                    self.inherited += 1
+                elif is_call:
+                    steps.append(entry.step(history))
                 history = history.plus(entry.items + entry.outputs)
             elif isinstance(entry, _Compaction):
                 history = _compacted(history, entry)
@@ -125,7 +153,11 @@ class _Reader:
                 history = history.plus([entry])
         return steps
 
-    def _take_session(self, payload: Json) -> None:
+    def _take_session(self, record: Record, payload: Json) -> None:
+        parent = payload.get("forked_from_id")
+        if parent and self._origin is None:
+            self._copying_at = record.time()
+        self._origin = str(parent or payload.get("id"))
         instructions = payload.get("base_instructions")
         text = instructions.get("text") if isinstance(instructions, dict) else instructions
         if text and isinstance(text, str):
@@ -162,9 +194,14 @@ class _Reader:
     def _begin_response(self, record: Record) -> _Response:
         self._time = next_time(self._time, self._ready or record.time())
         self._response = _Response(record.line, self._time, self._parameters, self._early_usage)
+        self._response.is_inherited = self._copying_at is not None
+        self._response.running_total = self._running_total() if self._early_usage else ""
         self._early_usage = self._ready = None
         self._entries.append(self._response)
         return self._response
+
+    def _running_total(self) -> str:
+        return f"{self._origin}:{self._total}" if self._total else ""
 
     def _take_usage(self, record: Record, info: Json) -> None:
         total, last = info.get("total_token_usage"), record.maybe(info, "last_token_usage", dict)
@@ -180,6 +217,7 @@ class _Reader:
         }
         if self._response and self._response.usage is None:
             self._response.usage = record.usage(usage)
+            self._response.running_total = self._running_total()
         else:
             self._early_usage = record.usage(usage)
         self._response = None

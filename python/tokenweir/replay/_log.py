@@ -8,6 +8,8 @@ Json = dict[str, Any]
 
 #: Stands in for the result of a call that the log leaves unanswered.
 NO_RESULT = "(interrupted before a result)"
+#: Stands in for what the model answered, where the log has two replies in a row.
+UNRECORDED = "(input that the log does not record)"
 #: The seconds between requests where a log has no times.
 ASSUMED_PAUSE = 10.0
 
@@ -64,6 +66,8 @@ class Step:
     reply: list[Json] = field(repr=False)
     #: Where the log has it.
     line: int
+    #: Tells the call from any other, in whichever file it is, if the log allows that.
+    id: str | None = None
 
     @property
     def request(self) -> Json:
@@ -76,13 +80,16 @@ class Log:
     """One conversation. Iterating gives its steps."""
 
     name: str
-    #: `"claude-code"`, `"codex"`, `"pi"`, `"requests"`, `"messages"` or `"demo"`.
+    #: `"claude-code"`, `"codex"`, `"gemini-cli"`, `"pi"`, `"requests"`, `"messages"`, `"run"` or
+    #: `"demo"`.
     kind: str
     steps: list[Step] = field(repr=False)
     #: For `ContextWindow`: `"main"`, or `"agent:…"` for a subagent.
     source: str = "main"
     #: What was assumed or passed over in reading it.
     notes: tuple[str, ...] = ()
+    #: The calls that it copies from another log. They are in its history, and are no steps.
+    inherited: int = 0
 
     @property
     def format(self) -> str:

@@ -70,6 +70,8 @@ def _take(record: Record, calls: dict[str, Turn]) -> Turn | None:
         "output_tokens": usage.get("output", 0),
     }
     turn.usage = record.usage(reported)
+    # A branched session copies its entries, with their times.
+    turn.id = None if time is None else f"pi:{time}"
     calls.update((block["id"], turn) for block in blocks if block["type"] == "tool_use")
     return turn
 

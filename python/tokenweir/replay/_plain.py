@@ -1,207 +1,195 @@
-"""Request bodies or bare messages, as JSON or JSON Lines."""
+"""The general reader: request bodies, lists of messages and saved runs, in JSON of any layout."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from tokenweir import _core
 from tokenweir._errors import InvalidRequest
-from tokenweir.replay._log import ASSUMED_PAUSE, HISTORY_KEYS, History, Json, Log, Step, next_time
+from tokenweir.replay import _shapes
+from tokenweir.replay._log import HISTORY_KEYS, History, Json, Step
 from tokenweir.replay._records import Record
+from tokenweir.replay._shapes import Place, is_reply, is_setup, objects_within, text_under
 
-_NO_TIMES = f"It has no times, so requests are taken to be {ASSUMED_PAUSE:.0f} seconds apart."
+_USAGE_KEYS = ("usage", "usageMetadata", "usage_metadata")
+_MODEL_KEYS = ("model", "modelVersion", "model_name", "model_id")
 #: What a log adds to a request or a message.
-_RECORD_KEYS = ("timestamp", "time", "usage")
-_ANTHROPIC_BLOCKS = (
-    "tool_use",
-    "tool_result",
-    "thinking",
-    "redacted_thinking",
-    "image",
-    "document",
-)
-_RESPONSES_PARTS = ("input_text", "output_text", "input_image", "input_file")
+_RECORD_KEYS = ("timestamp", "time", "response", "conversation", *_USAGE_KEYS)
 
 
-def is_request(value: Any) -> bool:
-    if not isinstance(value, dict):
-        return False
-    histories = [value[key] for key in HISTORY_KEYS.values() if key in value]
-    if "model" in value:
-        return any(isinstance(history, list | str) for history in histories)
-    return any(is_message(each) for history in histories for each in _objects(history))
+class Facts(NamedTuple):
+    """What a log says about one call, or one message."""
+
+    line: int
+    time: float | None = None
+    usage: Json | None = None
+    model: str | None = None
+    id: str | None = None
 
 
-def is_message(value: Any) -> bool:
-    return isinstance(value, dict) and (
-        "role" in value
-        or "parts" in value
-        or "call_id" in value
-        or value.get("type") == "reasoning"
+@dataclass(slots=True, eq=False)
+class Entry:
+    """One history in a file. Which calls it stands for can depend on the other entries."""
+
+    file: str
+    format: str
+    parameters: Json
+    messages: list[Json]
+    facts: Facts
+    #: One for each message, unless it is known to be one call.
+    message_facts: Sequence[Facts]
+    #: A whole run, which no other entry continues.
+    is_run: bool
+    #: It is known to be one request as it was sent.
+    is_call: bool
+    #: The conversation that the log assigns it to.
+    label: str
+    #: Hashes of what the instructions say, and of each other message.
+    setup: int
+    hashes: list[int]
+    notes: tuple[str, ...] = ()
+
+    def step(self, history: History, facts: Facts, reply: list[Json]) -> Step:
+        """Its time is not set yet."""
+        parameters = self.parameters
+        if facts.model and facts.model != self.facts.model:
+            parameters = {**parameters, "model": facts.model}
+        return Step(0, self.format, parameters, history, facts.usage, reply, facts.line, facts.id)
+
+
+class PlainReader:
+    def __init__(self, format: str | None) -> None:
+        self._format = format
+        #: A log of requests repeats each message many times, and one copy is kept.
+        self._messages: dict[int, Json] = {}
+
+    def read(self, records: list[Record]) -> tuple[list[Entry], list[Record]]:
+        """The entries, and the records that hold no call that was answered."""
+        if messages := [record for record in records if _shapes.is_message(record.value)]:
+            if others := [record for record in records if not _shapes.is_message(record.value)]:
+                raise others[0].error("expected a message")
+            place = Place(messages[0]._replace(path=""), [record.value for record in messages])
+            return [self._entry(place, messages)], []
+
+        entries: list[Entry] = []
+        unused = []
+        for record in records:
+            places = [place for place in _shapes.histories(record) if not _has_failed(place)]
+            entries += (self._entry(place, ()) for place in places)
+            if not places:
+                unused.append(record)
+        for entry in entries if len(entries) > 1 else ():
+            is_request = "model" in entry.parameters and not entry.is_run
+            entry.is_call |= is_request and not any(map(is_reply, entry.messages[-1:]))
+        return entries, unused
+
+    def _entry(self, place: Place, records: Sequence[Record]) -> Entry:
+        """`records` has one for each message, or none."""
+        record, key, holders = place.record, place.key, place.holders
+        messages = place.messages
+        if isinstance(messages, str):
+            messages = [{"role": "user", "content": messages}]
+        messages = record.objects({key or "messages": messages}, key or "messages")
+        is_body = key in HISTORY_KEYS.values()
+        request = {**holders[0], key: messages} if is_body else _shapes.request_of(messages, None)
+
+        facts = _facts(record, holders)
+        is_sent = is_body or key.endswith("messages")
+        is_answered = any(holder.get("response") for holder in holders) or (
+            facts.usage is not None and not any(map(is_reply, messages[-1:]))
+        )
+        is_call = is_sent and is_answered
+        records = records or [record] * len(messages)
+        about = [] if is_call else list(map(_facts, records, ([each] for each in messages)))
+        model = facts.model or next((each.model for each in about if each.model), None)
+        model = model or text_under(_MODEL_KEYS, objects_within([*holders, *place.shared]))
+        if model:
+            request.setdefault("model", model)
+        named = text_under(["format"], holders[1:])
+        format = self._format or (named if named in HISTORY_KEYS else None)
+        format = format or _shapes.format_of(request)
+        if is_body and HISTORY_KEYS[format] != key:
+            raise record.error(
+                f'"{HISTORY_KEYS[format]}" is missing, so this is no {format} request'
+            )
+
+        is_run = any(each.usage for each in about) or (bool(holders) and not is_sent)
+        if is_run:
+            # What follows the last reply was never sent.
+            ends = [at + 1 for at, message in enumerate(messages) if is_reply(message)]
+            messages = messages[: max(ends, default=len(messages))]
+        if not is_body or is_run:
+            messages = list(map(_as_sent, messages))
+
+        ours = (*HISTORY_KEYS.values(), *_RECORD_KEYS)
+        parameters = {name: value for name, value in request.items() if name not in ours}
+        label = next((str(each["conversation"]) for each in holders if "conversation" in each), "")
+        hashes = list(_hashes(format, messages, records))
+        head = next((at for at, each in enumerate(messages) if not is_setup(each)), len(messages))
+        return Entry(
+            file=record.file,
+            format=format,
+            parameters=parameters,
+            messages=list(map(self._shared, hashes, messages)),
+            facts=facts,
+            message_facts=about,
+            is_run=is_run,
+            is_call=is_call,
+            label=label,
+            setup=hash((*hashes[:head], str(request.get("system") or request.get("instructions")))),
+            hashes=hashes[head:],
+        )
+
+    def _shared(self, key: int, message: Json) -> Json:
+        if self._messages.get(key) != message:
+            self._messages[key] = message
+        return self._messages[key]
+
+
+def _has_failed(place: Place) -> bool:
+    """A refused request is not billed."""
+    outer = place.holders[1:]
+    responses = [each["response"] for each in outer if isinstance(each.get("response"), dict)]
+    has_error = any(each.get("error") for each in (*outer, *responses))
+    return (
+        has_error and place.key in HISTORY_KEYS.values() and not _facts(place.record, outer).usage
     )
 
 
-def is_setup(message: Json) -> bool:
-    return message.get("role") in ("system", "developer")
+def _facts(record: Record, holders: Sequence[Json]) -> Facts:
+    """The object that holds usage is the response, and says the most."""
+    usage, response = None, []
+    for inner in objects_within(holders):
+        if usage := _usage(record, inner):
+            response = [inner]
+            break
+    responses = [each["response"] for each in holders if isinstance(each.get("response"), dict)]
+    near = [*holders, *response, *responses]
+    time = next((time for each in near if (time := record.time(each)) is not None), None)
+    call_id = text_under(["id", "responseId"], [*responses, *response])
+    return Facts(record.line, time, usage, text_under(_MODEL_KEYS, near), call_id)
 
 
-def request_in(value: Any) -> Json | None:
-    """`value` itself, or the body that a proxy's log or a batch file wraps."""
-    if not isinstance(value, dict):
-        return None
-    wrapped = (value.get(key) for key in ("request", "body", "params"))
-    return next(filter(is_request, (value, *wrapped)), None)
+def _usage(record: Record, holder: Json) -> Json | None:
+    for key in _USAGE_KEYS:
+        usage = record.usage(holder[key]) if isinstance(holder.get(key), dict) else None
+        if usage and any(_core.read_usage(format, usage) for format in HISTORY_KEYS):
+            return usage
+    return None
 
 
-def recognises(value: Json) -> bool:
-    return request_in(value) is not None or is_message(value)
-
-
-def _objects(values: Any) -> Iterator[Json]:
-    return (each for each in (values if isinstance(values, list) else ()) if isinstance(each, dict))
-
-
-def format_of(request: Json) -> str:
-    """The wire format, from what only one of them has; failing that, from the model."""
-    if "contents" in request:
-        return "gemini"
-    if "messages" not in request:
-        return "openai-responses"
-    for message in _objects(request["messages"]):
-        if "tool_calls" in message or message.get("role") in ("tool", "function", "developer"):
-            return "openai-chat"
-        if any(each.get("type") in _ANTHROPIC_BLOCKS for each in _objects(message.get("content"))):
-            return "anthropic"
-    tools = list(_objects(request.get("tools")))
-    if "system" in request or any("input_schema" in tool for tool in tools):
-        return "anthropic"
-    first: Json = next(_objects(request["messages"]), {})
-    if first.get("role") == "system" or any("function" in tool for tool in tools):
-        return "openai-chat"
-    return "anthropic" if "claude" in str(request.get("model")).lower() else "openai-chat"
-
-
-def request_of(messages: list[Json], format: str | None) -> Json:
-    """A request that holds bare `messages` under the key of their format."""
-    if format:
-        return {HISTORY_KEYS[format]: messages}
-    if any("parts" in message for message in messages):
-        return {"contents": messages}
-    parts = (part for message in messages for part in _objects(message.get("content")))
-    if any("role" not in message for message in messages) or any(
-        part.get("type") in _RESPONSES_PARTS for part in parts
-    ):
-        return {"input": messages}
-    return {"messages": messages}
-
-
-def read(records: list[Record], name: str, format: str | None) -> list[Log]:
-    is_requests = request_in(records[0].value) is not None
-    for record in records:
-        if not (request_in(record.value) if is_requests else is_message(record.value)):
-            raise record.error(f"expected a {'request' if is_requests else 'message'}")
-    if not is_requests:
-        request = request_of([record.value for record in records], format)
-        if model := next(filter(None, (record.value.get("model") for record in records)), None):
-            request["model"] = model
-        return [_unrolled(_step(records[0]._replace(value=request), format), records, name)]
-
-    logs = []
-    groups = _conversations(records, format)
-    for number, group in enumerate(groups, 1):
-        title = name if len(groups) == 1 else f"{name} #{number}"
-        if len(group) == 1:
-            logs.append(_unrolled(group[0][1], [], title))
-        else:
-            logs.append(_sequence(group, title))
-    return logs
-
-
-def _step(record: Record, format: str | None) -> Step:
-    """The record's request as it stands, with no time yet."""
-    row, request = record.value, request_in(record.value)
-    assert request is not None
-    named = record.maybe(row, "format", str) if row is not request else None
-    format = format or (named if named in HISTORY_KEYS else None) or format_of(request)
-    key = HISTORY_KEYS[format]
-    if key == "input" and isinstance(request.get(key), str):
-        request = {**request, key: [{"role": "user", "content": request[key]}]}
-    ours = (key, "response", "conversation", *_RECORD_KEYS)
-    parameters = {name: value for name, value in request.items() if name not in ours}
-    if "model" in row:
-        parameters.setdefault("model", row["model"])
-    response = row["response"] if isinstance(row.get("response"), dict) else {}
-    reported = (row, "usage"), (response, "usage"), (response, "usageMetadata")
-    usage = record.usage(next(filter(None, (record.maybe(*at, dict) for at in reported)), None))
-    history = History.of(record.objects(request, key))
-    return Step(0, format, parameters, history, usage, [], record.line)
-
-
-def _conversations(records: list[Record], format: str | None) -> list[list[tuple[Record, Step]]]:
-    """Requests belong together if they name one conversation, or else open with the same words."""
-    groups: dict[tuple[str, str], list[tuple[Record, Step]]] = {}
-    for record in records:
-        step = _step(record, format)
-        messages = step.history.items
-        first = next((at for at, each in enumerate(messages) if not is_setup(each)), len(messages))
+def _hashes(format: str, messages: list[Json], records: Sequence[Record]) -> Iterator[int]:
+    """Of what each message says, so that a moved cache marker makes no difference."""
+    for at, message in enumerate(messages):
         try:
-            opening = _core.transcript(step.format, messages[first : first + 1])
+            yield hash(tuple(_core.transcript(format, [message])))
         except InvalidRequest as error:
-            raise record.error(f"{HISTORY_KEYS[step.format]}[{first}]: {error}") from None
-        words = record.value.get("conversation") or opening
-        groups.setdefault((HISTORY_KEYS[step.format], str(words)), []).append((record, step))
-    return list(groups.values())
-
-
-def _sequence(group: list[tuple[Record, Step]], name: str) -> Log:
-    # The longest request shows the format best.
-    format = max(group, key=lambda each: each[1].history.length)[1].format
-    steps: list[Step] = []
-    history, time = History.of(), 0.0
-    for record, step in group:
-        messages, shared = step.history.items, 0
-        while shared < min(history.length, len(messages)):
-            if history.items[shared] != messages[shared]:
-                break
-            shared += 1
-        history = History(history.items, shared).plus(messages[shared:])
-        time = next_time(time, record.time())
-        steps.append(Step(time, format, step.parameters, history, step.usage, [], step.line))
-    has_times = any(record.time() is not None for record, _ in group)
-    return Log(name, "requests", steps, notes=() if has_times else (_NO_TIMES,))
-
-
-def _is_reply(message: Json) -> bool:
-    kind = str(message.get("type"))
-    is_item = kind == "reasoning" or kind.endswith("_call")
-    return is_item or message.get("role") in ("assistant", "model")
-
-
-def _unrolled(whole: Step, records: list[Record], name: str) -> Log:
-    """The requests that led to one history: one before each reply, and one after the last input.
-
-    `records` has one for each message, or none.
-    """
-    times = [record.time() for record in records]
-    messages = [_as_sent(each) for each in whole.history.items] if records else whole.history.items
-    steps: list[Step] = []
-    time = 0.0
-    for end in range(1, len(messages) + 1):
-        stop = end
-        if _is_reply(messages[end - 1]):
-            continue
-        while stop < len(messages) and _is_reply(messages[stop]):
-            stop += 1
-        if stop == end < len(messages):
-            continue
-        time = next_time(time, times[end - 1] if records else None)
-        usage = whole.usage if end == len(messages) else None
-        if records and stop > end:
-            usage = records[end].usage(records[end].maybe(records[end].value, "usage", dict))
-        line = records[end - 1].line if records else whole.line
-        history, reply = History(messages, end), messages[end:stop]
-        steps.append(Step(time, whole.format, whole.parameters, history, usage, reply, line))
-    return Log(name, "messages", steps, notes=() if any(times) else (_NO_TIMES,))
+            raise records[at].error(f"{HISTORY_KEYS[format]}[{at}]: {error}") from None
 
 
 def _as_sent(message: Json) -> Json:
-    return {key: each for key, each in message.items() if key not in (*_RECORD_KEYS, "model")}
+    sent = {k: v for k, v in message.items() if k not in (*_RECORD_KEYS, "model", "extra")}
+    # SWE-agent writes a list of one.
+    if isinstance(ids := sent.pop("tool_call_ids", None), list) and ids:
+        sent.setdefault("tool_call_id", ids[0])
+    return sent

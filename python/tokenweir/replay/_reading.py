@@ -1,73 +1,158 @@
-"""From a path to its conversations, whichever program wrote it."""
+"""From paths to their conversations, whichever program wrote them, with each call once."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from tokenweir._errors import InvalidLog, InvalidOption
-from tokenweir.replay import _claude_code, _codex, _pi, _plain
+from tokenweir.replay import _claude_code, _codex, _gemini_cli, _pi
+from tokenweir.replay._joining import join, without_copies
 from tokenweir.replay._log import HISTORY_KEYS, Log
-from tokenweir.replay._records import Record, decode, parse, read_bytes
+from tokenweir.replay._plain import Entry, PlainReader
+from tokenweir.replay._records import HEAD_BYTES, Record, Source, decode, parse, read_bytes
 
-_SUFFIXES = (".jsonl", ".ndjson", ".json")
+_SUFFIXES = (".jsonl", ".ndjson", ".json", ".traj")
+#: Every log has one of these near its start.
+_LOG_WORDS = (b'"role"', b'"parts"', b'"input"', b'"message"', b'"payload"', b'"sessionId"')
+#: A smaller file is parsed whatever it holds, which tells more about what is wrong with it.
+_SMALL_BYTES = 1 << 18
 
 
 class NoRequests(InvalidLog):
-    """The file is sound, and holds no model call that a reader knows."""
+    """The file holds no model call that a reader knows."""
+
+    def __init__(self, name: str, detail: str = "") -> None:
+        super().__init__(
+            f"{name}: no model call found{detail}. Expected a Claude Code, Codex, Gemini CLI or "
+            "pi log, or JSON that holds requests or messages"
+        )
 
 
 def find_logs(folder: str | os.PathLike[str]) -> list[Path]:
-    """The JSON and JSON Lines files under `folder`, packed or not."""
-    return sorted(
+    """The JSON, JSON Lines and trajectory files under `folder`, packed or not."""
+    paths = (
         path
         for path in Path(folder).rglob("*")
         if path.name.lower().removesuffix(".gz").endswith(_SUFFIXES) and path.is_file()
     )
+    # A subagent's file may copy calls from its session's, which lies further up.
+    return sorted(paths, key=lambda path: (len(path.parts), path))
 
 
 def read_logs(path: str | os.PathLike[str], *, format: str | None = None) -> list[Log]:
-    """The conversations in one file: the main one first, then any subagents.
+    """The conversations in a file or folder. Of one file, the main one comes before subagents.
 
     `format` is for plain requests or messages whose wire format cannot be told from them.
 
     Raises:
-        InvalidLog: The file cannot be read, or holds no model call.
+        InvalidLog: A file cannot be read, or there is no model call.
     """
-    return parse_logs(read_bytes(Path(path)), str(path), format=format)
+    reader, logs = LogReader(format), []
+    if not Path(path).is_dir():
+        return reader.read(Path(path)) + reader.finish()
+    for file in find_logs(path):
+        try:
+            logs += reader.read(file)
+        except NoRequests:
+            continue
+    if not (logs := logs + reader.finish()):
+        raise NoRequests(str(path))
+    return logs
 
 
 def parse_logs(data: bytes | bytearray, name: str, *, format: str | None = None) -> list[Log]:
-    """`read_logs` for content that is already in memory."""
-    if format is not None and format not in HISTORY_KEYS:
-        raise InvalidOption(f"format must be one of {', '.join(HISTORY_KEYS)}: {format!r}")
-    values, cut_line = parse(decode(data, name, final=False), name)
-    notes = (f"Line {cut_line} is cut off, and was left out.",) if cut_line else ()
-    logs = [log for log in _read(list(_flattened(values)), name, format) if log.steps]
-    if not logs:
-        cut = f"; line {cut_line} is cut off" if cut_line else ""
-        raise NoRequests(
-            f"{name}: no model call found{cut}. Expected a Claude Code, Codex or pi log, "
-            "or JSON requests or messages"
-        )
-    return [replace(log, notes=log.notes + notes) for log in logs]
+    """`read_logs` for a file's content that is already in memory."""
+    reader = LogReader(format)
+    return reader.parse(data, name) + reader.finish()
+
+
+class LogReader:
+    """Reads files one by one. A call that several of them hold is given once."""
+
+    def __init__(self, format: str | None = None) -> None:
+        if format is not None and format not in HISTORY_KEYS:
+            raise InvalidOption(f"format must be one of {', '.join(HISTORY_KEYS)}: {format!r}")
+        #: How many calls were left out as copies.
+        self.copies = 0
+        self._plain = PlainReader(format)
+        self._seen: set[tuple[str, str]] = set()
+        self._waiting: list[Entry] = []
+
+    def read(self, source: Source, name: str | None = None) -> list[Log]:
+        """The conversations that are whole. Requests wait for `finish`: a later file may go on.
+
+        Raises:
+            NoRequests: The file holds no model call.
+            InvalidLog: It cannot be read.
+        """
+        name = name or str(source)
+        return self.parse(read_bytes(source, name, lambda head: _check_head(head, name)), name)
+
+    def parse(self, data: bytes | bytearray, name: str) -> list[Log]:
+        """`read` for content that is already in memory."""
+        _check_head(data[:HEAD_BYTES], name)
+        values, cut_line = parse(decode(data, name, final=False), name)
+        records = list(_flattened(values))
+        notes = [f"Line {cut_line} is cut off, and was left out."] if cut_line else []
+        logs, entries = _native_logs(records, name), []
+        if logs is None:
+            entries, unused = self._plain.read(records)
+            if unused:
+                notes.append(
+                    f"Records with no answered request were left out: {len(unused):,}, "
+                    f"the first at {unused[0].place}."
+                )
+            is_whole = all(entry.is_run for entry in entries)
+            logs = join(entries) if is_whole else []
+            entries = [] if is_whole else entries
+        if not (entries or any(log.steps or log.inherited for log in logs)):
+            raise NoRequests(name, f"; line {cut_line} is cut off" if cut_line else "")
+        if entries:
+            entries[-1].notes = tuple(notes)
+            self._waiting += entries
+        return list(self._new_calls(replace(log, notes=(*log.notes, *notes)) for log in logs))
+
+    def finish(self) -> list[Log]:
+        """The conversations that were waiting."""
+        entries, self._waiting = self._waiting, []
+        distinct = without_copies(entries)
+        self.copies += len(entries) - len(distinct)
+        return list(self._new_calls(join(distinct)))
+
+    def _new_calls(self, logs: Iterable[Log]) -> Iterator[Log]:
+        for log in logs:
+            # Mocks and redacted logs reuse ids, so a copy must also have the same usage.
+            keys = [(step.id, str(step.usage)) if step.id else None for step in log]
+            steps = [step for step, key in zip(log, keys, strict=True) if key not in self._seen]
+            self._seen.update(filter(None, keys))
+            inherited = log.inherited + len(log.steps) - len(steps)
+            self.copies += inherited
+            if steps:
+                yield replace(log, steps=steps, inherited=inherited)
+
+
+def _check_head(head: bytes | bytearray, name: str) -> None:
+    if len(head) > _SMALL_BYTES and not any(word in head for word in _LOG_WORDS):
+        decode(head, name, final=False)
+        raise NoRequests(name)
 
 
 def _flattened(records: list[Record]) -> Iterable[Record]:
-    for record in records:
-        if isinstance(record.value, list):
-            yield from (record._replace(value=value) for value in record.value)
-        else:
-            yield record
+    """A file that is one list stands for its items."""
+    if len(records) == 1 and isinstance(records[0].value, list):
+        items = enumerate(records[0].value)
+        return (records[0].inside(at)._replace(value=value) for at, value in items)
+    return records
 
 
-def _read(records: list[Record], name: str, format: str | None) -> list[Log]:
+def _native_logs(records: list[Record], name: str) -> list[Log] | None:
     values = [record.value for record in records if isinstance(record.value, dict)]
-    for reader in _claude_code, _codex, _pi:
+    for reader in _claude_code, _codex, _pi, _gemini_cli:
         if any(map(reader.recognises, values)):
             for record in records:
                 if not isinstance(record.value, dict):
                     raise record.error("expected a JSON object")
             logs: list[Log] = reader.read(records, name)
             return logs
-    return _plain.read(records, name, format) if any(map(_plain.recognises, values)) else []
+    return None

@@ -5,6 +5,8 @@ import gzip
 import json
 import re
 import zlib
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TypeVar
@@ -17,19 +19,32 @@ MOST_BYTES = 1 << 30
 #: Larger numbers are milliseconds: as seconds they would lie beyond the year 5000.
 _MOST_SECONDS = 1e11
 _MOST_TOKENS = 1 << 40
-_CHUNK = 1 << 22
+#: A file is read in pieces of this size, and the first shows whether it is a log.
+HEAD_BYTES = 1 << 23
+_TIME_KEYS = ("timestamp", "time", "created", "created_at")
 _SPACE = re.compile(r"[\s\ufeff]*")
 
 T = TypeVar("T")
+Source = Path | BinaryIO
 
 
 class Record(NamedTuple):
     file: str
     line: int
     value: Any
+    #: The way to it, inside the JSON value that begins on that line.
+    path: str = ""
+
+    @property
+    def place(self) -> str:
+        return f"line {self.line}" + (f", {self.path.removeprefix('.')}" if self.path else "")
+
+    def inside(self, step: str | int) -> "Record":
+        more = f"[{step}]" if isinstance(step, int) else f".{step[:40]}"
+        return Record(self.file, self.line, self.value, self.path + more)
 
     def error(self, cause: str) -> InvalidLog:
-        return InvalidLog(f"{self.file}, line {self.line}: {cause}")
+        return InvalidLog(f"{self.file}, {self.place}: {cause}")
 
     def need(self, holder: Json, key: str, kind: type[T]) -> T:
         value = holder.get(key)
@@ -55,18 +70,19 @@ class Record(NamedTuple):
         for key, value in usage.items():
             if isinstance(value, dict):
                 checked[key] = self.usage(value, depth - 1) if depth else value
-            elif value is not None and key.endswith(("_tokens", "TokenCount")):
+            elif value is not None and key.endswith(("_tokens", "Tokens", "TokenCount")):
                 if type(value) not in (int, float) or not 0 <= value < _MOST_TOKENS or value % 1:
                     raise self.error(f'"{key}" is {str(value)[:40]!r}, not a whole number')
                 checked[key] = int(value)
         return checked
 
-    def time(self) -> float | None:
+    def time(self, holder: Json | None = None) -> float | None:
         """Unix seconds, from ISO 8601 (UTC unless it says otherwise), seconds or milliseconds."""
-        key = "timestamp" if "timestamp" in self.value else "time"
-        value = self.value.get(key)
-        if value is None:
+        holder = self.value if holder is None else holder
+        key = next((key for key in _TIME_KEYS if holder.get(key) is not None), None)
+        if key is None:
             return None
+        value = holder[key]
         if type(value) in (int, float) and 0 <= value < _MOST_SECONDS * 1000:
             return float(value if value < _MOST_SECONDS else value / 1000)
         try:
@@ -78,21 +94,28 @@ class Record(NamedTuple):
         return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
 
-def read_bytes(path: Path) -> bytearray:
-    try:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            return read_stream(file, str(path))
-    except (OSError, EOFError, zlib.error) as error:
-        raise InvalidLog(f"{path}: {getattr(error, 'strerror', None) or error}") from None
-
-
-def read_stream(file: BinaryIO | gzip.GzipFile, name: str) -> bytearray:
+def read_bytes(
+    source: Source, name: str, check_head: Callable[[bytearray], None] | None = None
+) -> bytearray:
+    """`check_head` sees the first piece, and may refuse the file before the rest is read."""
     data = bytearray()
-    while chunk := file.read(_CHUNK):
-        data += chunk
-        if len(data) > MOST_BYTES:
-            raise InvalidLog(f"{name}: it holds more than {MOST_BYTES:,} bytes")
+    try:
+        with _opened(source) as file:
+            while chunk := file.read(HEAD_BYTES):
+                data += chunk
+                if check_head and len(data) == len(chunk):
+                    check_head(data)
+                if len(data) > MOST_BYTES:
+                    raise InvalidLog(f"{name}: it holds more than {MOST_BYTES:,} bytes")
+    except (OSError, EOFError, zlib.error) as error:
+        raise InvalidLog(f"{name}: {getattr(error, 'strerror', None) or error}") from None
     return data
+
+
+def _opened(source: Source) -> AbstractContextManager[BinaryIO | gzip.GzipFile]:
+    if not isinstance(source, Path):
+        return nullcontext(source)
+    return gzip.open(source) if source.suffix.lower() == ".gz" else source.open("rb")
 
 
 def decode(data: bytes | bytearray, name: str, *, final: bool = True) -> str:
@@ -132,3 +155,5 @@ def parse(text: str, name: str) -> tuple[list[Record], int | None]:
         except ValueError:
             raise InvalidLog(f"{name}, line {line}: a number has too many digits") from None
         records.append(Record(name, line, value))
+        if len(records) > 1 and not isinstance(value, dict | list):
+            raise records[-1].error("expected a JSON object")

@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from tokenweir.replay._log import NO_RESULT, History, Json, Step, next_time
+from tokenweir.replay._log import NO_RESULT, UNRECORDED, History, Json, Step, next_time
 from tokenweir.replay._records import Record
 
 _MAX_TOKENS = 32_000
-_UNRECORDED = "(input that the log does not record)"
 
 
 @dataclass(slots=True, eq=False)
@@ -20,6 +19,7 @@ class Turn:
     blocks: list[Json] = field(default_factory=list)
     #: Set on a response.
     model: str | None = None
+    id: str | None = None
     usage: Json | None = None
     results: dict[str, Json] = field(default_factory=dict)
     #: What came with the results and is not one.
@@ -83,13 +83,15 @@ class Thread:
         if turn.model is None:
             return history.plus(messages)
         if history.last is None or history.last["role"] != "user":
-            history = history.plus([{"role": "user", "content": _UNRECORDED}])
+            history = history.plus([{"role": "user", "content": UNRECORDED}])
             ready = None
         logged = min((time for time in (ready, turn.began) if time is not None), default=None)
         time = next_time(self._steps[-1].time if self._steps else 0, logged)
         parameters = {"model": turn.model, "max_tokens": _MAX_TOKENS}
         reply, line = messages[:1], turn.record.line
-        self._steps.append(Step(time, "anthropic", parameters, history, turn.usage, reply, line))
+        self._steps.append(
+            Step(time, "anthropic", parameters, history, turn.usage, reply, line, turn.id)
+        )
         return history.plus(messages)
 
     def steps(self) -> list[Step]:

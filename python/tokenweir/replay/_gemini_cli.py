@@ -1,0 +1,118 @@
+"""Gemini CLI sessions: one JSON document, or a line for each change to it."""
+
+from typing import Any, NamedTuple
+
+from tokenweir.replay._log import NO_RESULT, UNRECORDED, History, Json, Log, Step, next_time
+from tokenweir.replay._records import Record
+
+_RESPONSE = "functionResponse"
+
+
+class _Node(NamedTuple):
+    id: str
+    #: The index of the node that it follows.
+    parent: int | None
+
+
+def recognises(value: Json) -> bool:
+    return "sessionId" in value and "projectHash" in value
+
+
+def read(records: list[Record], name: str) -> list[Log]:
+    nodes, latest = _tree(records)
+    steps: dict[str, Step] = {}
+    # The history after each node, and when it was complete.
+    after: dict[int | None, tuple[History, float | None]] = {None: (History.of(), None)}
+    time = 0.0
+    for at, node in enumerate(nodes):
+        record, (history, ready) = latest[node.id], after[node.parent]
+        message, added = record.value, []
+        if message.get("type") == "user":
+            # Some releases write the results a second time, as a message.
+            parts = [part for part in _parts(record, message, "content") if _RESPONSE not in part]
+            added = [{"role": "user", "parts": parts}] if parts else []
+            ready = record.time()
+        elif message.get("type") == "gemini":
+            if history.last is None or history.last["role"] != "user":
+                history, ready = (
+                    history.plus([{"role": "user", "parts": [{"text": UNRECORDED}]}]),
+                    None,
+                )
+            calls = record.objects(message, "toolCalls") if message.get("toolCalls") else []
+            added = _turn(record, calls)
+            if node.id not in steps:
+                time = next_time(time, ready or record.time())
+                parameters = {"model": record.maybe(message, "model", str) or ""}
+                usage, line = _usage(record), record.line
+                steps[node.id] = Step(
+                    time, "gemini", parameters, history, usage, added[:1], line, message.get("id")
+                )
+            ready = max(filter(None, map(record.time, [message, *calls])), default=None)
+        after[at] = history.plus(added), ready
+    is_subagent = any(record.value.get("kind") == "subagent" for record in records)
+    return [
+        Log(name, "gemini-cli", list(steps.values()), "agent:gemini" if is_subagent else "main")
+    ]
+
+
+def _tree(records: list[Record]) -> tuple[list[_Node], dict[str, Record]]:
+    """Every message in its place, and the last version of each."""
+    nodes: list[_Node] = []
+    latest: dict[str, Record] = {}
+    places: dict[str, int] = {}
+    tip: int | None = None
+    for record in records:
+        value = record.value
+        holder = record.maybe(value, "$set", dict) or value
+        written = [record] if "type" in value else []
+        if "messages" in holder:
+            tip, places = None, {}
+            listed = enumerate(record.objects(holder, "messages"))
+            written = [record.inside("messages").inside(at)._replace(value=m) for at, m in listed]
+        elif "$rewindTo" in value:
+            undone = places.get(record.need(value, "$rewindTo", str))
+            tip = None if undone is None else nodes[undone].parent
+        for each in written:
+            key = each.maybe(each.value, "id", str) or f"#{len(nodes)}"
+            latest[key] = each
+            if key not in places:
+                nodes.append(_Node(key, tip))
+                tip = places[key] = len(nodes) - 1
+    return nodes, latest
+
+
+def _parts(record: Record, holder: Json, key: str) -> list[Json]:
+    """Text, a part, or a list of either."""
+    value: Any = holder.get(key) or []
+    listed = value if isinstance(value, list) else [value]
+    return record.objects({key: [{"text": v} if isinstance(v, str) else v for v in listed]}, key)
+
+
+def _turn(record: Record, calls: list[Json]) -> list[Json]:
+    """The model's message, and the results of its calls."""
+    said = [part for part in _parts(record, record.value, "content") if part.get("text")]
+    results = []
+    for call in calls:
+        known = {"id": record.need(call, "id", str), "name": record.need(call, "name", str)}
+        said.append({"functionCall": {**known, "args": record.maybe(call, "args", dict) or {}}})
+        parts = _parts(record, call, "result")
+        if not any(_RESPONSE in part for part in parts):
+            output = "\n".join(str(part.get("text", "")) for part in parts) or NO_RESULT
+            parts = [{_RESPONSE: {**known, "response": {"output": output}}}]
+        results += parts
+    turn = ("model", said), ("user", results)
+    return [{"role": role, "parts": parts} for role, parts in turn if parts]
+
+
+def _usage(record: Record) -> Json | None:
+    tokens = record.maybe(record.value, "tokens", dict) or {}
+    if not tokens.get("input"):
+        return None
+    return record.usage(
+        {
+            "promptTokenCount": tokens["input"],
+            "cachedContentTokenCount": tokens.get("cached"),
+            "candidatesTokenCount": tokens.get("output"),
+            "thoughtsTokenCount": tokens.get("thoughts"),
+        }
+    )
