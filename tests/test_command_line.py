@@ -108,7 +108,7 @@ def test_replay_takes_policies_from_toml(folder):
 
 @pytest.mark.parametrize(
     ("toml", "message"),
-    [("[a]\nkeep = 1", "no field 'keep'"), ("[default]", "already"), ("a = =", "line 1")],
+    [("[a]\nkept = 1", "no field 'kept'"), ("[default]", "already"), ("a = =", "line 1")],
 )
 def test_a_bad_policy_file_is_explained(folder, toml, message):
     (folder / "bad.toml").write_text(toml)
