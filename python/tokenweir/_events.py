@@ -21,6 +21,7 @@ Kind = Literal[
     "limit_learned",
     "store_unavailable",
     "state_discarded",
+    "unmanaged",
 ]
 
 #: The kinds by which the window itself changes messages.
@@ -32,6 +33,7 @@ _TROUBLE = {
     "usage_distrusted",
     "store_unavailable",
     "state_discarded",
+    "unmanaged",
 }
 
 

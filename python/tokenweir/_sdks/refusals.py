@@ -147,6 +147,13 @@ def is_stale_thinking(error: BaseException) -> bool:
     return any("bound to a different conversation" in _text(each) for each in _causes(error))
 
 
+def is_output_too_large(error: BaseException) -> bool:
+    """Whether the request asked for more output than the model can write."""
+    names = r"max_?(output_?|completion_)?tokens|maximum tokens you requested"
+    is_named = status_of(error) in (400, 422) and re.search(names, _text(error))
+    return bool(is_named) and read_refusal(error) is None
+
+
 def status_of(error: BaseException) -> int | None:
     """The HTTP status, wherever the SDK or HTTP library keeps it."""
     response: Any = getattr(error, "response", None)

@@ -77,8 +77,11 @@ class Conversation:
 
     arecall.__doc__ = recall.__doc__
 
-    def _prepare(self, pool: WindowPool, format: str, request: Mapping[str, Any]) -> Flow[Call]:
-        call = pool.call(format, request, self.id, self._options)
+    def _planning(self, pool: WindowPool, format: str, request: Mapping[str, Any]) -> Flow[Call]:
+        """A bad id or option is raised here, and not taken for a fault in the flow."""
+        return self._plan(pool.call(format, request, self.id, self._options))
+
+    def _plan(self, call: Call) -> Flow[Call]:
         wants_summary, self._wants_summary = self._wants_summary, False
         self._call = yield from call.compacting(self._focus) if wants_summary else call.preparing()
         return call

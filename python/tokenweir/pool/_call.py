@@ -105,6 +105,10 @@ class Call:
     async def arecord(self, reply: Any) -> None:
         await arun(self.recording(reply))
 
+    def is_too_large(self, error: BaseException) -> bool:
+        """Whether `error` refuses this request for its size."""
+        return refusals.read_refusal(error) is not None
+
     # The same steps as flows, for a host that serves sync and async callers with one function.
 
     def preparing(self) -> Flow["Call"]:
@@ -121,7 +125,7 @@ class Call:
                 yield from self.recovering(error)
 
     def recovering(self, error: BaseException) -> Flow[Plan]:
-        if refusals.read_refusal(error) is not None:
+        if self.is_too_large(error):
             remedy = recovery.shrink
         elif refusals.is_stale_thinking(error) and not self._has_repaired:
             remedy, self._has_repaired = recovery.repair_thinking, True

@@ -10,7 +10,7 @@ from tokenweir._checks import as_request, checked_duration, checked_size, requir
 from tokenweir._engine.flow import arun, run
 from tokenweir._engine.window import ContextWindow
 from tokenweir._errors import InvalidOption
-from tokenweir._events import Plan
+from tokenweir._events import Event, Plan, announce
 from tokenweir._policy import Policy
 from tokenweir._summary import Summarizer
 from tokenweir.pool._call import Call
@@ -153,6 +153,10 @@ class WindowPool:
         self._live.remove(self._live.entries.get(key))
         while (record := store.read([key])[0]) and not store.write(key, None, record.version):
             pass
+
+    def announce(self, event: Event) -> None:
+        """Tells the log, `on_event` and telemetry of an event that belongs to no window."""
+        announce([event], self._parts.window_options.get("on_event"))
 
     def call(
         self,

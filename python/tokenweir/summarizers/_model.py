@@ -1,15 +1,17 @@
 """`ModelSummarizer`: asks any model for a summary in plain text."""
 
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from tokenweir._checks import checked_limit
+from tokenweir._engine.flow import Flow
 from tokenweir._errors import InvalidOption, SummaryFailed
-from tokenweir._sdks.refusals import read_refusal
+from tokenweir._sdks.base import TOOL_CALL, Json, sdk_of
+from tokenweir._sdks.refusals import is_output_too_large, read_refusal
+from tokenweir._sdks.stainless import setting
 from tokenweir._summary import Summary, SummaryJob
 from tokenweir.summarizers import _transcript
-from tokenweir.summarizers._apis import APIS, TOOL_CALL, Api, is_openais, setting
-from tokenweir.summarizers._driver import Json, Steps, run, unless_refused
+from tokenweir.summarizers._asking import Asker, unless_refused
 from tokenweir.summarizers._prompt import DEFAULT_PROMPT, instructions
 from tokenweir.summarizers._target import Target
 
@@ -18,7 +20,7 @@ _MOST_REFUSALS = 6
 
 
 class ModelSummarizer:
-    """Summarises with any model behind an Anthropic or OpenAI-compatible client.
+    """Summarises with any model behind a client that `wrap` would take.
 
     Args:
         client: Sync or async. It need not speak the conversation's format.
@@ -47,26 +49,45 @@ class ModelSummarizer:
         if not isinstance(options, Mapping | None):
             raise InvalidOption(f"options must be a mapping, not {type(options).__name__}")
         self.client, self.model, self.prompt = client, model, prompt
-        self.formats = _formats_of(client)
+        self.sdk = sdk_of(client)
         self._input_limit, self._options = checked_limit(input_limit), dict(options or {})
 
     def __call__(self, job: SummaryJob) -> Summary | Awaitable[Summary]:
-        return run(self.client, self.steps(job), job.timeout)
+        asker = Asker(self.sdk, job.timeout)
+        return asker.run(self.steps(job, asker))
 
-    def steps(self, job: SummaryJob) -> Steps[Summary]:
-        is_native = job.format in self.formats
+    def steps(self, job: SummaryJob, asker: Asker) -> Flow[Summary]:
+        is_native = job.format in self.sdk.apis
         if not (self.model or (is_native and job.model)):
             raise SummaryFailed(f"name a model: this client cannot continue a {job.format} request")
         target = Target(job, self.model or job.model, self._input_limit)
-        # Some of OpenAI's models have only Responses, and most other servers only Chat.
-        keeps_format = is_native and (target.is_own or is_openais(target.name))
-        api = APIS[job.format if keeps_format else self.formats[0]]
+        api = self.sdk.api_for(job.format, target.name, target.is_own)
+
+        def write(request: Json, size: int, options: Mapping[str, Any]) -> Flow[Summary]:
+            while True:
+                arguments = api.with_options(
+                    api.limited(request, job, target.output(size)), options
+                )
+                try:
+                    return api.read((yield from asker.ask(api.method, arguments)))
+                except Exception as error:
+                    if not (is_output_too_large(error) and target.drop_headroom()):
+                        raise
+
         if is_native and target.is_own:
-            summary = yield from unless_refused(self._continue(api, job, target))
-            if summary is not None:
-                return summary
+            # Asked at the end of the conversation itself, the prompt cache can serve it.
+            text = instructions(self.prompt, job.focus, target.budget)
+            size = job.tokens + target.count(text)
+            if target.fits(size) and (request := api.continued(job, job.request, text)):
+                summary = yield from unless_refused(write(request, size, self._options))
+                if summary is not None and summary.stop_reason != TOOL_CALL:
+                    return summary
         options = {**(self._handling(job) if is_native else {}), **self._options}
-        return (yield from self._read_in_pieces(api, job, target, options))
+        return (
+            yield from self._read_in_pieces(
+                job, target, lambda text, size: write(api.fresh(target.name, text), size, options)
+            )
+        )
 
     def _handling(self, job: SummaryJob) -> Json:
         """What the agent's own request says of where the conversation may go."""
@@ -74,18 +95,9 @@ class ModelSummarizer:
         names = ["inference_geo", *(() if self.model else ("extra_headers", "extra_query"))]
         return {name: value for name in names if (value := setting(job.request, name))}
 
-    def _continue(self, api: Api, job: SummaryJob, target: Target) -> Steps[Summary | None]:
-        """Asks at the end of the conversation itself, so that the prompt cache serves it."""
-        text = instructions(self.prompt, job.focus, target.budget)
-        size = job.tokens + target.count(text)
-        if not target.fits(size) or not (request := api.continued(job, text)):
-            return None
-        summary = api.read((yield api.call(request, job, target.output(size), self._options)))
-        return None if summary.stop_reason == TOOL_CALL else summary
-
     def _read_in_pieces(
-        self, api: Api, job: SummaryJob, target: Target, options: Mapping[str, Any]
-    ) -> Steps[Summary]:
+        self, job: SummaryJob, target: Target, write: Callable[[str, int], Flow[Summary]]
+    ) -> Flow[Summary]:
         """Each piece comes with the summary of those before it, so every entry is read."""
         pieces = _transcript.Pieces(_transcript.entries_of(job), target.count)
         summary, refusals = Summary(), 0
@@ -99,28 +111,16 @@ class ModelSummarizer:
             text = "\n".join([*before, *(_transcript.quote(*entry) for entry in piece), *after])
             size = target.count(text)
             try:
-                reply = yield api.call(
-                    api.fresh(target.name, text), job, target.output(size), options
-                )
+                summary = yield from write(text, size)
             except Exception as error:
                 refusal, refusals = read_refusal(error), refusals + 1
                 if refusal is None or refusals > _MOST_REFUSALS:
                     raise
-                target.learn(size, refusal.limit, refusal.prompt)
+                target.learn(
+                    size, refusal.limit if refusal.unit == "tokens" else None, refusal.prompt
+                )
                 pieces.put_back(piece)
                 continue
-            summary = api.read(reply)
             if summary.fault():
                 break
         return summary
-
-
-def _formats_of(client: Any) -> tuple[str, ...]:
-    """The first is for conversations in any other format."""
-    if hasattr(client, "with_options") and hasattr(client, "chat"):
-        return "openai-chat", "openai-responses"
-    if hasattr(client, "with_options") and hasattr(client, "messages"):
-        return ("anthropic",)
-    raise InvalidOption(
-        f"client must be an Anthropic or OpenAI client, not {type(client).__name__}"
-    )

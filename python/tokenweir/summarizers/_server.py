@@ -8,11 +8,14 @@ from typing import Any, ClassVar
 
 from tokenweir import _core
 from tokenweir._anthropic import add_betas
+from tokenweir._engine.flow import Flow
 from tokenweir._errors import InvalidOption, SummaryFailed
 from tokenweir._ledger import count_request
+from tokenweir._sdks.anthropic import MESSAGES
+from tokenweir._sdks.base import Json
+from tokenweir._sdks.stainless import get, replaced, setting, without
 from tokenweir._summary import Summary, SummaryJob
-from tokenweir.summarizers._apis import MESSAGES, get, replaced, setting, without
-from tokenweir.summarizers._driver import Call, Json, Steps, run, unless_refused
+from tokenweir.summarizers._asking import Asker, unless_refused
 from tokenweir.summarizers._model import ModelSummarizer
 from tokenweir.summarizers._prompt import DEFAULT_PROMPT, instructions
 from tokenweir.summarizers._target import Target
@@ -45,22 +48,23 @@ class _ServerCompaction(ABC):
 
     def __init__(self, client: Any, *, prompt: str = DEFAULT_PROMPT) -> None:
         self._text = ModelSummarizer(client, prompt=prompt)
-        if self.format not in self._text.formats:
+        if self.format not in self._text.sdk.apis:
             raise InvalidOption(f"{type(self).__name__} needs a client that speaks {self.format}")
 
     def __call__(self, job: SummaryJob) -> Summary | Awaitable[Summary]:
         if job.format != self.format:
             raise SummaryFailed(f"{self.profile} serves {self.format}, not {job.format}")
-        return run(self._text.client, self._steps(job), job.timeout)
+        asker = Asker(self._text.sdk, job.timeout)
+        return asker.run(self._steps(job, asker))
 
-    def _steps(self, job: SummaryJob) -> Steps[Summary]:
-        summary = yield from unless_refused(self._compact(job))
+    def _steps(self, job: SummaryJob, asker: Asker) -> Flow[Summary]:
+        summary = yield from unless_refused(self._compact(job, asker))
         if summary is None:
-            summary = replace((yield from self._text.steps(job)), profile=self._text.profile)
+            summary = replace((yield from self._text.steps(job, asker)), profile=self._text.profile)
         return summary
 
     @abstractmethod
-    def _compact(self, job: SummaryJob) -> Steps[Summary | None]:
+    def _compact(self, job: SummaryJob, asker: Asker) -> Flow[Summary | None]:
         """`None` if the protocol cannot serve this job."""
 
 
@@ -73,11 +77,11 @@ class _AnthropicCompaction(_ServerCompaction):
         fits = Target(job, job.model).fits(size + job.count(text))
         return text if fits and len(text) <= _LONGEST_INSTRUCTIONS else None
 
-    def _call(self, job: SummaryJob, request: Json, beta: str) -> Call:
+    def _arguments(self, job: SummaryJob, request: Json, beta: str) -> Json:
         add_betas(request, [beta])
         if _ends_in_a_loop_without_thinking(request["messages"]):
             request = without(request, "thinking")
-        return MESSAGES.call(request, job, Target(job, job.model).output(job.tokens), {})
+        return MESSAGES.limited(request, job, Target(job, job.model).output(job.tokens))
 
 
 def _ends_in_a_loop_without_thinking(messages: list[Any]) -> bool:
@@ -108,8 +112,8 @@ class AnthropicCompaction(_AnthropicCompaction):
 
     profile = "anthropic-on-demand"
 
-    def _compact(self, job: SummaryJob) -> Steps[Summary | None]:
-        request, size = MESSAGES.plain(job), job.tokens
+    def _compact(self, job: SummaryJob, asker: Asker) -> Flow[Summary | None]:
+        request, size = MESSAGES.plain(job, job.request), job.tokens
         if setting(request, "context_management"):
             # The two cannot go together, so what the server was clearing counts again.
             request = without(request, "context_management")
@@ -117,7 +121,9 @@ class AnthropicCompaction(_AnthropicCompaction):
         if (text := self._instructions(job, size)) is None:
             return None
         request["compaction"] = {"type": "summarize", "instructions": text}
-        reply = yield self._call(job, request, "compact-2026-09-04")
+        reply = yield from asker.ask(
+            MESSAGES.method, self._arguments(job, request, "compact-2026-09-04")
+        )
         return _as_summary(_compaction_block(reply), reply.get("stop_reason"))
 
 
@@ -126,8 +132,8 @@ class AnthropicThresholdCompaction(_AnthropicCompaction):
 
     profile = "anthropic-threshold"
 
-    def _compact(self, job: SummaryJob) -> Steps[Summary | None]:
-        request, text = MESSAGES.plain(job), self._instructions(job, job.tokens)
+    def _compact(self, job: SummaryJob, asker: Asker) -> Flow[Summary | None]:
+        request, text = MESSAGES.plain(job, job.request), self._instructions(job, job.tokens)
         messages = request["messages"]
         first = get(messages[0], "content")[0]
         is_signed = get(first, "type") == "compaction" and get(first, "signature")
@@ -143,13 +149,13 @@ class AnthropicThresholdCompaction(_AnthropicCompaction):
         }
         edits = [*(get(setting(request, "context_management"), "edits") or ()), edit]
         request = replaced(request, "context_management", {"edits": edits})
-        call = self._call(job, request, "compact-2026-01-12")
-        reply = yield call
+        arguments = self._arguments(job, request, "compact-2026-01-12")
+        reply = yield from asker.ask(MESSAGES.method, arguments)
         if (block := _compaction_block(reply)) is None:
             return None
         # The stop reason is the same for a summary that ran into the output limit.
         passes = get(reply.get("usage"), "iterations") or ()
-        is_cut_off = any(each["output_tokens"] >= call.arguments["max_tokens"] for each in passes)
+        is_cut_off = any(each["output_tokens"] >= arguments["max_tokens"] for each in passes)
         return _as_summary(block, "max_tokens" if is_cut_off else reply.get("stop_reason"))
 
 
@@ -159,7 +165,7 @@ class OpenAICompaction(_ServerCompaction):
     profile = "openai-compact"
     format = "openai-responses"
 
-    def _compact(self, job: SummaryJob) -> Steps[Summary | None]:
+    def _compact(self, job: SummaryJob, asker: Asker) -> Flow[Summary | None]:
         request = {name: v for name in _COMPACT_PARAMETERS if (v := setting(job.request, name))}
         if job.focus:
             wish = f"When compacting, above all keep what bears on this: {job.focus}"
@@ -169,7 +175,7 @@ class OpenAICompaction(_ServerCompaction):
         echoed = count_request({"model": job.model, "input": from_user}, self.format)
         if not Target(job, job.model).fits(size) or echoed > job.tokens * _MOST_ECHOED:
             return None
-        output = (yield Call("responses.compact", request)).get("output") or ()
+        output = (yield from asker.ask("responses.compact", request)).get("output") or ()
         if not any(
             item["type"] == "compaction" and item.get("encrypted_content") for item in output
         ):

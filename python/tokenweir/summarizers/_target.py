@@ -22,7 +22,7 @@ class Target:
         self.count: Callable[[str], int] = (
             job.count if self.is_own else lambda text: _core.count(text, model.vocabulary)
         )
-        self._model_limit = model.input_limit or 0
+        self._model_limit, self._headroom = model.input_limit or 0, _HEADROOM
         self._window = input_limit or (0 if self.is_own else self._model_limit) or job.input_limit
         # An unknown model may be on a server that refuses what could overrun its window.
         self._shares_window = bool(model.shared_window or model.input_limit is None)
@@ -42,10 +42,15 @@ class Target:
 
     def output(self, prompt_tokens: int) -> int:
         """The output limit to ask for."""
-        most = self.budget + _HEADROOM
+        most = self.budget + self._headroom
         return (
             min(most, max(self.limit - prompt_tokens, self.budget)) if self._shares_window else most
         )
+
+    def drop_headroom(self) -> bool:
+        """For a model that writes less than was asked for. Returns whether there was any."""
+        headroom, self._headroom = self._headroom, 0
+        return bool(headroom)
 
     def learn(self, refused: int, limit: int | None, billed: int | None) -> None:
         """Takes a prompt of `refused` tokens to be too long, and what the refusal said of it."""

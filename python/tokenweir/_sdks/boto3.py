@@ -1,0 +1,103 @@
+"""boto3's `bedrock-runtime` client, with the Converse API."""
+
+import inspect
+from collections.abc import Iterator
+from functools import partial, wraps
+from typing import Any, ClassVar
+
+from tokenweir._engine.flow import Flow, Send
+from tokenweir._sdks.base import (
+    Api,
+    Json,
+    Manage,
+    Report,
+    Sdk,
+    asking,
+    managed_method,
+    observe_reply,
+    observed,
+    shallow_copy,
+)
+from tokenweir._summary import Summary, SummaryJob
+
+_FORMAT = "bedrock-converse"
+#: What shapes the agent's own replies and would spoil a summary.
+_REPLY_SETTINGS = ("inferenceConfig", "outputConfig", "additionalModelResponseFieldPaths")
+
+
+def _message(is_assistant: bool, text: str) -> Json:
+    return {"role": "assistant" if is_assistant else "user", "content": [{"text": text}]}
+
+
+def _without(holder: Json, *names: str) -> Json:
+    return {name: value for name, value in holder.items() if name not in names}
+
+
+class Converse(Api):
+    method = "converse"
+
+    def fresh(self, model: str, text: str) -> Json:
+        return {"modelId": model, "messages": [_message(False, text)]}
+
+    def continued(self, job: SummaryJob, request: Json, text: str) -> Json:
+        request = _without(request, *_REPLY_SETTINGS)
+        tools = request.get("toolConfig", {})
+        if tools.get("toolChoice", {}).keys() - {"auto"}:
+            request["toolConfig"] = _without(tools, "toolChoice")
+        if guardrail := request.get("guardrailConfig"):
+            request["guardrailConfig"] = _without(guardrail, "streamProcessingMode")
+        return {**request, "messages": asking(request["messages"], text, _message)}
+
+    def limited(self, request: Json, job: SummaryJob, tokens: int) -> Json:
+        thinking = request.get("additionalModelRequestFields", {}).get("thinking", {})
+        most = tokens + thinking.get("budget_tokens", 0)
+        return {**request, "inferenceConfig": {"maxTokens": most}}
+
+    def read(self, reply: Json) -> Summary:
+        blocks = reply.get("output", {}).get("message", {}).get("content", ())
+        return Summary("".join(block.get("text", "") for block in blocks), reply.get("stopReason"))
+
+
+class Client(Sdk):
+    apis: ClassVar = {_FORMAT: Converse()}
+    is_async = False
+
+    def __init__(self, client: Any) -> None:
+        super().__init__(client)
+        if (service := client.meta.service_model.service_name) != "bedrock-runtime":
+            raise self.cannot_manage(f"it is for {service}, not bedrock-runtime")
+        if inspect.iscoroutinefunction(client.close):
+            raise self.cannot_manage("it is aiobotocore's, not boto3's")
+
+    def wrapped(self, manage: Manage) -> Any:
+        """botocore's events cannot send a request again, so the hook is on the methods."""
+        copy = shallow_copy(self.client)
+        copy._tokenweir = manage
+        for name, observe in ("converse", observe_reply), ("converse_stream", _observe_stream):
+            hook = managed_method(manage, _FORMAT, partial(self._send, name), observe, False)
+            setattr(copy, name, wraps(getattr(self.client, name))(hook))
+        return copy
+
+    def ask(self, method: str, arguments: Json, timeout: float) -> Flow[Json]:
+        """boto3 takes a timeout and retries only for a whole client, so the client's own hold."""
+        return dict((yield Send(partial(self._send, method), arguments)))
+
+    def _send(self, method: str, request: Json) -> Any:
+        # The class's method, since the client may be one that was wrapped before.
+        return getattr(type(self.client), method)(self.client, **request)
+
+
+def _observe_stream(response: Json, report: Report) -> Flow[Json]:
+    yield from ()
+    return {**response, "stream": _ObservedStream(response["stream"], report)}
+
+
+class _ObservedStream:
+    def __init__(self, stream: Any, report: Report) -> None:
+        self._stream, self._report = stream, report
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_stream"), name)
+
+    def __iter__(self) -> Iterator[Json]:
+        return observed(self._stream, lambda event: event.get("metadata"), self._report)

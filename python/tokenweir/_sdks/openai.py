@@ -1,0 +1,124 @@
+"""The `openai` package: OpenAI, Azure, Bedrock and every compatible server."""
+
+from collections.abc import Callable
+from functools import cache, partial, wraps
+from operator import attrgetter
+from typing import Any, ClassVar
+
+from tokenweir._models import lookup
+from tokenweir._sdks.base import TOOL_CALL, Api, Json, Manage, asking, managed_method
+from tokenweir._sdks.stainless import (
+    REPLY_SETTINGS,
+    Stainless,
+    get,
+    message,
+    replaced,
+    setting,
+    without,
+)
+from tokenweir._summary import Summary, SummaryJob
+
+_RESOURCES = {"openai-chat": "chat.completions", "openai-responses": "responses"}
+
+
+def _is_openais(model: str) -> bool:
+    return lookup(model).family.startswith(("gpt", "o"))
+
+
+def _plain(request: Json) -> Json:
+    request = without(request, *REPLY_SETTINGS, "context_management")
+    return replaced(request, "tool_choice", setting(request, "tools") and "none")
+
+
+class Chat(Api):
+    method = "chat.completions.create"
+
+    def fresh(self, model: str, text: str) -> Json:
+        return {"model": model, "messages": [message(False, text)]}
+
+    def continued(self, job: SummaryJob, request: Json, text: str) -> Json:
+        return {**_plain(request), "messages": asking(request["messages"], text, message)}
+
+    def limited(self, request: Json, job: SummaryJob, tokens: int) -> Json:
+        # OpenAI's reasoning models take only the new name, and some other servers only the old.
+        model = request["model"]
+        uses_new = model == job.model and setting(job.request, "max_completion_tokens")
+        name = "max_completion_tokens" if uses_new or _is_openais(model) else "max_tokens"
+        return {**request, name: tokens}
+
+    def read(self, reply: Json) -> Summary:
+        choice = (reply.get("choices") or [{}])[0]
+        said = choice.get("message") or {}
+        stop = "refusal" if said.get("refusal") else choice.get("finish_reason")
+        return Summary(said.get("content") or "", TOOL_CALL if said.get("tool_calls") else stop)
+
+
+class Responses(Api):
+    method = "responses.create"
+
+    def fresh(self, model: str, text: str) -> Json:
+        return {"model": model, "input": [message(False, text)], "store": False}
+
+    def continued(self, job: SummaryJob, request: Json, text: str) -> Json:
+        return {**_plain(request), "input": [*request["input"], message(False, text)]}
+
+    def limited(self, request: Json, job: SummaryJob, tokens: int) -> Json:
+        return {**request, "max_output_tokens": tokens}
+
+    def read(self, reply: Json) -> Summary:
+        items = reply.get("output") or ()
+        parts = [part for item in items if item["type"] == "message" for part in item["content"]]
+        stop = get(reply.get("incomplete_details"), "reason") or reply.get("status")
+        if any(part["type"] == "refusal" for part in parts):
+            stop = "refusal"
+        elif any(item.get("call_id") for item in items):
+            stop = TOOL_CALL
+        return Summary("".join(part.get("text", "") for part in parts), stop)
+
+
+class Client(Stainless):
+    apis: ClassVar = {"openai-chat": Chat(), "openai-responses": Responses()}
+
+    def api_for(self, format: str, model: str, is_own_model: bool) -> Api:
+        # Some of OpenAI's models have only Responses, and most other servers only Chat.
+        keeps_format = is_own_model or _is_openais(model)
+        return super().api_for(format if keeps_format else "openai-chat", model, is_own_model)
+
+    def hook(self, copy: Any, manage: Manage) -> None:
+        """`create` and `parse` copy the whole history before they post it, so we go ahead of them.
+
+        `stream` and the raw-response forms call them.
+        """
+
+        def hooked(root: Any) -> Any:
+            for format, path in _RESOURCES.items():
+                resource = attrgetter(path)(root)
+                if resource is not attrgetter(path)(root) or resource is attrgetter(path)(
+                    self.client
+                ):
+                    raise self.cannot_manage(f"its {path} cannot be replaced on a copy")
+                for name in filter(partial(hasattr, resource), ("create", "parse")):
+                    setattr(resource, name, self._managed(manage, format, getattr(resource, name)))
+            return root
+
+        def beta() -> Any:
+            copy.beta = hooked(type(copy).beta.func(copy))
+            return copy.beta
+
+        hooked(copy).beta = _OnFirstUse(beta)
+
+    def _managed(self, manage: Manage, format: str, method: Callable[..., Any]) -> Any:
+        def send(request: Json) -> Any:
+            return method(**request)
+
+        return wraps(method)(managed_method(manage, format, send, self.observe, self.is_async))
+
+
+class _OnFirstUse:
+    """Stands in for OpenAI's beta namespace, which is slow to import and seldom used."""
+
+    def __init__(self, load: Callable[[], Any]) -> None:
+        self._load = cache(load)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._load(), name)

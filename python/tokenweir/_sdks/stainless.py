@@ -1,0 +1,150 @@
+"""What the Anthropic and OpenAI SDKs share, since one generator wrote both."""
+
+import inspect
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import partial
+from operator import attrgetter
+from typing import Any
+
+from tokenweir._engine.flow import Flow, Send, arun, run
+from tokenweir._sdks.base import Json, Manage, Observe, Report, Sdk, aobserved, observed
+
+#: How the SDKs ask themselves for a raw response. A summariser must not inherit that.
+_RAW_HEADERS = ("X-Stainless-Raw-Response", "____stainless_override_cast_to")
+#: The SDKs take any iterable for these.
+_LISTS = ("messages", "input", "tools", "system")
+#: What shapes the agent's own replies and would spoil a summary. The rest bears on the cache.
+REPLY_SETTINGS = (
+    "audio",
+    "background",
+    "compaction",
+    "max_completion_tokens",
+    "max_output_tokens",
+    "max_tokens",
+    "modalities",
+    "n",
+    "output_format",
+    "prediction",
+    "response_format",
+    "stop",
+    "stop_sequences",
+    "stream",
+    "stream_options",
+    "text",
+    "text_format",
+    "truncation",
+)
+
+
+def get(holder: Any, name: str) -> Any:
+    """A field of a dict or of an SDK object, or `None`."""
+    return holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)
+
+
+def setting(request: Mapping[str, Any], name: str) -> Any:
+    """`extra_body` wins, as in the SDKs, whose sentinels for "not given" are false."""
+    return get(request.get("extra_body"), name) or request.get(name) or None
+
+
+def without(request: Mapping[str, Any], *names: str) -> Json:
+    kept = {name: value for name, value in request.items() if name not in names}
+    if kept.get("extra_body"):
+        kept["extra_body"] = without(kept["extra_body"], *names)
+    return kept
+
+
+def replaced(request: Mapping[str, Any], name: str, value: Any) -> Json:
+    """An empty `value` removes the parameter."""
+    return {**without(request, name), **({name: value} if value else {})}
+
+
+def message(is_assistant: bool, content: Any) -> Json:
+    return {"role": "assistant" if is_assistant else "user", "content": content}
+
+
+class Stainless(Sdk):
+    def __init__(self, client: Any) -> None:
+        super().__init__(client)
+        self.is_async = any(kind.__name__ == "AsyncAPIClient" for kind in type(client).__mro__)
+
+    @abstractmethod
+    def hook(self, copy: Any, manage: Manage) -> None:
+        """The hook sits above the SDK's retries, so that a retry is not a new turn."""
+
+    def wrapped(self, manage: Manage) -> Any:
+        def hooked_copy(original: Any, **options: Any) -> Any:
+            copy = type(original).copy(original, **options)
+            self.hook(copy, partial(_manage_call, manage))
+            copy.copy = copy.with_options = partial(hooked_copy, copy)
+            copy._tokenweir = manage
+            return copy
+
+        try:
+            return hooked_copy(self.client)
+        except (AttributeError, TypeError) as error:
+            raise self.cannot_manage(str(error)) from error
+
+    def ask(self, method: str, arguments: Json, timeout: float) -> Flow[Json]:
+        call = attrgetter(method)(self.client.with_options(max_retries=0))
+        reply = yield Send(lambda request: call(**request), {**arguments, "timeout": timeout})
+        # Only the fields that were on the wire, so that a block goes back as it came.
+        return dict(reply.to_dict(mode="json", warnings=False))
+
+    def observe(self, result: Any, report: Report) -> Flow[Any]:
+        """`result` stays the SDK's own object. What is not yet read is reported when it is."""
+        if hasattr(type(result), "__stream__"):
+            watch = aobserved if self.is_async else observed
+            # The SDKs have no public way to see a stream's events pass.
+            with suppress(AttributeError):
+                result._iterator = watch(result._iterator, partial(_usage_in, []), report)
+        elif not hasattr(type(result), "http_request"):
+            yield from report(result)
+        elif not result.is_closed or "event-stream" in result.headers.get("content-type", ""):
+            self._observe_on_parse(result, report)
+        else:
+            with suppress(ValueError):
+                yield from report(result.http_response.json())
+        return result
+
+    def _observe_on_parse(self, response: Any, report: Report) -> None:
+        parse = response.parse
+
+        def parse_once(**options: Any) -> Any:
+            vars(response).pop("parse", None)
+            return run(self.observe(parse(**options), report))
+
+        async def aparse_once(**options: Any) -> Any:
+            vars(response).pop("parse", None)
+            return await arun(self.observe(await parse(**options), report))
+
+        response.parse = aparse_once if inspect.iscoroutinefunction(parse) else parse_once
+
+
+def _manage_call(
+    manage: Manage, format: str, request: Json, send: Callable[[Json], Any], observe: Observe
+) -> Flow[Any]:
+    for key in _LISTS:
+        value = request.get(key)
+        if not isinstance(value, list | str | Mapping | None) and isinstance(value, Iterable):
+            request[key] = list(value)
+    headers = request.get("extra_headers") or {}
+    if raw := {name: headers[name] for name in _RAW_HEADERS if name in headers}:
+        request["extra_headers"] = {k: v for k, v in headers.items() if k not in raw}
+        send = partial(_send_with_headers, send, raw)
+    return manage(format, request, send, observe)
+
+
+def _send_with_headers(send: Callable[[Json], Any], headers: Json, request: Json) -> Any:
+    return send({**request, "extra_headers": {**request["extra_headers"], **headers}})
+
+
+def _usage_in(held: list[Any], event: Any) -> list[Any] | None:
+    """Anthropic's usage comes in two halves, which are reported together."""
+    fields = getattr(event, "__dict__", {})
+    if fields.get("type") == "message_start":
+        held[:] = [event]
+    elif fields.get("usage") or getattr(fields.get("response"), "usage", None):
+        return [*held, event]
+    return None

@@ -1,0 +1,104 @@
+"""No worse than without us: what we cannot manage is sent unchanged, with an event.
+
+`wrap`, the adapters and the proxy all send through this.
+"""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from operator import attrgetter
+from typing import Any
+
+from tokenweir._engine.flow import Flow, Send
+from tokenweir._errors import ContextOverflow, InvalidRequest
+from tokenweir._events import Event, Plan
+from tokenweir._sdks.refusals import status_of
+from tokenweir.pool import Call, WindowPool
+
+#: How a provider says that a request breaks one of its rules.
+_INVALID = (400, 422)
+
+
+def send_or_fall_back(
+    pool: WindowPool,
+    planning: Flow[Call],
+    original: Any,
+    send: Callable[[Any], Any],
+    outgoing: Callable[[Plan], Any] = attrgetter("request"),
+) -> Flow[tuple[Any, Call | None]]:
+    """What `send` returned, and its call unless `original` went out. Only `send`'s errors escape.
+
+    Args:
+        original: What `send` would be given without us.
+        outgoing: The same for a plan.
+    """
+    call = refused = planned = None
+    try:
+        call = yield from planning
+        while True:
+            planned = outgoing(call.plan)
+            try:
+                return (yield Send(send, planned)), call
+            except Exception as error:
+                refused = error
+                yield from call.recovering(error)
+    except Exception as error:
+        cause = error
+
+    if call is None or refused is None:
+        _announce(pool, cause)
+        try:
+            return (yield Send(send, original)), None
+        except Exception as error:
+            refused = error
+    elif cause is not refused:
+        _announce(pool, cause)
+    elif status_of(refused) in _INVALID and planned != original and not call.is_too_large(refused):
+        try:
+            result = yield Send(send, original)
+        except Exception as error:
+            # If the whole history is merely too long, the first error tells more.
+            refused = refused if call.is_too_large(error) else error
+        else:
+            _announce(pool, cause, "edit_refused")
+            return result, None
+    if isinstance(cause, ContextOverflow):
+        refused.add_note(f"tokenweir: {cause}")
+    raise refused
+
+
+@contextmanager
+def or_unmanaged(pool: WindowPool) -> Iterator[None]:
+    """For a hook that does not send: an error in the block is announced, and goes no further."""
+    try:
+        yield
+    except Exception as error:
+        _announce(pool, error)
+
+
+def report(pool: WindowPool, call: Call, outcome: Any) -> Flow[None]:
+    """Records a reply, or learns from an error that came too late to send again.
+
+    A reply is paid for, so it must reach the caller whatever happens here.
+    """
+    try:
+        if isinstance(outcome, Exception):
+            yield from call.recovering(outcome)
+        else:
+            yield from call.recording(outcome)
+    except Exception as error:
+        if error is not outcome:
+            _announce(pool, error, "reply_unread")
+
+
+def _announce(pool: WindowPool, error: Exception, reason: str = "fault") -> None:
+    # An error's message may quote the conversation, so the event has only its kind and place.
+    detail = status_of(error) or ""
+    if isinstance(error, InvalidRequest) and reason == "fault":
+        reason, detail = "unreadable", f"at {error.path}"
+    elif isinstance(error, ContextOverflow):
+        reason = "does_not_fit"
+    pool.announce(
+        Event("unmanaged", reason, 0, 0, last_error=f"{type(error).__name__} {detail}".strip())
+    )
+    logging.getLogger("tokenweir").debug("the cause of that", exc_info=error)

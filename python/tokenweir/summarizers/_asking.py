@@ -1,0 +1,34 @@
+"""The calls that go into one summary."""
+
+from collections.abc import Awaitable
+from time import monotonic
+
+from tokenweir._engine.flow import Flow, arun, run
+from tokenweir._sdks.base import Json, Sdk
+from tokenweir._sdks.refusals import read_refusal, status_of
+from tokenweir._summary import Summary
+
+
+class Asker:
+    """All its calls share one timeout."""
+
+    def __init__(self, sdk: Sdk, timeout: float) -> None:
+        self._sdk, self._deadline = sdk, monotonic() + timeout
+
+    def run(self, steps: Flow[Summary]) -> Summary | Awaitable[Summary]:
+        return arun(steps) if self._sdk.is_async else run(steps)
+
+    def ask(self, method: str, arguments: Json) -> Flow[Json]:
+        if (left := self._deadline - monotonic()) <= 0:
+            raise TimeoutError
+        return self._sdk.ask(method, arguments, left)
+
+
+def unless_refused(steps: Flow[Summary | None]) -> Flow[Summary | None]:
+    """`None` if the provider refuses this way of asking, which costs nothing."""
+    try:
+        return (yield from steps)
+    except Exception as error:
+        if status_of(error) in (400, 404, 413, 422) or read_refusal(error):
+            return None
+        raise
