@@ -5,7 +5,8 @@ import zlib
 from tests.support.recorded import log_paths, request_rows
 from tokenweir.replay import read_logs
 
-FORMATS = ("anthropic", "openai-chat", "openai-responses", "gemini")
+#: The files of recordings. The last holds both OpenAI formats, as other hosts serve them.
+GROUPS = ("anthropic", "openai-chat", "openai-responses", "gemini", "openai-compatible")
 #: With these, the provider counts content that the request does not show.
 UNSCORED_TAGS = {"server_tools", "server_state", "documents", "compaction"}
 
@@ -19,11 +20,10 @@ def is_scored(row):
     return not UNSCORED_TAGS & set(row["tags"])
 
 
-def rows_of(format):
+def rows_of(group):
     """The recorded calls, with the model in each request: Gemini's is in the URL."""
     return [
-        {**row, "request": {**row["request"], "model": row["model"]}}
-        for row in request_rows(format)
+        {**row, "request": {**row["request"], "model": row["model"]}} for row in request_rows(group)
     ]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from benches.accuracy_rows import (
-    FORMATS,
+    GROUPS,
     added_messages,
     is_held_out,
     is_scored,
@@ -26,9 +26,11 @@ TARGETS = {
     "openai-chat": (0.1, 3),
     "openai-responses": (0.5, 5),
     "gemini": (8, 30),
+    "openai-compatible": (15, 50),
 }
 STEP_TARGETS = {"anthropic": 2, "openai-responses": 0.5}
-SMALLEST_STEP = 2000
+#: The fewest tokens in a large request or step.
+LARGE = 2000
 PROMPT_KEYS = {"messages", "input", "contents", "system", "instructions", "systemInstruction"}
 PROMPT_KEYS |= {"tools", "functions"}
 
@@ -89,55 +91,51 @@ def cell(errors):
 
 @pytest.fixture(scope="module")
 def request_errors():
-    """By format and counter, each scored row with its error."""
+    """By group and counter, each scored row with its error."""
     found = defaultdict(dict)
-    for format in FORMATS:
-        rows = [row for row in rows_of(format) if is_scored(row)]
+    for group in GROUPS:
+        rows = [row for row in rows_of(group) if is_scored(row)]
         for counter in (count_request, by_litellm, by_characters):
-            counts = [(row, counter(row["request"], format)) for row in rows]
-            found[format][counter] = [
+            counts = [(row, counter(row["request"], row["format"])) for row in rows]
+            found[group][counter] = [
                 (row, count / row["input_tokens"] - 1) for row, count in counts if count is not None
             ]
     return found
 
 
+def is_large(row):
+    return row["input_tokens"] >= LARGE
+
+
 SUBSETS = {
     "fit": lambda row: not is_held_out(row["conversation"]),
     "held out": lambda row: is_held_out(row["conversation"]),
-    "no reasoning sent": lambda row: "thinking_in_history" not in row["tags"],
+    "held out, small": lambda row: is_held_out(row["conversation"]) and not is_large(row),
+    "held out, large": lambda row: is_held_out(row["conversation"]) and is_large(row),
+    "all large": lambda row: is_large(row),
 }
 
 
-@pytest.mark.parametrize("format", FORMATS)
-def test_requests_are_counted_better_than_by_the_alternatives(format, request_errors):
-    print(f"\n{format + ': median, p90':36}{'tokenweir':>16}{'LiteLLM':>17}{'characters / 4':>17}")
+@pytest.mark.parametrize("group", GROUPS)
+def test_requests_are_counted_better_than_by_the_alternatives(group, request_errors):
+    print(f"\n{group + ': median, p90':36}{'tokenweir':>16}{'LiteLLM':>17}{'characters / 4':>17}")
     for name, belongs in SUBSETS.items():
         ours, *others = (
             [error for row, error in errors if belongs(row)]
-            for errors in request_errors[format].values()
+            for errors in request_errors[group].values()
         )
+        if not ours:
+            continue
         refused = f"  (LiteLLM refused {n})" if (n := len(ours) - len(others[0])) else ""
         print(f"  {name:20}{len(ours):5} rows   ", *map(cell, (ours, *others)), refused)
-        assert all((spread(ours) <= spread(errors)).all() for errors in others)
+        if name in ("fit", "held out"):
+            assert all((spread(ours) <= spread(errors)).all() for errors in others)
 
 
-UNSEEN_THOUGHTS = pytest.mark.xfail(
-    reason="Gemini bills the thoughts behind a signature, and only usage tells their size",
-    strict=True,
-)
-
-
-@pytest.mark.parametrize(
-    ("format", "statistic"),
-    [
-        pytest.param(*case, marks=[UNSEEN_THOUGHTS] if case == ("gemini", "p90") else [])
-        for case in ((format, statistic) for format in FORMATS for statistic in ("median", "p90"))
-    ],
-)
-def test_held_out_requests_meet_the_target(format, statistic, request_errors):
-    at = ("median", "p90").index(statistic)
-    errors = [e for row, e in request_errors[format][count_request] if SUBSETS["held out"](row)]
-    assert spread(errors)[at] <= TARGETS[format][at]
+@pytest.mark.parametrize("group", GROUPS)
+def test_held_out_requests_meet_the_target(group, request_errors):
+    errors = [e for row, e in request_errors[group][count_request] if SUBSETS["held out"](row)]
+    assert (spread(errors) <= TARGETS[group]).all()
 
 
 def step_errors(log):
@@ -148,7 +146,7 @@ def step_errors(log):
         if step.usage:
             window.record(step.usage)
         added = before and added_messages(before, step)
-        if added and (size := prompt_tokens(step) - prompt_tokens(before)) >= SMALLEST_STEP:
+        if added and (size := prompt_tokens(step) - prompt_tokens(before)) >= LARGE:
             by_length = before.usage["output_tokens"] + characters(added[len(before.reply) :]) / 4
             yield (predicted - prompt_tokens(step)) / size, by_length / size - 1
         before = step

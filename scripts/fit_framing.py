@@ -8,6 +8,7 @@ that the recordings do not settle keeps its value.
 """
 
 import json
+import re
 import subprocess
 from collections import Counter
 from collections.abc import Iterator
@@ -22,6 +23,8 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 from scipy.sparse import csr_array, eye_array, hstack
 
 from benches import accuracy_rows as recorded
+from scripts.refresh_models import CLOSED
+from tokenweir._model_names import canonical
 from tokenweir._models import lookup
 from tokenweir.replay import Step
 
@@ -31,16 +34,27 @@ ROOT = Path(__file__).parent.parent
 TABLE = ROOT / "rust/core/src/counting/framing.json"
 #: The cost of moving a constant by one token, against errors as shares of a request.
 INERTIA = 2e-4
+#: A long conversation multiplies these, so short recordings must show more to move them.
+REPEATED = ("message", "assistant", "merge", "tool", "call", "calls", "key", "result", "reasoning")
+REPEATED_INERTIA = 2e-2
 #: Constants that correct others may be negative, and reasoning is never free.
 CORRECTIONS = ("merge", "prefill", "shared_system", "system_message", "parallel")
-CORRECTIONS_FOR_TOOLS = ("tools", "any_tool", "named_tool", "schema_with_tools")
-LEAST = dict.fromkeys(CORRECTIONS + CORRECTIONS_FOR_TOOLS, -np.inf) | {"hidden_reasoning": 10}
-#: Anthropic publishes these, and too few recordings of these models exist to tell them apart.
-PUBLISHED = {f"/claude-{family}/tools" for family in ("4.8", "opus-5", "sonnet-5")}
+CORRECTIONS_FOR_TOOLS = ("any_tool", "named_tool", "schema_with_tools")
+LEAST = dict.fromkeys(CORRECTIONS + CORRECTIONS_FOR_TOOLS, -np.inf)
+LEAST |= {"tools": -10, "hidden_reasoning": 10}
+#: Constants that are not fitted. Anthropic publishes the first, and chat templates show the
+#: second. The last stand in for open models that have no recordings.
+SETTLED = (
+    r"/claude-(4\.8|opus-5|sonnet-5)/tools",
+    r"/(deepseek|gemma|glm|llama-\d|mistral|qwen)/(message|merge)",
+    r"/chat-template/.*",
+)
 #: A step that is off by this much held something that its log omits, such as a reminder.
 UNLOGGED = 60
 #: A logged step counts for no more than a request of this size.
 STEP_SCALE = 1000
+#: Hosts of one open model add different prompts, and the briefest must not outvote the rest.
+OPEN_SCALE = 300
 
 
 class Observation(NamedTuple):
@@ -53,13 +67,21 @@ class Observation(NamedTuple):
     base: Json | None = None
 
 
+def is_open(model: str) -> bool:
+    return lookup(model).family != "" and not re.match(CLOSED, canonical(model))
+
+
 def from_requests() -> Iterator[Observation]:
     """Scored rows, and those whose only hidden content is the definition of a server tool."""
-    for format in recorded.FORMATS:
-        for row in recorded.rows_of(format):
+    for group in recorded.GROUPS:
+        for row in recorded.rows_of(group):
+            # A gateway rewrites requests, so a maker's constants come from its own service.
+            if group == "openai-compatible" and not is_open(row["model"]):
+                continue
             first_pass = "usage_at_start" in row and len(row["request"]["messages"]) == 1
             if recorded.is_scored(row) or first_pass:
-                yield Observation(row["conversation"], format, row["input_tokens"], row["request"])
+                tokens = row["input_tokens"]
+                yield Observation(row["conversation"], row["format"], tokens, row["request"])
 
 
 def from_logs() -> Iterator[Observation]:
@@ -85,9 +107,8 @@ def from_step(name: str, before: Step, added: list[Json], size: int) -> Iterator
             hidden = usage["output_tokens_details"]["reasoning_tokens"]
             yield observed(size - hidden, [user, *visible], [user])
     elif len(added) == 2 and added[1]["content"][-1]["type"] == "tool_result":
-        if not any(block["type"] == "thinking" for block in added[0]["content"]):
-            yield observed(size, [user, *added], [user])
-        else:
+        yield observed(size, [user, *added], [user])
+        if any(block["type"] == "thinking" for block in added[0]["content"]):
             # The output count covers the reply, which leaves the message of results.
             yield observed(size - usage["output_tokens"], added[1:], [])
 
@@ -121,14 +142,18 @@ def equations(observations: list[Observation]) -> tuple[list[Counter[str]], list
 
 
 def best_moves(
-    slopes: list[list[int]], errors: list[int], weights: list[float], room_down: list[float]
+    slopes: list[list[float]],
+    errors: list[int],
+    weights: list[float],
+    inertia: list[float],
+    room_down: list[float],
 ) -> NDArray[np.float64]:
     """Whole-number moves that minimise the weighted absolute errors, as a linear programme."""
     rows, constants = len(errors), len(room_down)
     matrix, slack = csr_array(slopes), eye_array(rows)
     # The variables: moves up, moves down, errors above, errors below.
     solution = milp(
-        [INERTIA] * 2 * constants + weights * 2,
+        inertia * 2 + weights * 2,
         constraints=LinearConstraint(hstack([matrix, -matrix, slack, -slack]), errors, errors),
         integrality=[1] * 2 * constants + [0] * 2 * rows,
         bounds=Bounds(0, [np.inf] * constants + room_down + [np.inf] * 2 * rows),
@@ -143,14 +168,17 @@ def main() -> None:
     seen = [(o, slope, error) for o, slope, error in found if not o.base or abs(error) < UNLOGGED]
     observations, slopes, errors = map(list, zip(*seen, strict=True))
     table = json.loads(TABLE.read_text(encoding="utf-8"))
-    paths = sorted(set().union(*slopes) - PUBLISHED)
+    paths = sorted(p for p in set().union(*slopes) if not re.fullmatch("|".join(SETTLED), p))
     places = []
     for path in paths:
         _, *parents, key = path.split("/")
         places.append((reduce(dict.__getitem__, parents, table), key))
     # A long recording of one test counts for no more than a few short ones.
     lengths = Counter(o.conversation for o in observations)
-    sizes = [max(o.tokens, STEP_SCALE if o.base else 1) for o in observations]
+    sizes = [
+        max(o.tokens, STEP_SCALE if o.base else OPEN_SCALE if is_open(o.request["model"]) else 1)
+        for o in observations
+    ]
     moves = best_moves(
         [[found[path] for path in paths] for found in slopes],
         errors,
@@ -158,6 +186,7 @@ def main() -> None:
             1 / size / lengths[o.conversation] ** 0.5
             for o, size in zip(observations, sizes, strict=True)
         ],
+        [REPEATED_INERTIA if key in REPEATED else INERTIA for _, key in places],
         [holder[key] - LEAST.get(key, 0) for holder, key in places],
     )
     for path, (holder, key), move in zip(paths, places, moves, strict=True):

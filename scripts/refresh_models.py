@@ -3,32 +3,56 @@
     pip install --upgrade litellm genai-prices
     python scripts/refresh_models.py
 
-LiteLLM comes first, since it states input limits. genai-prices adds the models that it lacks.
+A model's row is its maker's, by LiteLLM first, since that states input limits. An open model that
+its maker does not serve gets the median limit of its hosts, and the prices of the median host.
 """
 
 import importlib.metadata
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
+from statistics import median_high
 from typing import Any, NamedTuple
 
 from genai_prices.data import providers
 
-from tokenweir._models import canonical, lookup, undated
+from tokenweir._model_names import canonical, undated
+from tokenweir._models import Model, lookup
 
 TABLE = Path(__file__).parent.parent / "python/tokenweir/models.tsv"
 #: Both sources give the whole window for some OpenAI models, which keep this much for output.
 RESERVED_OUTPUT = 128_000
 WHOLE_WINDOWS = (400_000, 1_050_000)
+#: Only their makers' figures count for these.
+CLOSED = r"claude|gemini|(chat)?gpt(?!-oss)|o\d|codex|computer"
+#: The sources' names for each maker, and the names of the models that it makes.
+MAKERS = {
+    ("anthropic", "openai", "gemini", "google"): CLOSED,
+    ("amazon_nova",): "nova",
+    ("cohere_chat",): "command",
+    ("dashscope",): r"qw(?!.*\db\b)",
+    ("deepseek",): "deepseek-(v4|chat|reasoner|flash)",
+    ("meta",): "muse",
+    ("mistral",): r".*tral",
+    ("moonshot", "moonshotai"): "kimi|moonshot",
+    ("perplexity",): "sonar",
+    ("xai", "x-ai"): "grok",
+    ("zai",): "glm",
+}
+NOT_FOR_CHAT = r"^gemini$|-(embed|ocr|prompt-guard)\b"
+#: A name that only one host uses is left out, unless the host is one of these.
+WIDELY_USED = {"bedrock", "bedrock_converse", "groq", "openrouter"}
 
 
 class Entry(NamedTuple):
+    host: str
     name: str
-    limit: int | None
-    #: Dollars a million tokens: input, cache read, cache write, long-lived cache write.
-    prices: list[float | None]
+    limit: int
+    #: Dollars a million tokens, or zero: input, cache read, cache write, long-lived cache write.
+    prices: list[float]
     #: The input price of a prompt above each number of tokens.
     tiers: dict[int, float]
 
@@ -38,59 +62,77 @@ def from_litellm() -> Iterator[Entry]:
     package = importlib.metadata.distribution("litellm")
     path = package.locate_file("litellm/model_prices_and_context_window_backup.json")
     for name, model in json.loads(path.read_text(encoding="utf-8")).items():
-        first_party = model.get("litellm_provider") in ("anthropic", "openai", "gemini")
-        if first_party and model.get("mode") in ("chat", "responses") and "ft:" not in name:
-            write = "cache_creation_input_token_cost"
-            prices = [
-                model.get("input_cost_per_token"),
-                model.get("cache_read_input_token_cost"),
-                model.get(write),
-                model.get(f"{write}_above_1hr") or model.get(f"{write}_above_12hr"),
-            ]
-            tiers = {
-                int(above[1]) * 1000: price * 1e6
-                for field, price in model.items()
-                if (above := re.fullmatch(r"input_cost_per_token_above_(\d+)k_tokens", field))
-            }
-            yield Entry(name, model.get("max_input_tokens"), [p and p * 1e6 for p in prices], tiers)
+        # Gemini's image models hold conversations too.
+        converses = model.get("mode") in ("chat", "responses") or re.match("gemini/.*-image", name)
+        # Ollama's window is a setting of each server.
+        if not converses or re.match("ft:|ollama/", name):
+            continue
+        first, *later = model.get("tiered_pricing") or [model]
+        write = "cache_creation_input_token_cost"
+        prices = [
+            first.get("input_cost_per_token"),
+            first.get("cache_read_input_token_cost"),
+            first.get(write),
+            first.get(f"{write}_above_1hr") or first.get(f"{write}_above_12hr"),
+        ]
+        tiers = {int(tier["range"][0]): tier["input_cost_per_token"] * 1e6 for tier in later}
+        for field, price in model.items():
+            if above := re.fullmatch(r"input_cost_per_token_above_(\d+)k_tokens", field):
+                tiers[int(above[1]) * 1000] = price * 1e6
+        limit = int(model.get("max_input_tokens") or 0)
+        yield Entry(model["litellm_provider"], name, limit, [(p or 0) * 1e6 for p in prices], tiers)
 
 
 def from_genai_prices() -> Iterator[Entry]:
-    def base(price: Any) -> float | None:
-        return None if price is None else float(getattr(price, "base", price))
+    def base(price: Any) -> float:
+        return float(getattr(price, "base", price) or 0)
 
     fields = ("input_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok")
     for provider in providers:
-        if provider.id in ("anthropic", "openai", "google"):
-            for model in provider.models:
-                prices = model.get_prices(datetime.now(UTC))
-                # Every Gemini text model since 2.5 has this limit, which the source often omits.
-                usual = 1_048_576 if model.id.endswith("pro-preview") else None
-                limit = model.context_window or usual
-                tiers = {t.start: float(t.price) for t in getattr(prices.input_mtok, "tiers", ())}
-                yield Entry(
-                    model.id, limit, [base(getattr(prices, f, None)) for f in fields], tiers
-                )
+        for model in provider.models:
+            prices = model.get_prices(datetime.now(UTC))
+            # Every Gemini text model since 2.5 has this limit, which the source often omits.
+            usual = 1_048_576 if re.match("gemini.*pro-preview$", model.id) else 0
+            yield Entry(
+                provider.id,
+                model.id,
+                model.context_window or usual,
+                [base(getattr(prices, field, None)) for field in fields],
+                {tier.start: float(tier.price) for tier in getattr(prices.input_mtok, "tiers", ())},
+            )
 
 
-def row(entry: Entry, limit: int) -> tuple[str, ...]:
-    if limit in WHOLE_WINDOWS and entry.name.startswith("gpt"):
-        limit -= RESERVED_OUTPUT
+def chosen(key: str, entries: list[Entry]) -> Entry | None:
+    makers = [host for hosts, names in MAKERS.items() if re.match(names, key) for host in hosts]
+    own = next((entry for entry in entries if entry.host in makers), None)
+    hosts = {entry.host for entry in entries}
+    if own or re.match(CLOSED, key) or (len(hosts) == 1 and not hosts & WIDELY_USED):
+        return own
+    priced = [e for e in entries if all(e.prices[:2])] or [e for e in entries if e.prices[0]]
+    typical = sorted(priced or entries, key=lambda entry: entry.prices[0])[len(priced) // 2]
+    return typical._replace(limit=median_high(entry.limit for entry in entries))
+
+
+def row(key: str, entry: Entry) -> tuple[str, ...]:
+    reserved = RESERVED_OUTPUT if entry.limit in WHOLE_WINDOWS and key.startswith("gpt") else 0
     price, *cache = entry.prices
-    read, write, write_long = (cost / price if cost and price else None for cost in cache)
-    figures = (price or 0, read or 1, write or 1, write_long or write or 1)
-    tiers = [f"{above}:{cost / price:.4g}" for above, cost in sorted(entry.tiers.items()) if price]
-    return (str(limit), *(f"{figure:.4g}" for figure in figures), *tiers)
+    read, write, write_long = (price and cost / price for cost in cache)
+    # An open model's server usually keeps a cache, whether or not its host bills less for it.
+    unstated_read = 1 if re.match(CLOSED, key) else Model(key).cache_read
+    figures = (price, read or unstated_read, write or 1, write_long or write or 1)
+    tiers = [f"{at}:{cost / price:.4g}" for at, cost in sorted(entry.tiers.items()) if price]
+    return (str(entry.limit - reserved), *(f"{figure:.4g}" for figure in figures), *tiers)
 
 
 def main() -> None:
-    rows: dict[str, tuple[str, ...]] = {}
+    offers = defaultdict(list)
     for entry in [*from_litellm(), *from_genai_prices()]:
         key = canonical(entry.name)
-        if entry.limit and lookup(key).family and undated(key) != "gemini":
+        if entry.limit and lookup(key).family and not re.search(NOT_FOR_CHAT, undated(key)):
             # Every snapshot of a Claude model has the same limit and prices.
             key = undated(key) if key.startswith("claude") and "mythos" not in key else key
-            rows.setdefault(key, row(entry, entry.limit))
+            offers[key].append(entry)
+    rows = {key: row(key, entry) for key in offers if (entry := chosen(key, offers[key]))}
     # A dated name needs a row only where it differs from the plain one.
     for key in sorted(rows, key=len):
         if key != undated(key) and rows.setdefault(undated(key), rows[key]) == rows[key]:

@@ -114,9 +114,6 @@ def test_counts_match_the_bill_on_conversations_outside_the_fit(format, median, 
 
     rows = [row for row in rows_of(format) if is_scored(row) and is_held_out(row["conversation"])]
     assert statistics.median(errors(rows)) <= median
-    if format == "gemini":
-        # Gemini bills the thoughts behind a signature, and only usage tells their size.
-        rows = [row for row in rows if "thinking_in_history" not in row["tags"]]
     assert statistics.quantiles(errors(rows), n=10)[-1] <= p90
 
 
@@ -243,20 +240,38 @@ def tool_loop(reasoning):
     return [{"role": "user", "content": "go"}, reply, result("anthropic", "done")]
 
 
-def test_reasoning_is_never_priced_from_its_signature():
-    def counts(signature):
-        thinking = {"type": "thinking", "thinking": "", "signature": signature}
-        item = {"type": "reasoning", "summary": [], "encrypted_content": signature}
-        part = {"functionCall": {"name": "f"}, "thoughtSignature": signature}
-        histories = {
-            "anthropic": tool_loop([thinking]),
-            "openai-responses": [{"role": "user", "content": "go"}, item],
-            "gemini": ["go", {"role": "model", "parts": [part]}],
-        }
-        return [count_request(request_of(f, history), f) for f, history in histories.items()]
+def sealed_count(model, seal, thinking=""):
+    """What a seal adds to a tool loop, in the model's own format."""
+    call = {"functionCall": {"name": "f"}}
+    block = {"type": "thinking", "thinking": thinking, "signature": seal}
+    item = {"type": "reasoning", "summary": [], "encrypted_content": seal}
+    format, *histories = {
+        "claude": ("anthropic", tool_loop([block]), tool_loop([])),
+        "gpt": ("openai-responses", ["go", item], ["go"]),
+        "gemini": ("gemini", ["go", {**call, "thoughtSignature": seal}], ["go", call]),
+    }[model.partition("-")[0]]
+    with_it, without = (count_request(request_of(format, h, model), format) for h in histories)
+    return with_it - without
 
-    assert counts("c2ln") == counts("c2ln" * 1000)
-    assert counts("c2ln")[0] > count_request(request_of("anthropic", tool_loop([])), "anthropic")
+
+@pytest.mark.parametrize(
+    ("model", "characters", "billed"),
+    [("claude-opus-4-7", 6148, 1817), ("gpt-5-nano", 3640, 386), ("gemini-3-pro", 5564, 1165)],
+)
+def test_sealed_reasoning_is_sized_by_its_length_and_not_as_text(model, characters, billed):
+    noise = base64.b64encode(b"\x12" + random.Random(0).randbytes(characters))[:characters].decode()
+    assert sealed_count(model, noise) == sealed_count(model, "Eg".ljust(characters, "A"))
+    assert sealed_count(model, noise) == pytest.approx(billed, rel=0.15)
+
+
+def test_a_seal_that_is_not_billed_adds_no_more_for_its_length():
+    assert sealed_count("gemini-3-pro", "Co".ljust(6000, "A")) < 20
+    assert sealed_count("claude-sonnet-4-5", "E" * 6000, "hmm " * 100) < 130
+
+
+def test_a_long_seal_shows_that_the_thinking_is_only_a_summary():
+    assert sealed_count("claude-opus-4-6", "E" * 700, "hmm " * 100) < 130
+    assert sealed_count("claude-opus-4-6", "E" * 6000, "hmm " * 100) > 1000
 
 
 def test_reported_reasoning_replaces_the_estimate():

@@ -25,6 +25,21 @@ SPELLINGS = {
     "gpt-4o-mini": ["gpt-4o-mini-2024-07-18", "azure/gpt-4o-mini", "ft:gpt-4o-mini:org::id"],
     "gpt-5.4": ["gpt-5.4-2026-03-05", "openai/gpt-5.4", "openai:GPT-5.4"],
     "gpt-4-turbo": ["gpt-4-0125-preview", "gpt-4-turbo-preview"],
+    "llama-3.3-70b": [
+        "llama3.3:70b",
+        "ollama:llama3.3:70b-instruct-q4_K_M",
+        "meta-llama/Llama-3.3-70B-Instruct-Turbo",
+        "llama-3.3-70b-versatile",
+        "@cf/meta/llama-3.3-70b-instruct-fp8-fast",
+        "accounts/fireworks/models/llama-v3p3-70b-instruct",
+        "databricks-meta-llama-3-3-70b-instruct",
+    ],
+    "qwen3-8b": ["Qwen/Qwen3-8B", "qwen3:8b", "qwen/qwen3-8b:free", "/m/Qwen3-8B-Q4_K_M.gguf"],
+    "gpt-oss-120b": ["gpt-oss:120b-cloud", "openai.gpt-oss-120b-1:0", "openai/gpt-oss-120b:groq"],
+    "deepseek-v3.2": ["deepseek.v3.2", "deepseek-ai/DeepSeek-V3.2"],
+    "kimi-k2.5": ["moonshotai.kimi-k2.5", "moonshotai/kimi-k2.5-0127"],
+    "glm-4.7": ["z-ai/glm-4.7", "zai.glm-4.7", "zai-glm-4.7", "zai-org/GLM-4.7-FP8"],
+    "nova-2-lite": ["us.amazon.nova-2-lite-v1:0", "amazon/nova-2-lite-v1"],
     "gemini-2.5-pro": [
         "models/gemini-2.5-pro",
         "publishers/google/models/gemini-2.5-pro",
@@ -59,6 +74,9 @@ def test_every_spelling_finds_the_same_model(plain):
         ("gpt-5.1-codex", 272_000, None, "o200k_base"),
         ("gpt-5.6-sol", 922_000, None, "o200k_base"),
         ("gemini-3-flash-preview", 1_048_576, None, "gemini-estimate"),
+        ("gemini-2.5-flash-image", 65_536, None, "gemini-estimate"),
+        ("anthropic.claude-v2", 200_000, None, "claude-v3"),
+        ("grok-4.3", 1_000_000, None, "o200k_base"),
     ],
 )
 def test_limits_and_vocabularies(name, limit, shared, vocabulary):
@@ -95,13 +113,32 @@ def test_newer_claude_models_are_taken_to_bind_thinking():
 
 @pytest.mark.parametrize(
     "name",
-    ["", "/", "llama-4", "gpt-17", "gemini-17", "claude-opus-4-11", "\ud83d", "-1" * 10**6],
+    ["", "/", "o", "prod-east", "gpt-4-prod", "claude-prod", "\ud83d", "-1" * 10**6],
     ids=lambda name: ascii(name[:20]),
 )
 def test_an_unknown_name_gets_no_limit(name):
     model = lookup(name)
     assert (model.input_limit, model.exact) == (None, False)
     assert tokenweir.count("hello", model.vocabulary) > 0
+
+
+@pytest.mark.parametrize(
+    ("name", "relative"),
+    [
+        ("claude-opus-9", "claude-opus-5-6"),
+        ("us.anthropic.claude-haiku-9-v1:0", "claude-haiku-5-5"),
+        ("claude-opus-4-11", "claude-opus-4-8"),
+        ("gpt-9-mini", "gpt-5-4-mini"),
+        ("gpt-9-comet", "gpt-6-3-astra"),
+        ("gemini-9-flash-image", "gemini-3-1-flash-image"),
+        ("llama3.1", "llama-3-1-70b"),
+    ],
+)
+def test_a_new_name_takes_after_the_newest_of_its_line(name, relative):
+    model, known = lookup(name), lookup(relative)
+    assert (model.takes_after, known.takes_after) == (relative, None)
+    assert (model.input_limit, model.cache_read) == (known.input_limit, known.cache_read)
+    assert (model.exact, model.input_price) == (False, None)
 
 
 def test_the_format_decides_the_guess_for_an_unknown_name():
@@ -112,8 +149,8 @@ def test_the_format_decides_the_guess_for_an_unknown_name():
 def test_a_vocabulary_needs_a_name_that_tells_it():
     assert vocabulary_of("claude-opus-9") == "claude-v4.7"
     assert vocabulary_of("cl100k_base") == "cl100k_base"
-    with pytest.raises(UnknownModel, match=r"llama-4.*o200k_base"):
-        vocabulary_of("llama-4")
+    with pytest.raises(UnknownModel, match=r"my-model.*o200k_base"):
+        vocabulary_of("my-model")
 
 
 def test_every_model_in_the_table_has_a_row_of_framing():

@@ -13,6 +13,9 @@ use tokenweir_core::formats::{self, Meter};
 use tokenweir_core::json::Json;
 use tokenweir_core::ledger::{Catalogue, Ledger, Reader};
 
+/// Large enough that a rate for 1,000 characters moves a count by whole tokens.
+const STEP: i64 = 16;
+
 #[derive(Deserialize)]
 struct Case {
     format: String,
@@ -21,7 +24,7 @@ struct Case {
     request: Value,
 }
 
-/// A family's framing, and a copy for each constant with that constant raised by one.
+/// A family's framing, and a copy for each constant with that constant raised by `STEP`.
 struct Variants {
     plain: &'static Framing,
     raised: Vec<(String, &'static Framing)>,
@@ -29,7 +32,7 @@ struct Variants {
 
 fn constants(path: &str, value: &Value, found: &mut Vec<String>) {
     for (key, value) in value.as_object().into_iter().flatten() {
-        if value.is_i64() {
+        if value.is_i64() && key != "unbilled_seal" {
             found.push(format!("{path}/{key}"));
         } else if matches!(key.as_str(), "built_in" | "expanded") {
             constants(&format!("{path}/{key}"), value, found);
@@ -48,7 +51,7 @@ fn variants(format: &str, family: &str) -> Result<Variants, Box<dyn Error>> {
     for path in paths {
         let mut changed = Value::Object(table.clone());
         let constant = changed.pointer_mut(&path).ok_or("no such constant")?;
-        *constant = (constant.as_i64().unwrap_or_default() + 1).into();
+        *constant = (constant.as_i64().unwrap_or_default() + STEP).into();
         let changed: Table = serde_json::from_value(changed)?;
         raised.push((path, &*Box::leak(Box::new(Framing::resolve(&changed, &rows)?))));
     }
@@ -85,7 +88,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         for (path, framing) in &known[&key].raised {
             let slope = tokens(&case, framing)? - plain;
             if slope != 0 {
-                slopes.insert(path.clone(), slope.into());
+                slopes.insert(path.clone(), (slope as f64 / STEP as f64).into());
             }
         }
         println!("{}", json!({"tokens": plain, "slopes": slopes}));

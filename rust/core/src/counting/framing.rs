@@ -21,6 +21,8 @@ pub enum Dialect {
     Typescript,
     /// Tools as JSON, each argument in a tag of its own.
     Tags,
+    /// Tools and arguments as JSON, as most chat templates of open models write them.
+    Json,
     /// Everything as keys and values with delimiter tokens.
     Fields,
     /// Like `Fields`, but a schema costs only its names and descriptions.
@@ -61,6 +63,8 @@ impl Default for ImageRule {
 pub struct Framing {
     pub dialect: Dialect,
     pub keeps_old_reasoning: bool,
+    /// Tools are left out of the prompt when the request forbids calls.
+    pub omits_barred_tools: bool,
 
     pub request: i32,
     /// A system prompt outside the messages.
@@ -112,6 +116,12 @@ pub struct Framing {
     /// Around readable reasoning, and the guess for reasoning that cannot be read.
     pub reasoning: i32,
     pub hidden_reasoning: i32,
+    /// Tokens for each 1,000 characters of a signature or of sealed reasoning, beyond the length
+    /// of one that holds nothing. Zero where the length says nothing of the bill.
+    pub seal_rate: usize,
+    pub empty_seal: usize,
+    /// The first byte of a seal whose content is not billed. Gemini has two kinds of envelope.
+    pub unbilled_seal: Option<u8>,
 
     pub image_rule: ImageRule,
     /// The rules for `detail: "high"` and `detail: "original"`, where they differ.

@@ -6,6 +6,7 @@ pub mod framing;
 mod image;
 mod media;
 mod pdf;
+mod reasoning;
 mod render;
 mod schema;
 mod setup;
@@ -62,12 +63,8 @@ pub fn content(content: &Content, meter: Meter) -> Count {
         Content::Text(text) => Count::exact(count(text)),
         Content::Data(data) => Count::exact(structured(*data, meter)),
         Content::Media(attachment) => media::count(attachment, meter),
-        Content::Reasoning { text, .. } if !text.is_empty() => {
-            Count::guess(count(text)).framed(framing.reasoning)
-        }
-        Content::Reasoning { .. } | Content::Signature(_) => {
-            Count::guess(0).framed(framing.hidden_reasoning)
-        }
+        Content::Reasoning { text, opaque } => reasoning::count(text, *opaque, meter),
+        Content::Signature(seal) => reasoning::count("", *seal, meter),
         Content::Call(call) => Count::exact(call_tokens(call, meter)).framed(framing.call),
         Content::Result(result) => {
             result_content(&result.content, meter).framed(result_frame(result, framing))
@@ -127,8 +124,9 @@ pub fn joint(before: Option<Role>, after: Option<Role>, framing: &Framing) -> i3
 
 fn call_tokens(call: &Call, meter: Meter) -> usize {
     let Meter { count, framing } = meter;
-    // Every dialect but one names the tool again above its result.
-    let names = count(call.name) * if framing.dialect == Dialect::Tags { 1 } else { 2 };
+    // The other dialects name the tool again above its result.
+    let is_named_once = matches!(framing.dialect, Dialect::Tags | Dialect::Json);
+    let names = count(call.name) * if is_named_once { 1 } else { 2 };
     let arguments = match (framing.dialect, call.arguments) {
         (Dialect::Tags, Json::Map(arguments)) => {
             let tagged = |&(key, value)| {
@@ -147,7 +145,7 @@ fn structured(data: Json, meter: Meter) -> usize {
     match (meter.framing.dialect, data) {
         (Dialect::Fields | Dialect::Words, _) => fields::data(data, meter),
         (_, Json::Text(text)) => (meter.count)(text),
-        (Dialect::Tags, _) => (meter.count)(&render::spaced(&data)),
+        (Dialect::Tags | Dialect::Json, _) => (meter.count)(&render::spaced(&data)),
         (Dialect::Typescript, _) => (meter.count)(&data.render()),
     }
 }

@@ -30,6 +30,7 @@ pub enum Tool<'a> {
 pub enum Choice<'a> {
     #[default]
     Free,
+    Barred,
     Any,
     Named(&'a str),
 }
@@ -69,7 +70,8 @@ impl Setup<'_> {
     pub fn count(&self, meter: Meter) -> Preamble {
         let framing = meter.framing;
         let has_system = self.system.iter().any(|part| !matches!(part, Content::Text("")));
-        let has_tools = !self.tools.is_empty();
+        let omits_tools = framing.omits_barred_tools && matches!(self.choice, Choice::Barred);
+        let has_tools = !self.tools.is_empty() && !omits_tools;
         let shared = when(has_tools || self.output.is_some(), framing.shared_system);
         let system =
             contents(&self.system, meter).framed(when(has_system, framing.system + shared));
@@ -106,7 +108,7 @@ impl Setup<'_> {
             }
         }
         let (name, mode) = match self.choice {
-            Choice::Free => ("", 0),
+            Choice::Free | Choice::Barred => ("", 0),
             Choice::Any => ("", framing.any_tool),
             Choice::Named(name) => (name, framing.named_tool),
         };
@@ -129,6 +131,7 @@ fn function_tokens(functions: &[Definition], meter: Meter) -> usize {
     let count = meter.count;
     let each = |function: &Definition| match meter.framing.dialect {
         Dialect::Tags => count(&format!("<function>{}</function>\n", render::spaced(function))),
+        Dialect::Json => count(&render::spaced(function)),
         _ => {
             count(function.name)
                 + count(function.description)
@@ -150,6 +153,6 @@ fn output_tokens(output: Definition, meter: Meter) -> usize {
         Dialect::Tags => (meter.count)(&render::indented(&output.schema)),
         Dialect::Words => fields::schema(output.schema, meter),
         // The schema constrains sampling and is not billed.
-        Dialect::Fields => 0,
+        Dialect::Fields | Dialect::Json => 0,
     }
 }
