@@ -266,12 +266,12 @@ def test_sealed_reasoning_is_sized_by_its_length_and_not_as_text(model, characte
 
 def test_a_seal_that_is_not_billed_adds_no_more_for_its_length():
     assert sealed_count("gemini-3-pro", "Co".ljust(6000, "A")) < 20
-    assert sealed_count("claude-sonnet-4-5", "E" * 6000, "hmm " * 100) < 130
+    assert sealed_count("claude-sonnet-4-5", "E" * 6000, "word " * 100) < 130
 
 
 def test_a_long_seal_shows_that_the_thinking_is_only_a_summary():
-    assert sealed_count("claude-opus-4-6", "E" * 700, "hmm " * 100) < 130
-    assert sealed_count("claude-opus-4-6", "E" * 6000, "hmm " * 100) > 1000
+    assert sealed_count("claude-opus-4-6", "E" * 700, "word " * 100) < 130
+    assert sealed_count("claude-opus-4-6", "E" * 6000, "word " * 100) > 1000
 
 
 def test_reported_reasoning_replaces_the_estimate():
