@@ -4,10 +4,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from tokenweir import _core
-from tokenweir._checks import Tokenizer, as_request, checked_limit, input_limit_of, model_name
+from tokenweir._checks import as_request, checked_limit, input_limit_of, model_name
 from tokenweir._errors import InvalidOption
 from tokenweir._models import lookup
 from tokenweir._policy import Policy
+from tokenweir._tokenizers import AnyTokenizer, plain_tokenizer
 
 if TYPE_CHECKING:
     import numpy as np
@@ -65,13 +66,14 @@ class Ledger:
         model: str = "",
         *,
         input_limit: int | None = None,
-        tokenizer: Tokenizer | None = None,
+        tokenizer: AnyTokenizer | None = None,
     ) -> None:
         if not (isinstance(format, str) and isinstance(model, str)):
             raise InvalidOption("format and model must be text")
         self._model = lookup(model, format)
         self._given_limit = checked_limit(input_limit)
-        self._core = _core.Ledger(format, self._model.family, tokenizer or self._model.vocabulary)
+        counter = plain_tokenizer(tokenizer) or self._model.vocabulary
+        self._core = _core.Ledger(format, self._model.family, counter)
 
     @classmethod
     def from_request(
@@ -81,7 +83,7 @@ class Ledger:
         *,
         model: str | None = None,
         input_limit: int | None = None,
-        tokenizer: Tokenizer | None = None,
+        tokenizer: AnyTokenizer | None = None,
     ) -> Self:
         """A ledger of the request's system prompt, tools and messages."""
         request = as_request(request)
@@ -174,7 +176,7 @@ def count_request(
     format: str,
     *,
     model: str | None = None,
-    tokenizer: Tokenizer | None = None,
+    tokenizer: AnyTokenizer | None = None,
 ) -> int:
     """Tokens of a whole request, as the provider would bill it.
 

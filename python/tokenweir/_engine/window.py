@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from tokenweir import _recall
-from tokenweir._checks import Tokenizer, checked_limit, require
+from tokenweir._checks import checked_limit, require
 from tokenweir._engine import driver, planning, recovery
 from tokenweir._engine.breaker import Breaker
 from tokenweir._engine.engine import Choices, Engine
@@ -17,6 +17,7 @@ from tokenweir._errors import UnknownRef
 from tokenweir._events import Event, Plan, Totals
 from tokenweir._policy import DEFAULT_POLICY, Policy
 from tokenweir._summary import Summarizer
+from tokenweir._tokenizers import AnyTokenizer, plain_tokenizer
 
 
 class ContextWindow:
@@ -28,7 +29,7 @@ class ContextWindow:
         summarizer: Sync or async. `None` means the built-in digest.
         source: A name that begins with `"agent:"` marks a subagent.
         input_limit: Used as given, in place of the model's.
-        tokenizer: A vocabulary name or any `str -> int`, in place of the model's.
+        tokenizer: A vocabulary name, a Hugging Face tokenizer or any `str -> int`.
         clock: Returns Unix seconds.
         state: What `state()` returned, in any process.
         on_event: Called with each event.
@@ -43,7 +44,7 @@ class ContextWindow:
         summarizer: Summarizer | None = None,
         source: str = "main",
         input_limit: int | None = None,
-        tokenizer: Tokenizer | None = None,
+        tokenizer: AnyTokenizer | None = None,
         clock: Callable[[], float] = time.time,
         state: Mapping[str, Any] | None = None,
         on_event: Callable[[Event], object] | None = None,
@@ -60,7 +61,7 @@ class ContextWindow:
             choices=Choices(policy, summarizer),
             source=source,
             input_limit=checked_limit(input_limit),
-            tokenizer=tokenizer,
+            tokenizer=plain_tokenizer(tokenizer),
             clock=clock,
             on_event=on_event,
             veto=veto,
