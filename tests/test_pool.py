@@ -121,7 +121,7 @@ def test_conversations_that_differ_only_long_ago_stay_apart():
         chat.turn(pool)
     for _ in range(25):
         one, two = (chat.turn(pool) for chat in chats)
-        assert one.window is not two.window
+        assert one.conversation != two.conversation
         assert "second" not in sent(one) and "first" not in sent(two)
         assert "prefix_changed" not in kinds(one.plan) + kinds(two.plan)
 
@@ -182,12 +182,12 @@ def with_clock(request):
 def test_a_conversation_keeps_its_window_whatever_the_host_does(format, change, monkeypatch):
     (pool, summaries), chat = summarising(), Chat(format)
     for _ in range(4):
-        window = chat.turn(pool, change=change).window
+        conversation = chat.turn(pool, change=change).conversation
     # From here on, finding it must not read the whole history.
     monkeypatch.delattr(_core, "trail")
     for _ in range(20):
-        assert pool.prepare(format, change(chat.request())).window is window
-        assert chat.turn(pool, change=change).window is window
+        assert pool.prepare(format, change(chat.request())).conversation == conversation
+        assert chat.turn(pool, change=change).conversation == conversation
     assert 1 <= len(summaries.jobs) <= 3
 
 
@@ -203,7 +203,7 @@ def test_a_caller_may_adopt_the_plan_and_still_recall(format, id, monkeypatch):
         chat.agent.messages = list(call.plan.request[chat.agent.history_key])
         chat.answer(chat.provider.create(call.plan.request))
         refs += [ref for event in call.plan.events for ref in event.refs]
-        windows.add(call.window)
+        windows.add(call.conversation)
         pool.prepare(format, chat.request(), "another")
     assert len(windows) == 1
     assert output("a", 0) in pool.find(format, chat.request(), id).recall_page(refs[0])
@@ -314,7 +314,7 @@ def test_memory_is_bounded(bound):
     pool, windows = WindowPool(input_limit=LIMIT, **bound), weakref.WeakSet()
     for n in range(100):
         chat = Chat(name=f"n{n}")
-        windows.update(chat.turn(pool).window for _ in range(4))
+        windows.update(chat.turn(pool)._entry for _ in range(4))
         with pytest.raises(InvalidRequest):
             pool.prepare("anthropic", {"messages": [7]}, f"bad{n}")
     gc.collect()

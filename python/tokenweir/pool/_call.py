@@ -13,19 +13,20 @@ from tokenweir._engine.flow import Flow, Send, T, arun, run
 from tokenweir._engine.planning import Steps
 from tokenweir._engine.window import ContextWindow
 from tokenweir._errors import Diverged
-from tokenweir._events import Event, Plan, Totals, announce
-from tokenweir._policy import Policy
+from tokenweir._events import Plan, Totals
 from tokenweir._sdks import refusals
 from tokenweir._summary import Summarizer, SummaryJob
-from tokenweir.pool._content import Prefixes, RecentTurns
-from tokenweir.pool._finding import Finder, Parent, key_of
-from tokenweir.pool._live import Entry
-from tokenweir.pool._observing import growth, notify
-from tokenweir.pool._parts import PoolParts
-from tokenweir.pool._storing import StoreAccess
+from tokenweir.pool._content import LastRequest, Prefixes, RecentTurns
+from tokenweir.pool._finding import Finder
+from tokenweir.pool._live import NO_REQUEST, Entry
+from tokenweir.pool._observing import Observer, growth, notify
+from tokenweir.pool._parts import PoolParts, key_of, scope_of
+from tokenweir.pool._storing import MOST_ROUNDS, StoreAccess
+from tokenweir.pool._window import RequestWindow, window_of
 
-#: How often a request is planned before it goes out without its state being stored.
-_MOST_ROUNDS = 3
+#: A request that decides nothing and comes within this many seconds of a recorded reply leaves the
+#: write to its own `record`. Should that never come, the stored time is out by about so much.
+_PROMPT_SECONDS = 30
 _BYTES_PER_TOKEN = 4
 _DEFERRED = Attempt(None, None, 0.0)
 
@@ -40,6 +41,10 @@ class Call:
     plan: Plan
     _entry: Entry
     _totals: Totals
+    _recent: RecentTurns | None = None
+    _last: LastRequest | None = None
+    _window: ContextWindow | None = None
+    _has_repaired = _is_stored = _may_leave_write = False
 
     def __init__(
         self,
@@ -47,24 +52,13 @@ class Call:
         format: str,
         request: dict[str, Any],
         conversation: str | None,
-        *,
         state: Mapping[str, Any] | None,
         source: str,
-        policy: Policy | Callable[[], Policy],
-        summarizer: Summarizer | None,
+        choices: Choices,
     ) -> None:
-        self._parts, self._format, self._request, self._id = (
-            parts,
-            format,
-            request,
-            conversation,
-        )
-        self._state, self._source = state, source
-        self._choices = Choices(policy, summarizer)
-        self._recent: RecentTurns | None = None
+        self._parts, self._format, self._request, self._id = parts, format, request, conversation
+        self._state, self._source, self._choices = state, source, choices
         self._summaries: dict[str, Attempt] = {}
-        self._has_repaired = self._is_stored = False
-        self._history_hash = 0
 
     @property
     def conversation(self) -> str:
@@ -73,15 +67,22 @@ class Call:
 
     @property
     def window(self) -> ContextWindow:
-        if self._id is None and self._entry.end_hashes[0][0] != self._history_hash:
-            # It has moved on, perhaps with another conversation that began the same way.
-            return self._parts.reader(self._format, self._source, self._request, None)
-        return self._entry.window
+        """Without an id, it holds this call's request and never a later one."""
+        if self._id is not None:
+            return window_of(self._parts, self._entry)
+        if self._window is None:
+            finder = Finder(StoreAccess(self._parts), self._format, self._source)
+            branch = partial(finder.stand_in, self._entry, self._request, self._choices)
+            self._window = RequestWindow(self._parts, self._entry, self._last, branch)
+        return self._window
 
     def state(self) -> dict[str, Any]:
         """For a host that keeps state itself. Give it to the next `prepare`."""
-        state = self._entry.window.state()
-        self._entry.host_has = state["checksum"]
+        entry = self._entry
+        with entry.engine.lock:
+            state = self.window.state()
+            if self._id is not None or entry.last is self._last:
+                entry.host_has = state["checksum"]
         return state
 
     def send(self, function: Callable[[dict[str, Any]], T]) -> T:
@@ -143,67 +144,85 @@ class Call:
         return self.plan
 
     def recording(self, reply: Any) -> Flow[None]:
-        window = self._entry.window
-        self._note_totals(window)
-        window.record(reply, self.plan)
-        self._measure(None)
+        entry, telemetry = self._entry, self._parts.telemetry
+        if telemetry is not None:
+            self._totals = entry.window.totals
+        driver.record(entry.engine, reply, self.plan)
+        if telemetry is not None:
+            self._measure(telemetry, None, 0.0)
         if self._is_stored:
-            access = StoreAccess(self._parts.timed)
+            access, entry.recorded_at = StoreAccess(self._parts), entry.engine.clock()
             # If another worker has moved on, this usage is out of date anyway.
-            yield from access.save(self._entry)
-            self._announce(access)
+            yield from access.save(entry)
+            access.announce(entry)
 
     def _make_plan(self, work: Work) -> Flow["Call"]:
-        parts, access, began = self._parts, StoreAccess(self._parts.timed), time.perf_counter()
-        finder = Finder(parts.live, access, parts.is_shared, self._new_window)
+        parts, began = self._parts, time.perf_counter()
+        access = StoreAccess(parts)
+        finder = Finder(access, self._format, self._source)
         try:
-            for _ in range(_MOST_ROUNDS):
+            for _ in range(MOST_ROUNDS):
                 if self._id is None:
                     yield from self._plan_by_content(finder, work)
                 else:
-                    entry = yield from finder.by_id(key_of(self._format, self._source, self._id))
-                    yield from self._plan_on(entry, access, work)
-                if not parts.is_shared or (yield from access.save(self._entry)):
+                    key = key_of(self._format, self._source, self._id)
+                    entry = None if parts.is_shared else parts.live.get(key)
+                    yield from self._plan_on(entry or (yield from finder.by_id(key)), access, work)
+                if not parts.is_shared or (self._may_leave_write and not self.plan.events):
+                    break
+                if (yield from access.save(self._entry)) is None:
                     break
             else:
                 # Many conversations that open alike race for one record, with nothing to lose.
                 if self.plan.events:
                     access.troubles.setdefault("store_unavailable", "contended")
-            if parts.is_shared:
+            if access.leases:
                 yield from access.release()
         finally:
-            access.abandon()
+            if access.leases:
+                access.abandon()
             parts.evict()
-        self._state = None
+        self._state = self._window = None
         self._is_stored = parts.is_shared and access.may_write
-        if events := self._announce(access):
-            self.plan = replace(self.plan, events=events + self.plan.events)
-        self._measure(self.plan, time.perf_counter() - began)
+        if access.troubles:
+            self.plan = replace(self.plan, events=access.announce(self._entry) + self.plan.events)
+        if parts.telemetry is not None:
+            self._measure(parts.telemetry, self.plan, time.perf_counter() - began)
         if parts.on_plan is not None:
             notify(parts.on_plan, self.plan)
         return self
 
     def _plan_by_content(self, finder: Finder, work: Work) -> Flow[None]:
-        scope = self._parts.scope(self._format, self._source)
+        access, scope = finder.access, scope_of(self._format, self._source)
         self._recent = recent = RecentTurns(self._format, scope, self._request)
+        # Only the core can tell that the likely window is the right one, and a state would have to
+        # go into it before then.
         likely = yield from finder.by_last_turn(recent)
-        if likely and (yield from self._plan_on(likely, finder.access, work)):
+        is_usable = likely and not self._brings_state(likely)
+        if likely and is_usable and (yield from self._plan_on(likely, access, work, likely.last)):
             return
         prefixes = Prefixes(self._format, self._request, recent)
-        found = yield from finder.by_prefix(prefixes)
-        if isinstance(found, Entry):
-            if (yield from self._plan_on(found, finder.access, work)):
+        entry, parent = yield from finder.by_prefix(prefixes)
+        last = entry.last if entry else NO_REQUEST
+        if (
+            entry
+            and prefixes.follows(last)
+            and (yield from self._plan_on(entry, access, work, last))
+        ):
+            return
+        is_first_try = True
+        while True:
+            entry = finder.branch(prefixes, parent, is_first_try=is_first_try)
+            if (yield from self._plan_on(entry, access, work, NO_REQUEST)):
                 return
-            found = Parent(found.key, found.window.state())
-        name: str | None = recent.name(
-            prefixes.hashes[-1] if prefixes.hashes else 0, with_system=True
-        )
-        while not (yield from self._plan_on(finder.branch(found, name), finder.access, work)):
-            name = None
+            is_first_try = False
 
-    def _plan_on(self, entry: Entry, access: StoreAccess, work: Work) -> Flow[bool]:
+    def _plan_on(
+        self, entry: Entry, access: StoreAccess, work: Work, last: LastRequest | None = None
+    ) -> Flow[bool]:
         """Returns false, with the window untouched, if it holds some other conversation."""
-        steps, summarise = self._steps(entry, access, work), partial(self._summary, entry, access)
+        steps = self._steps(entry, access, work, last)
+        summarise = partial(self._summary, entry, access)
         try:
             self.plan = yield from driver.drive(
                 entry.engine, steps, self._choices, summarise, partial(self._index, entry)
@@ -213,31 +232,51 @@ class Call:
         self._entry = entry
         return True
 
-    def _steps(self, entry: Entry, access: StoreAccess, work: Work) -> Steps:
-        if (state := self._state) is not None:
-            checksum = state.get("checksum") if isinstance(state, Mapping) else None
-            if checksum is None or checksum != entry.host_has:
-                access.restore(entry, state)
-                entry.host_has = checksum
-        if self._id is None:
-            entry.engine.core.expect_continuation()
-        self._note_totals(entry.window)
-        return (yield from work(entry.engine))
+    def _brings_state(self, entry: Entry) -> bool:
+        """Whether the host's state is other than the one that `entry` gave out or took last."""
+        state = self._state
+        return state is not None and (entry.host_has is None or _checksum(state) != entry.host_has)
+
+    def _steps(
+        self, entry: Entry, access: StoreAccess, work: Work, last: LastRequest | None
+    ) -> Steps:
+        """`last` is where a conversation without an id stood when it was chosen."""
+        engine, recorded_at = entry.engine, entry.recorded_at
+        if self._brings_state(entry):
+            if last is not None:
+                if last is not entry.last:
+                    raise Diverged
+                entry.last = LastRequest(*last)
+            access.restore(entry, self._state)
+            entry.host_has, recorded_at = _checksum(self._state), None
+        elif last is not None:
+            engine.core.expect_continuation()
+        if self._parts.is_shared:
+            is_prompt = recorded_at is not None and engine.clock() - recorded_at < _PROMPT_SECONDS
+            self._may_leave_write = is_prompt and not entry.unsaved
+        if self._parts.telemetry is not None:
+            self._totals = entry.window.totals
+        plan = yield from work(engine)
+        entry.recorded_at = None
+        return plan
 
     def _index(self, entry: Entry) -> None:
-        live, status = self._parts.live, getattr(entry.engine, "status", None)
-        size = max(status.bytes, status.unedited_tokens * _BYTES_PER_TOKEN) if status else 0
-        live.use(entry, size)
-        if (recent := self._recent) is not None and self._is_own(entry):
-            entry.end_hashes = entry.engine.core.marks()
-            self._history_hash = entry.end_hashes[0][0]
-            if entry.opening is None:
-                entry.opening = self._history_hash
-            live.index(entry, recent.keys_left(), recent.pointers_left(entry))
-
-    def _is_own(self, entry: Entry) -> bool:
-        """Whether the window took the request in: it may have refused it."""
-        return entry.engine.request is self._request
+        live, engine = self._parts.live, entry.engine
+        # The window may have refused the request.
+        if engine.request is not self._request:
+            return None
+        status = engine.status
+        live.use(entry, max(status.bytes, status.unedited_tokens * _BYTES_PER_TOKEN))
+        if (recent := self._recent) is None:
+            return None
+        ends = engine.core.marks()
+        if (last := LastRequest(ends, recent.system)) != entry.last:
+            entry.last = last
+        self._last = entry.last
+        if entry.opening is None:
+            entry.opening = ends[0][0]
+        pointers = recent.pointers_left(entry.key, ends, entry.opening == ends[0][0])
+        return live.index(entry, recent.keys_left(entry.is_unsteady), pointers)
 
     def _summary(
         self, entry: Entry, access: StoreAccess, summarizer: Summarizer, job: SummaryJob
@@ -249,23 +288,11 @@ class Call:
             self._summaries[job.key] = yield from driver.summarise(summarizer, job)
         return self._summaries[job.key]
 
-    def _new_window(self) -> ContextWindow:
-        return self._parts.new_window(self._format, self._source)
+    def _measure(self, telemetry: Observer, plan: Plan | None, seconds: float) -> None:
+        entry = self._entry
+        added = replace(growth(self._totals, entry.window.totals), seconds=seconds)
+        notify(telemetry.measure, added, entry.engine.policy.variant, plan)
 
-    def _note_totals(self, window: ContextWindow) -> None:
-        if self._parts.telemetry is not None:
-            self._totals = window.totals
 
-    def _measure(self, plan: Plan | None, seconds: float = 0.0) -> None:
-        if (telemetry := self._parts.telemetry) is not None:
-            window = self._entry.window
-            added = replace(growth(self._totals, window.totals), seconds=seconds)
-            notify(telemetry.measure, added, self._entry.engine.policy.variant, plan)
-
-    def _announce(self, access: StoreAccess) -> tuple[Event, ...]:
-        if not access.troubles:
-            return ()
-        window = self._entry.window
-        events = tuple(self._entry.engine.event(*each) for each in access.troubles.items())
-        announce(events, window.on_event)
-        return events
+def _checksum(state: object) -> object:
+    return state.get("checksum") if isinstance(state, Mapping) else None

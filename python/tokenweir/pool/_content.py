@@ -7,20 +7,33 @@ they find the usual request's window in constant time, and the core checks the r
 """
 
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokenweir import _core
-from tokenweir.pool._live import EndHashes, Entry
 from tokenweir.stores import Record
 
 #: A pointer's version. A first request may be anyone's: a template, or few-shot turns.
-_OPENING, _OWN = "opening", "own"
+_OPENING, OWN = "opening", "own"
 #: How far back pointers are looked for: the last turns first, then the rest.
 _NEAR, _FAR = 16, 4096
+
+#: The hash of a whole history, and of its part up to the end of the last reply: first for the
+#: caller's history, then for what was sent, which the caller may adopt.
+EndHashes = Sequence[tuple[int, int | None]]
+
+
+class LastRequest(NamedTuple):
+    """Where a conversation without an id stands."""
+
+    end_hashes: EndHashes
+    #: The hash of its system prompt. Records of version 1 lack it.
+    system: int | None
 
 
 class RecentTurns:
     """The system prompt and the last two turns, hashed. `scope` keeps formats and sources apart."""
+
+    __slots__ = ("_turns", "scope", "system")
 
     def __init__(self, format: str, scope: str, request: dict[str, Any]) -> None:
         self.scope = scope
@@ -28,30 +41,31 @@ class RecentTurns:
 
     def keys_sought(self) -> list[Hashable]:
         """For a retry; then for a next turn, with and without the same system prompt."""
-        scope, turns = self.scope, self._turns
-        turn_keys: list[Hashable] = [(scope, whole, self.system) for _, whole in turns]
-        if len(turns) > 1:
-            turn_keys += (scope, turns[1][1]), (scope, turns[1][0])
-        return turn_keys
+        scope, system, turns = self.scope, self.system, self._turns
+        if len(turns) < 2:
+            return [(scope, whole, system) for _, whole in turns]
+        (_, retry), (reply, whole) = turns
+        return [(scope, retry, system), (scope, whole, system), (scope, whole), (scope, reply)]
 
-    def keys_left(self) -> list[Hashable]:
+    def keys_left(self, is_unsteady: bool) -> list[Hashable]:
         if not self._turns:
             return []
         scope, (reply, whole) = self.scope, self._turns[0]
-        return [*{(scope, reply), (scope, whole)}, (scope, whole, self.system)]
+        exact = scope, whole, self.system
+        return [exact, *{(scope, reply), (scope, whole)}] if is_unsteady else [exact]
 
     def name(self, prefix_hash: int, *, with_system: bool = False) -> str:
         if with_system:
             return f"{self.scope}:{prefix_hash:x}:{self.system:x}"
         return f"{self.scope}:{prefix_hash:x}"
 
-    def pointers_left(self, entry: Entry) -> dict[str, Record]:
-        own = Record(_OWN, entry.key)
-        shared = Record(_OPENING, entry.key) if entry.opening == entry.end_hashes[0][0] else own
+    def pointers_left(self, key: str, ends: EndHashes, is_opening: bool) -> dict[str, Record]:
+        own = Record(OWN, key)
+        shared = Record(_OPENING, key) if is_opening else own
         pointers = {}
-        for whole, replied in set(entry.end_hashes):
-            pointers[self.name(whole, with_system=True)] = own
-            pointers[self.name(whole)] = shared
+        for whole, replied in set(ends):
+            name = self.name(whole)
+            pointers[name], pointers[f"{name}:{self.system:x}"] = shared, own
             if replied is not None:
                 pointers[self.name(replied)] = shared
         return pointers
@@ -63,7 +77,7 @@ class Prefixes:
     def __init__(self, format: str, request: dict[str, Any], recent: RecentTurns) -> None:
         self.hashes, self._first_reply, last_reply = _core.trail(format, request)
         self._last_reply = last_reply or 0
-        self._recent = recent
+        self.recent = recent
 
     def stretches(self) -> Iterator[range]:
         """Positions to look up together, newest first."""
@@ -71,25 +85,30 @@ class Prefixes:
         return filter(None, (backwards[:_NEAR], backwards[_NEAR:_FAR]))
 
     def names(self, stretch: range) -> list[str]:
-        name, hashes = self._recent.name, self.hashes
+        name, hashes = self.recent.name, self.hashes
         return [name(hashes[at], with_system=same) for same in (True, False) for at in stretch]
 
-    def candidates(self, stretch: range, pointers: Sequence[Record | None]) -> dict[str, bool]:
-        """From the pointers under `names`: the likely conversations, likeliest first, and for
-        each whether the two have a reply in common."""
-        candidates: dict[str, bool] = {}
+    def candidates(self, stretch: range, pointers: Sequence[Record | None]) -> dict[str, int]:
+        """From the pointers under `names`: the likely conversations, likeliest first, each with
+        how many messages it is known to have in common with this one."""
+        candidates: dict[str, int] = {}
         for half in pointers[: len(stretch)], pointers[len(stretch) :]:
             for at, pointer in zip(stretch, half, strict=True):
-                if pointer is not None and (pointer.version == _OWN or at < self._last_reply):
-                    replied = self._first_reply is not None and self._first_reply <= at
-                    candidates[pointer.data] = replied or candidates.get(pointer.data, False)
+                if pointer is not None and (pointer.version == OWN or at < self._last_reply):
+                    candidates[pointer.data] = max(at + 1, candidates.get(pointer.data, 0))
                     break
         return candidates
 
-    def contains(self, end_hashes: EndHashes) -> bool:
-        return any(whole in self.hashes for whole, _ in end_hashes)
+    def has_reply_within(self, count: int) -> bool:
+        return self._first_reply is not None and self._first_reply < count
 
-    def continues(self, end_hashes: EndHashes) -> bool:
-        """Some hosts end each request with a note that the next one drops."""
-        earlier = self.hashes[: self._last_reply]
-        return self.contains(end_hashes) or any(replied in earlier for _, replied in end_hashes)
+    def contains(self, ends: EndHashes) -> bool:
+        return any(whole in self.hashes for whole, _ in ends)
+
+    def extends(self, last: LastRequest) -> bool:
+        return last.system == self.recent.system and self.contains(last.end_hashes)
+
+    def follows(self, last: LastRequest) -> bool:
+        """Like `extends`, but for the system prompt, and a closing note that has been dropped."""
+        earlier, ends = self.hashes[: self._last_reply], last.end_hashes
+        return self.contains(ends) or any(replied in earlier for _, replied in ends)

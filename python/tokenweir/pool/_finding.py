@@ -1,105 +1,160 @@
 """Finds the entry that a request belongs to, or starts one."""
 
 import os
-from collections.abc import Callable, Iterator
-from hashlib import blake2b
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from tokenweir._engine.engine import Choices
 from tokenweir._engine.flow import Flow
 from tokenweir._engine.window import ContextWindow
 from tokenweir._events import Totals
 from tokenweir.pool._content import Prefixes, RecentTurns
 from tokenweir.pool._live import Entry, LiveWindows
-from tokenweir.pool._storing import StoreAccess, Stored
-
-
-def key_of(*parts: object) -> str:
-    """Whatever an id holds, its key is 32 hex digits."""
-    return blake2b(ascii(parts).encode(), digest_size=16).hexdigest()
+from tokenweir.pool._parts import key_of, scope_of
+from tokenweir.pool._records import Stored
+from tokenweir.pool._storing import StoreAccess
+from tokenweir.pool._window import RequestWindow, window_of
 
 
 class Parent(NamedTuple):
     """A conversation that a request begins as, but does not continue."""
 
     key: str
-    #: `None` if they share only an opening, so that nothing is inherited.
-    state: Any
+    known: Entry | Stored
+    #: How many messages the two are known to have in common.
+    common: int
 
 
 class Finder(NamedTuple):
-    live: LiveWindows
     access: StoreAccess
-    #: Other workers write to the store too, so a live window may be behind it.
-    is_shared: bool
-    new_window: Callable[[], ContextWindow]
+    format: str
+    source: str
 
     def by_id(self, key: str) -> Flow[Entry]:
-        entry = self.live.entries.get(key)
-        if entry is not None and not self.is_shared:
-            return entry
+        """Under that key, caught up with the store."""
+        entry = self.access.parts.live.get(key)
         return self._caught_up(key, (yield from self.access.newer(key, entry)))
 
     def by_last_turn(self, recent: RecentTurns) -> Flow[Entry | None]:
         """The likely entry, in constant time."""
-        turn_keys = self.live.by_last_turn
-        entry = next(
-            (turn_keys.get(turn_key) for turn_key in recent.keys_sought() if turn_key in turn_keys),
-            None,
-        )
-        if entry is None or not self.is_shared:
+        access, index = self.access, self.access.parts.live.by_last_turn
+        for key in recent.keys_sought():
+            if key in index:
+                break
+        else:
+            return None
+        entry = index.get(key)
+        if entry is None or not access.parts.is_shared:
             return entry
-        if (yield from self.access.newer(entry.key, entry)):
+        if (yield from access.newer(entry.key, entry)):
             return None
         # One that was started while the store was down may be known there under another key.
-        return entry if entry.version or self.access.is_cut_off else None
+        return entry if entry.version or access.is_cut_off else None
 
-    def by_prefix(self, prefixes: Prefixes) -> Flow[Entry | Parent | None]:
-        """The entry that the request continues, else the conversation that it branches from."""
-        parent = None
-        for key, has_common_reply in (yield from self._candidates(prefixes)).items():
-            entry, stored = self.live.entries.get(key), None
-            if entry is None or self.is_shared:
+    def by_prefix(self, prefixes: Prefixes) -> Flow[tuple[Entry | None, Parent | None]]:
+        """The entry that the request continues, and the conversation to branch from otherwise."""
+        parts, parent = self.access.parts, None
+        for key, common in (yield from self._candidates(prefixes)).items():
+            entry, stored = parts.live.get(key), None
+            if entry is None or parts.is_shared:
                 stored = yield from self.access.newer(key, entry)
-            if (known := stored or entry) is None:
+            # A damaged record says nothing of where its conversation stands.
+            known = stored if stored and stored.last.end_hashes else entry
+            if known is None or (isinstance(known, Entry) and known.is_forgotten):
                 continue
-            if prefixes.continues(known.end_hashes or (entry.end_hashes if entry else ())):
-                return self._caught_up(key, stored) if stored else entry
-            if parent is None:
-                state = known.state if isinstance(known, Stored) else known.window.state()
-                parent = Parent(key, state if has_common_reply else None)
-        return parent
+            last = known.last
+            # Another system prompt or closing message may as well be another user's. So the first
+            # time it makes a branch, which is then known for it.
+            is_unsteady = known.is_unsteady or last.system is None
+            if prefixes.follows(last) if is_unsteady else prefixes.extends(last):
+                entry = self._caught_up(key, stored)
+                return entry, Parent(key, entry, common)
+            parent = parent or Parent(key, known, common)
+        return None, parent
 
-    def branch(self, parent: Parent | None, name: str | None) -> Entry:
-        """A new entry. Workers that race with one request give it one `name`, and so one key."""
-        key = key_of(name, parent and parent.key) if name and self.is_shared else None
-        held = self.live.entries.get(key or "")
-        entry = Entry(os.urandom(16).hex() if held or not key else key, self.new_window())
-        if parent is not None and parent.state is not None:
-            # The core keeps only the decisions that fit the new history.
-            self.access.restore(entry, parent.state)
-            engine = entry.engine
-            engine.totals, entry.opening = Totals(), 0
-            engine.memory.output = engine.memory.reasoning = None
-        return self.live.add(entry)
+    def branch(self, prefixes: Prefixes, parent: Parent | None, *, is_first_try: bool) -> Entry:
+        """A new entry. Workers that race with one request give it the same key."""
+        parts, key = self.access.parts, None
+        if parts.is_shared and is_first_try:
+            name = prefixes.recent.name((prefixes.hashes or [0])[-1], with_system=True)
+            key = key_of(name, parent and parent.key)
+        if key is None or parts.live.get(key) is not None:
+            key = os.urandom(16).hex()
+        entry = Entry(key, self._new_window())
+        if parent is not None:
+            last = parent.known.last
+            entry.is_unsteady = prefixes.follows(last) and not prefixes.extends(last)
+            if entry.is_unsteady or prefixes.has_reply_within(parent.common):
+                self.inherit(entry, parent)
+        return parts.live.add(entry)
 
-    def _candidates(self, prefixes: Prefixes) -> Flow[dict[str, bool]]:
+    def stand_in(self, entry: Entry, request: dict[str, Any], choices: Choices) -> Entry:
+        """A branch of `entry` that holds `request`, outside the pool."""
+        branch = Entry("", self._new_window())
+        if not entry.is_forgotten:
+            self.inherit(branch, Parent(entry.key, entry, 0))
+        branch.engine.use(choices, choices.policy_now())
+        branch.engine.take_in(request)
+        return branch
+
+    def window_to_read(self, request: dict[str, Any], conversation: str | None) -> ContextWindow:
+        """The window to recall from, for a request that holds the originals."""
+        parts, format = self.access.parts, self.format
+        entry = None
+        if conversation is not None:
+            entry = parts.live.get(key_of(format, self.source, conversation))
+            if entry is not None and not parts.is_shared:
+                return window_of(parts, entry)
+        prefixes = Prefixes(
+            format, request, RecentTurns(format, scope_of(format, self.source), request)
+        )
+        if conversation is None:
+            entry = next(_live_candidates(parts.live, prefixes), None)
+        reader = Entry("", ContextWindow(format, tokenizer=len))
+
+        def read() -> Entry:
+            reader.engine.core.sync(request, None)
+            return reader
+
+        entry = entry or reader
+        with entry.engine.lock:
+            # Other workers may have served the turns since this one last did.
+            is_current = entry is not reader and prefixes.contains(entry.engine.core.marks())
+            return RequestWindow(parts, entry, entry.last if is_current else None, read)
+
+    def inherit(self, entry: Entry, parent: Parent) -> None:
+        known = parent.known
+        state: Any = known.state if isinstance(known, Stored) else known.window.state()
+        # The core keeps only the decisions that fit the new history.
+        self.access.restore(entry, state)
+        engine = entry.engine
+        engine.totals, entry.opening = Totals(), 0
+        engine.memory.output = engine.memory.reasoning = None
+
+    def _new_window(self) -> ContextWindow:
+        return self.access.parts.new_window(self.format, self.source)
+
+    def _candidates(self, prefixes: Prefixes) -> Flow[dict[str, int]]:
+        parts = self.access.parts
         for stretch in prefixes.stretches():
             names = prefixes.names(stretch)
             stored = prefixes.candidates(stretch, (yield from self.access.read(names)))
-            live = prefixes.candidates(stretch, [*map(self.live.pointers.get, names)])
+            live = prefixes.candidates(stretch, [*map(parts.live.pointers.get, names)])
             if stored or live:
-                return stored | live if self.is_shared else live | stored
+                order = stored | live if parts.is_shared else live | stored
+                return {key: max(stored.get(key, 0), live.get(key, 0)) for key in order}
         return {}
 
     def _caught_up(self, key: str, stored: Stored | None) -> Entry:
-        entry = self.live.entries.get(key) or self.live.add(Entry(key, self.new_window()))
-        self.access.catch_up(entry, stored)
+        live = self.access.parts.live
+        entry = live.get(key) or live.add(Entry(key, self._new_window()))
+        if stored is not None:
+            self.access.catch_up(entry, stored)
         return entry
 
 
-def live_candidates(live: LiveWindows, prefixes: Prefixes) -> Iterator[Entry]:
-    """The live entries whose last request is all in this one."""
+def _live_candidates(live: LiveWindows, prefixes: Prefixes) -> Iterator[Entry]:
+    """The live entries that begin as the request does, likeliest first."""
     for stretch in prefixes.stretches():
-        for key in prefixes.candidates(stretch, [*map(live.pointers.get, prefixes.names(stretch))]):
-            if (entry := live.entries.get(key)) and prefixes.contains(entry.end_hashes):
-                yield entry
+        pointers = [*map(live.pointers.get, prefixes.names(stretch))]
+        yield from filter(None, map(live.get, prefixes.candidates(stretch, pointers)))

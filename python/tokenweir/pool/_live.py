@@ -2,50 +2,66 @@
 
 import os
 from collections import OrderedDict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from threading import RLock
+from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
 
 from tokenweir._engine.engine import Engine
 from tokenweir._engine.window import ContextWindow, engine_of
 from tokenweir._forking import TABLES, ForkAware
+from tokenweir.pool._content import LastRequest
 from tokenweir.stores import Record
 
 #: Only this many windows keep their edited copies of messages, which can triple their size.
 MOST_AWAKE = 512
 
-#: The hashes of a whole history, and of its part up to the end of the last reply.
-EndHashes = Sequence[tuple[int, int | None]]
+NO_REQUEST = LastRequest((), None)
+
+#: What a caller did to a window, such as a pin.
+Change = Callable[[ContextWindow], None]
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, weakref_slot=True)
 class Entry:
     """One conversation in this process."""
 
     key: str
     window: ContextWindow
-    #: About what the messages that it keeps alive take.
+    engine: Engine = field(init=False)
+    #: About what the window keeps alive.
     bytes: int = 0
+    is_forgotten: bool = False
+
     #: The stored version that the window has caught up with, and our name in those we write.
     version: str | None = None
     writer: str = field(default_factory=lambda: os.urandom(6).hex())
+    #: What the store has yet to hear of. It is done again on top of another worker's state.
+    unsaved: tuple[Change, ...] = ()
+    #: When the reply to the last request was recorded, if it was.
+    recorded_at: float | None = None
     #: The checksum of the state that the host last gave or was given.
     host_has: object = None
 
-    #: The rest is for conversations without an id. `opening` is its first request's hash.
+    #: The rest is for conversations without an id. `last` is replaced whenever the window comes to
+    #: hold anything else, so its identity tells a call whether the window is still its own.
+    last: LastRequest = NO_REQUEST
+    #: The prefix hash of its first request.
     opening: int | None = None
-    end_hashes: EndHashes = ()
+    #: Its host has been seen to change the system prompt or tools, or to drop a closing note.
+    is_unsteady: bool = False
+    #: The conversations that it branched from and whose summary was made from its content.
+    parents: tuple[str, ...] = ()
     turn_keys: Sequence[Hashable] = ()
-    #: What leads to it from its last request, and from a few earlier ones, for rewinds.
+    #: What leads to it from its last request, and from a few earlier ones.
     pointers: dict[str, Record] = field(default_factory=dict)
     rewind_pointers: dict[str, Record] = field(default_factory=dict)
     turns: int = 0
 
-    @property
-    def engine(self) -> Engine:
-        return engine_of(self.window)
+    def __post_init__(self) -> None:
+        self.engine = engine_of(self.window)
 
 
 class _Awake(LRUCache[Entry, None]):
@@ -64,71 +80,85 @@ class LiveWindows(ForkAware):
     def __init__(self, max_windows: int, max_bytes: int) -> None:
         self.entries: OrderedDict[str, Entry] = OrderedDict()
         self.pointers: dict[str, Record] = {}
-        #: A turn key that two conversations have given leads to neither.
+        #: A turn key that two conversations have left leads to neither.
         self.by_last_turn: dict[Hashable, Entry | None] = {}
+        #: Also those that were evicted while a call or a caller holds them. One key has one entry.
+        self._in_memory: WeakValueDictionary[str, Entry] = WeakValueDictionary()
         self._awake = _Awake(MOST_AWAKE)
         self._max_windows, self._free = max_windows, max_bytes
         super().__init__()
 
+    def get(self, key: str) -> Entry | None:
+        return self.entries.get(key) or self._in_memory.get(key)
+
     def add(self, entry: Entry) -> Entry:
         """`entry`, unless another thread has just added one for its conversation."""
         with TABLES:
-            return self.entries.setdefault(entry.key, entry)
+            return self._in_memory.setdefault(entry.key, entry)
 
     def use(self, entry: Entry, size: int) -> None:
         with TABLES:
-            held = self.entries.get(entry.key)
-            if held is not entry:
-                # It was evicted while it waited for a summary.
-                self.remove(held)
+            if entry.is_forgotten:
+                return
+            if entry.key in self.entries:
+                self.entries.move_to_end(entry.key)
+            else:
                 self.entries[entry.key] = entry
                 self.pointers |= entry.rewind_pointers | entry.pointers
-            self.entries.move_to_end(entry.key)
             self._free += entry.bytes - size
             entry.bytes = size
             self._awake[entry] = None
 
-    def index(
-        self, entry: Entry, turn_keys: Sequence[Hashable], pointers: dict[str, Record]
-    ) -> None:
+    def index(self, entry: Entry, keys: Sequence[Hashable], pointers: dict[str, Record]) -> None:
         with TABLES:
             self._unindex(entry, entry.pointers.keys() - entry.rewind_pointers.keys())
             entry.turns += pointers.keys() != entry.pointers.keys()
             if entry.turns.bit_count() == 1:
                 entry.rewind_pointers |= pointers
-            entry.turn_keys, entry.pointers = turn_keys, pointers
+            entry.turn_keys, entry.pointers = keys, pointers
             if self.entries.get(entry.key) is entry:
                 self.pointers |= pointers
-                for turn_key in turn_keys:
-                    self.by_last_turn[turn_key] = None if turn_key in self.by_last_turn else entry
+                for key in keys:
+                    self.by_last_turn[key] = None if key in self.by_last_turn else entry
+
+    @property
+    def is_over(self) -> bool:
+        """The newest entry always stays."""
+        count = len(self.entries)
+        return count > self._max_windows or (self._free < 0 and count > 1)
 
     def surplus(self) -> Entry | None:
-        """The entry to evict next, if there are too many. The newest always stays."""
+        """The entry to evict next, if there are too many."""
         with TABLES:
-            count = len(self.entries)
-            if count > self._max_windows or (self._free < 0 and count > 1):
-                return next(iter(self.entries.values()))
-            return None
+            return next(iter(self.entries.values())) if self.is_over else None
 
-    def remove(self, entry: Entry | None) -> None:
+    def remove(self, entry: Entry) -> None:
         with TABLES:
-            if entry is not None and self.entries.get(entry.key) is entry:
+            if self.entries.get(entry.key) is entry:
                 del self.entries[entry.key]
                 self._awake.pop(entry, None)
                 self._unindex(entry, [*entry.pointers, *entry.rewind_pointers])
                 self._free += entry.bytes
                 entry.bytes, entry.turn_keys = 0, ()
 
-    def _unindex(self, entry: Entry, pointers: Iterable[str]) -> None:
-        for turn_key in entry.turn_keys:
-            if self.by_last_turn.get(turn_key) in (entry, None):
-                self.by_last_turn.pop(turn_key, None)
-        for name in pointers:
+    def forget(self, entry: Entry) -> None:
+        """Calls in flight may finish with `entry`, but it is never found or stored again."""
+        with TABLES:
+            self.remove(entry)
+            entry.is_forgotten = True
+            if self._in_memory.get(entry.key) is entry:
+                del self._in_memory[entry.key]
+
+    def _unindex(self, entry: Entry, names: Iterable[str]) -> None:
+        for key in entry.turn_keys:
+            if self.by_last_turn.get(key) in (entry, None):
+                self.by_last_turn.pop(key, None)
+        for name in names:
             if name in self.pointers and self.pointers[name].data == entry.key:
                 del self.pointers[name]
 
     def in_child(self) -> None:
-        for entry in list(self.entries.values()):
+        for entry in list(self._in_memory.values()):
             engine = entry.engine
             if engine.lock.acquire(blocking=False):
                 engine.lock.release()
@@ -137,4 +167,4 @@ class LiveWindows(ForkAware):
             else:
                 # A thread that the child lacks was changing it.
                 engine.lock = RLock()
-                self.remove(entry)
+                self.forget(entry)

@@ -1,27 +1,35 @@
 """What all the calls of one pool share."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from hashlib import blake2b
 from typing import Any
 
-from tokenweir._engine.window import ContextWindow, engine_of
-from tokenweir._errors import UnknownRef
+from tokenweir._engine.window import ContextWindow
 from tokenweir._events import Plan
-from tokenweir.pool._content import Prefixes, RecentTurns
+from tokenweir._forking import TABLES
+from tokenweir.pool import _records
 from tokenweir.pool._deadline import TimedStore
-from tokenweir.pool._finding import key_of, live_candidates
 from tokenweir.pool._live import LiveWindows
 from tokenweir.pool._observing import Observer
-from tokenweir.pool._storing import record_of
+
+
+def key_of(*parts: object) -> str:
+    """Whatever an id holds, its key is 32 hex digits."""
+    return blake2b(ascii(parts).encode(), digest_size=16).hexdigest()
+
+
+@lru_cache(256)
+def scope_of(format: str, source: str) -> str:
+    return key_of(format, source)[:16]
 
 
 @dataclass(frozen=True, slots=True)
 class PoolParts:
     live: LiveWindows
     timed: TimedStore
-    #: Other workers write to the store too.
+    #: Other workers write to the store too, so a live window may be behind it.
     is_shared: bool
     window_options: dict[str, Any]
     on_plan: Callable[[Plan], object] | None
@@ -30,49 +38,33 @@ class PoolParts:
     def new_window(self, format: str, source: str) -> ContextWindow:
         return ContextWindow(format, source=source, **self.window_options)
 
-    @staticmethod
-    @lru_cache(256)
-    def scope(format: str, source: str) -> str:
-        return key_of(format, source)[:16]
-
-    def reader(
-        self, format: str, source: str, request: dict[str, Any], conversation: str | None
-    ) -> ContextWindow:
-        """The window to recall from, for a request that holds the originals."""
-        if conversation is None:
-            recent = RecentTurns(format, self.scope(format, source), request)
-            entry = next(live_candidates(self.live, Prefixes(format, request, recent)), None)
-        else:
-            entry = self.live.entries.get(key_of(format, source, conversation))
-        if entry is not None and not self.is_shared:
-            return entry.window
-        # Other workers may have served the turns since this one last did.
-        return _Reader(format, request, entry.window if entry else None)
-
     def evict(self) -> None:
-        while (entry := self.live.surplus()) is not None:
+        live, store = self.live, self.timed.store
+        while live.is_over and (entry := live.surplus()) is not None:
             if not self.is_shared:
-                store = self.timed.store
-                (held,) = store.read([entry.key])
-                replaces, pointers = (
-                    held.version if held else None,
-                    entry.rewind_pointers | entry.pointers,
-                )
-                store.write(entry.key, record_of(entry, replaces), replaces, also=pointers)
-            self.live.remove(entry)
+                record = _records.encode(entry, None)
+                with TABLES:
+                    (held,) = store.read([entry.key])
+                    if not entry.is_forgotten:
+                        pointers = entry.rewind_pointers | entry.pointers
+                        store.write(entry.key, record, held and held.version, also=pointers)
+            live.remove(entry)
 
+    def forget(self, key: str) -> None:
+        live, store = self.live, self.timed.store
+        while True:
+            if (entry := live.get(key)) is not None:
+                live.forget(entry)
+            (held,) = store.read([key])
+            replaces = held.version if held else None
+            if store.write(key, _records.tombstone(replaces) if self.is_shared else None, replaces):
+                return
 
-class _Reader(ContextWindow):
-    """Recalls from a live window, if there is one, or else from a request."""
-
-    def __init__(self, format: str, request: dict[str, Any], live: ContextWindow | None) -> None:
-        super().__init__(format, tokenizer=len)
-        self._request, self._live = request, live
-
-    def _original(self, ref: str) -> tuple[Any, str]:
-        if self._live is not None:
-            with suppress(UnknownRef):
-                return self._live._original(ref)
-        with engine_of(self).lock:
-            engine_of(self).core.sync(self._request, None)
-        return super()._original(ref)
+    def keys_to_forget(self, format: str, source: str, conversation: str) -> list[str]:
+        """`conversation` is an id, or the key that `Call.conversation` gave in place of one."""
+        if len(conversation) == len(key_of()) and conversation.isascii() and conversation.isalnum():
+            (held,) = self.timed.store.read([conversation])
+            known = [self.live.get(conversation), held and _records.decode(held)]
+            if found := [each for each in known if each and each.last.end_hashes]:
+                return [*{key for each in found for key in each.parents}, conversation]
+        return [key_of(format, source, conversation)]

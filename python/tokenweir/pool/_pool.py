@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, TypedDict, Unpack
 
 from tokenweir._checks import as_request, checked_duration, checked_size, require
+from tokenweir._engine.engine import Choices
 from tokenweir._engine.flow import arun, run
 from tokenweir._engine.window import ContextWindow
 from tokenweir._errors import InvalidOption
@@ -15,10 +16,12 @@ from tokenweir._policy import Policy
 from tokenweir._summary import Summarizer
 from tokenweir.pool._call import Call
 from tokenweir.pool._deadline import TimedStore
-from tokenweir.pool._finding import key_of
+from tokenweir.pool._finding import Finder
 from tokenweir.pool._live import LiveWindows
 from tokenweir.pool._observing import Observer, tell_both
-from tokenweir.pool._parts import PoolParts
+from tokenweir.pool._parts import PoolParts, key_of
+from tokenweir.pool._storing import StoreAccess
+from tokenweir.pool._window import window_of
 from tokenweir.stores import MemoryStore, Store
 
 _WINDOW_OPTIONS = inspect.signature(ContextWindow).parameters.keys() - {"format", "state"}
@@ -62,12 +65,8 @@ class WindowPool:
             raise InvalidOption(f"a pool has no option {min(unknown)!r}")
         # It also shows a bad option now, not on the first request.
         sample = ContextWindow("anthropic", **options)
-        self._defaults: dict[str, Any] = {
-            "state": None,
-            "source": options.pop("source", "main"),
-            "policy": sample.policy,
-            "summarizer": sample.summarizer,
-        }
+        self._source: str = options.pop("source", "main")
+        self._choices = Choices(sample.policy, sample.summarizer)
         require(on_plan is None or callable(on_plan), "on_plan", "callable", on_plan)
         if telemetry is not None:
             require(isinstance(telemetry, Observer), "telemetry", "a Telemetry", telemetry)
@@ -138,21 +137,24 @@ class WindowPool:
 
         With `request`, which holds the originals, it works in any process and is never `None`.
         """
-        source = self._defaults["source"] if source is None else source
+        source = self._source if source is None else source
         _check_names(format, conversation, source)
         if request is not None:
-            return self._parts.reader(format, source, as_request(request), conversation)
-        entry = self._live.entries.get(key_of(format, source, conversation))
-        return entry.window if entry else None
+            finder = Finder(StoreAccess(self._parts), format, source)
+            return finder.window_to_read(as_request(request), conversation)
+        entry = self._live.get(key_of(format, source, conversation))
+        return window_of(self._parts, entry) if entry else None
 
     def forget(self, format: str, conversation: str, *, source: str | None = None) -> None:
-        """Deletes a conversation's window and its stored state. A store's error is raised."""
-        source = self._defaults["source"] if source is None else source
+        """Deletes a conversation's window and its stored state, for every worker.
+
+        `conversation` is its id, or `Call.conversation`. A store's error is raised.
+        """
+        source = self._source if source is None else source
         _check_names(format, conversation, source)
-        key, store = key_of(format, source, conversation), self._parts.timed.store
-        self._live.remove(self._live.entries.get(key))
-        while (record := store.read([key])[0]) and not store.write(key, None, record.version):
-            pass
+        require(conversation is not None, "conversation", "text", conversation)
+        for key in self._parts.keys_to_forget(format, source, conversation):
+            self._parts.forget(key)
 
     def announce(self, event: Event) -> None:
         """Tells the log, `on_event` and telemetry of an event that belongs to no window."""
@@ -166,17 +168,17 @@ class WindowPool:
         options: CallOptions,
     ) -> Call:
         """One that has no plan yet, for a host that runs its flows."""
-        given = self._defaults
+        state, source, choices = None, self._source, self._choices
         if options:
-            if unknown := options.keys() - given.keys():
+            if unknown := options.keys() - CallOptions.__optional_keys__:
                 raise InvalidOption(f"a call has no option {min(unknown)!r}")
-            given = {**given, **options}
-            summarizer = given["summarizer"]
-            require(
-                summarizer is None or callable(summarizer), "summarizer", "callable", summarizer
-            )
-        _check_names(format, conversation, given["source"])
-        return Call(self._parts, format, as_request(request), conversation, **given)
+            state, source = options.get("state"), options.get("source", source)
+            summarizer = options.get("summarizer", choices.summarizer)
+            is_valid = summarizer is None or callable(summarizer)
+            require(is_valid, "summarizer", "callable", summarizer)
+            choices = Choices(options.get("policy", choices.policy), summarizer)
+        _check_names(format, conversation, source)
+        return Call(self._parts, format, as_request(request), conversation, state, source, choices)
 
 
 def _check_names(format: object, conversation: object, source: object) -> None:
