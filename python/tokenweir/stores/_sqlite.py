@@ -14,9 +14,12 @@ from tokenweir.stores._interface import DEFAULT_TTL, Record
 if TYPE_CHECKING:
     from sqlite3 import Connection
 
+#: A checkpoint waits for the disk, so one comes only every 16 MB of log.
 _SETUP = """
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
+PRAGMA wal_autocheckpoint = 4000;
+PRAGMA secure_delete = ON;
 CREATE TABLE IF NOT EXISTS tokenweir (
     key TEXT PRIMARY KEY, version TEXT NOT NULL, expires REAL NOT NULL, data TEXT NOT NULL
 );
@@ -25,6 +28,10 @@ CREATE INDEX IF NOT EXISTS tokenweir_expires ON tokenweir (expires);
 _READ = """
 SELECT key, version, data FROM tokenweir
 WHERE key IN (SELECT value FROM json_each(?)) AND +expires > ?
+"""
+_WRITE = """
+INSERT INTO tokenweir VALUES (?1, ?2, ?3, ?4)
+ON CONFLICT (key) DO UPDATE SET version = ?2, expires = ?3, data = ?4
 """
 #: A few rows with each write keep up with expiry, and no request pays for a backlog.
 _PURGE = """
@@ -61,22 +68,25 @@ class SQLiteStore(ForkAware):
     ) -> bool:
         records = {**also, key: record} if record else also
 
-        def transact(database: "Connection") -> bool:
+        def transact(database: "Connection") -> tuple[bool, bool]:
             with database:
                 database.execute("BEGIN IMMEDIATE")
                 (current,) = _read(database, [key])
                 if (current.version if current else None) != replaces:
-                    return False
+                    return False, False
                 now = time.time()
                 expires = now + (ttl or self._ttl)
                 rows = [(name, each.version, expires, each.data) for name, each in records.items()]
                 if record is None:
                     database.execute("DELETE FROM tokenweir WHERE key = ?", [key])
-                database.executemany("REPLACE INTO tokenweir VALUES (?, ?, ?, ?)", rows)
+                database.executemany(_WRITE, rows)
                 database.execute(_PURGE, [now])
-            return True
+            return True, bool(current and current.data) and not (record and record.data)
 
-        return self._when_unlocked(transact)
+        is_written, is_erased = self._when_unlocked(transact)
+        if is_erased:
+            self._when_unlocked(_empty_log)
+        return is_written
 
     def close(self) -> None:
         with FILES:
@@ -99,7 +109,7 @@ class SQLiteStore(ForkAware):
                     return step(self._connection or self._connect())
             except sqlite3.OperationalError as error:
                 waited = time.monotonic() - began
-                if not error.sqlite_errorname.startswith("SQLITE_BUSY") or waited > _BUSY_SECONDS:
+                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or waited > _BUSY_SECONDS:
                     raise
             time.sleep(min(waited / 4 + 1e-4, 0.02))
 
@@ -117,6 +127,17 @@ class SQLiteStore(ForkAware):
             self.close()
             raise
         return database
+
+
+def _empty_log(database: "Connection") -> None:
+    """The log holds earlier copies of what was erased."""
+    import sqlite3
+
+    is_busy, _, _ = database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+    if is_busy:
+        error = sqlite3.OperationalError("database is locked")
+        error.sqlite_errorcode = sqlite3.SQLITE_BUSY
+        raise error
 
 
 def _read(database: "Connection", keys: Sequence[str]) -> list[Record | None]:
