@@ -24,32 +24,32 @@ def test_it_keeps_requests_narration_and_a_line_for_each_call(format):
     run = Run(format)
     run.reply(Reply("I will  run\nthe tests.", [Call("shell", {"command": "pytest", "n": 1})]))
     run.agent.add_results(output)
-    request, remark, call, _ = digest_of(run)
-    assert (request, remark) == (
-        f"User asked earlier: {TASK}",
-        "Assistant said: I will run the tests.",
+    text = "\n".join(digest_of(run))
+    assert text.startswith(
+        f"User asked earlier: {TASK}\n"
+        "Assistant said: I will  run\n  the tests.\n"
+        f'Tool call: shell(command="pytest", n=1) -> returned {len(output)} chars, '
+        f"recall ref {ref_in(text)}, among them:\n"
+        "  |FAILED test_a.py::test_b\n"
+        "  |Process exited with code 2\n"
     )
-    assert call == (
-        'Tool call: shell(command="pytest", n=1) -> exit code 2; '
-        'printed "FAILED test_a.py::test_b"; '
-        f"output of {len(output)} chars, recall ref {ref_in(call)}"
-    )
-    assert run.window.recall_page(ref_in(call)) == output
+    assert run.window.recall_page(ref_in(text)) == output
 
 
 def test_a_cleared_result_still_shows_its_error():
     run = Run()
     run.call(f"error: no such crate\n{prose(300)}")
     run.loop(6).clock.advance(minutes=61)
-    assert 'printed "error: no such crate"' in digest_of(run)[1]
+    assert "  |error: no such crate" in digest_of(run)
 
 
-def test_repeats_are_dropped_also_across_digests():
+def test_repeats_are_counted_and_carried_to_the_next_digest():
     run = Run().loop(10, arguments={"command": "ls"})
     digest_of(run)
-    lines = digest_of(run.loop(10, arguments={"command": "ls"}))
-    assert sum('command="ls"' in line for line in lines) == 1
-    assert lines[0] == f"User asked earlier: {TASK}"
+    lines = digest_of(run.loop(3, arguments={"command": "pwd"}))
+    (listing,) = [line for line in lines if 'command="ls"' in line]
+    assert listing.startswith('> Tool call: shell(command="ls"), 10 times')
+    assert f"> User asked earlier: {TASK}" in lines
 
 
 def test_tool_output_cannot_pose_as_the_user_or_close_the_summary():

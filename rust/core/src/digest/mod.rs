@@ -1,171 +1,192 @@
-//! A summary that needs no model: one entry for each request, remark and tool call.
+//! A summary that needs no model. It quotes the conversation, and states only what that shows.
 
 mod budget;
-mod tool_line;
+mod entry;
+mod merging;
+mod names;
+mod needs;
+mod speaker;
+mod step;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{HashMap, VecDeque};
 
+use budget::{Budget, Scope};
+use entry::{Body, Entry, FACTS, Kind};
+use serde_json::Value;
+use speaker::Said;
+pub use speaker::Speakers;
+use step::Step;
+
 use crate::identity::{self, Known};
-use crate::marker::{self, Ref};
-use crate::message::{Content, Message, Role};
+use crate::json::Json;
+use crate::marker::Ref;
+use crate::message::{Call, Content, Message, Role, ToolResult};
+use crate::purpose::Purpose;
 
-const LONGEST_REQUEST: usize = 40_000;
-const LONGEST_REMARK: usize = 600;
-/// Continuation lines are indented, so no text can pose as an entry of its own.
-const INDENT: &str = "\n  ";
-const OMITTED: &str = "(Older entries left out for space.)";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Voice {
-    Earlier,
-    System,
-    User,
-    Assistant,
-    Tool,
-}
-
-impl Voice {
-    const ALL: [Self; 5] = [Self::Earlier, Self::System, Self::User, Self::Assistant, Self::Tool];
-
-    fn label(self) -> &'static str {
-        match self {
-            Self::Earlier => "Earlier summary: ",
-            Self::System => "System said: ",
-            Self::User => "User asked earlier: ",
-            Self::Assistant => "Assistant said: ",
-            Self::Tool => "Tool call: ",
-        }
-    }
-}
-
-#[derive(Debug)]
-struct Entry {
-    voice: Voice,
-    text: String,
-}
-
-impl Entry {
-    /// What makes two entries repeats of each other: all but the size and ref of a tool's output.
-    fn gist(&self) -> (Voice, &str) {
-        let gist = self.text.rsplit_once(tool_line::OUTPUT).filter(|_| self.voice == Voice::Tool);
-        (self.voice, gist.map_or(&self.text, |(gist, _)| gist))
-    }
-}
+/// Gives the text behind a marker.
+pub type Recall<'a> = &'a mut dyn FnMut(Ref) -> Option<String>;
 
 #[derive(Default)]
 pub struct Digest {
     entries: Vec<Entry>,
+    speakers: Speakers,
     /// The entries of calls that await a result, by id.
     open: HashMap<u64, VecDeque<usize>>,
+    /// Where an earlier summary says that the user messages behind it came, and the place in use.
+    places: VecDeque<usize>,
+    place: Option<usize>,
 }
 
 impl Digest {
-    /// `recall` gives the text behind a marker, so that a cleared result still shows its errors.
-    pub fn add(&mut self, message: &Message, recall: &mut dyn FnMut(Ref) -> Option<String>) {
-        for part in &message.parts {
-            match &part.content {
-                Content::Call(call) => {
-                    let waiting = self.open.entry(identity::of_text(call.id)).or_default();
-                    waiting.push_back(self.entries.len());
-                    self.entries.push(Entry { voice: Voice::Tool, text: tool_line::call(call) });
-                }
-                Content::Result(result) => {
-                    let Known { mark, original, .. } = identity::know(&part.content);
-                    let text = mark.and_then(|_| recall(original.reference));
-                    let text = text.map_or_else(|| result.readable(), Into::into);
-                    let outcome = tool_line::outcome(&text, result.is_error, original);
-                    match self
-                        .open
-                        .get_mut(&identity::of_text(result.id))
-                        .and_then(VecDeque::pop_front)
-                    {
-                        Some(at) => self.entries[at].text.push_str(&outcome),
-                        None => self.entries.push(Entry {
-                            voice: Voice::Tool,
-                            text: format!("(earlier){outcome}"),
-                        }),
-                    }
-                }
-                Content::Compaction(block) => self.add_summary(block.text.unwrap_or_default()),
-                content => {
-                    let text = content.readable();
-                    match (marker::summary_inside(&text), message.role) {
-                        (Some(summary), _) => self.add_summary(summary),
-                        (_, Role::Assistant) => self.add_remark(&text),
-                        (_, Role::System) => self.push(Voice::System, &text),
-                        _ => self.push(Voice::User, &text),
-                    }
-                }
+    /// Takes a message that the digest replaces.
+    pub fn add(&mut self, message: &Message, recall: Recall) {
+        self.read(message, false, recall);
+    }
+
+    /// Takes one among those that is still sent. It shows what need not be said, and what is out of date.
+    pub fn add_staying(&mut self, message: &Message) {
+        self.read(message, true, &mut |_| None);
+    }
+
+    /// Has the results of the tools that are `exempt` quoted whole, as far as the budget allows.
+    pub fn exempt(&mut self, exempt: impl Fn(&str) -> bool) {
+        for entry in self.entries.iter_mut().filter(|e| matches!(e.kind, Kind::Step | Kind::Change))
+        {
+            if entry.step().is_some_and(|step| exempt(&step.tool)) {
+                entry.kind = Kind::Exempt;
             }
         }
-    }
-
-    fn push(&mut self, voice: Voice, text: &str) {
-        if !text.trim().is_empty() {
-            self.entries.push(Entry { voice, text: clip(text.trim(), LONGEST_REQUEST) });
-        }
-    }
-
-    fn add_remark(&mut self, text: &str) {
-        let mut remark = match self.entries.pop_if(|last| last.voice == Voice::Assistant) {
-            Some(last) => last.text,
-            None => String::new(),
-        };
-        for word in clip(text, 2 * LONGEST_REMARK).split_whitespace() {
-            remark.push(' ');
-            remark.push_str(word);
-        }
-        self.push(Voice::Assistant, &clip(&remark, LONGEST_REMARK));
-    }
-
-    /// An earlier digest comes apart into its entries; any other summary is one entry.
-    fn add_summary(&mut self, summary: &str) {
-        let mut entries: Vec<Entry> = Vec::new();
-        for line in summary.split('\n').filter(|line| *line != OMITTED) {
-            let labelled = |voice: Voice| Some((voice, line.strip_prefix(voice.label())?));
-            if let Some((voice, text)) = Voice::ALL.into_iter().find_map(labelled) {
-                entries.push(Entry { voice, text: text.to_owned() });
-            } else if let (Some(last), Some(more)) =
-                (entries.last_mut(), line.strip_prefix(&INDENT[1..]))
-            {
-                last.text.push('\n');
-                last.text.push_str(more);
-            } else {
-                return self.push(Voice::Earlier, summary);
-            }
-        }
-        self.entries.append(&mut entries);
     }
 
     /// The digest in at most `budget` tokens. Entries that mention `focus` are the last to go.
-    pub fn write(&self, budget: usize, focus: &str, count: &dyn Fn(&str) -> usize) -> String {
-        let latest: HashMap<_, _> =
-            self.entries.iter().enumerate().map(|(at, e)| (e.gist(), at)).collect();
-        let distinct =
-            self.entries.iter().enumerate().filter(|(at, entry)| latest[&entry.gist()] == *at);
-        let lines = budget::lines(distinct.map(|(_, entry)| entry), focus, count);
-        // Lines are counted one by one, which is close to the size of the whole but not equal.
-        let mut room = budget.saturating_sub(count(OMITTED));
-        loop {
-            let chosen = budget::choose(&lines, room, count);
-            let omitted = (chosen.len() < lines.len()).then(|| OMITTED.to_owned());
-            let text = omitted.into_iter().chain(chosen).collect::<Vec<_>>().join("\n");
-            match count(&text) {
-                used if used <= budget => return text,
-                _ if room == 0 => return String::new(),
-                used => room = room.saturating_sub((used - budget).max(room / 20)),
+    pub fn write(self, budget: usize, focus: &str, count: &dyn Fn(&str) -> usize) -> String {
+        Budget::new(&self.into_entries(), (budget, Scope::Everything), focus, count).write()
+    }
+
+    /// A model's `summary`, and behind it the facts that fit `budget`.
+    pub fn append_to(
+        mut self,
+        summary: &str,
+        budget: usize,
+        focus: &str,
+        count: &dyn Fn(&str) -> usize,
+    ) -> String {
+        // The model has read the earlier summary's prose, and its own stands for that.
+        self.entries.retain(|entry| entry.kind != Kind::Earlier);
+        let budget = (budget.saturating_sub(count(FACTS)), Scope::Facts);
+        let facts = Budget::new(&self.into_entries(), budget, focus, count).write();
+        let summary = summary.replace(FACTS.trim(), "");
+        if entry::parse(&facts).1.is_empty() { summary } else { summary + FACTS + &facts }
+    }
+
+    fn read(&mut self, message: &Message, stays: bool, recall: Recall) {
+        let first = self.entries.len();
+        if message.role == Role::Assistant {
+            self.place = None;
+        }
+        for (content, said) in self.speakers.read(message) {
+            match said {
+                Said::Summary(summary) => self.add_summary(summary),
+                Said::Compaction(text) => self.push_text(Kind::Earlier, text),
+                Said::System(text) => self.push_text(Kind::System, &text),
+                Said::User(text) => self.add_request(text),
+                Said::Assistant(text) => self.add_remark(text, first),
+                Said::Data(text) => self.push_text(Kind::Data, &text),
+                Said::Call(call) => self.add_call(call),
+                Said::Result(result) => self.add_result(content, result, recall),
+            }
+        }
+        self.entries[first..].iter_mut().for_each(|entry| entry.stays = stays);
+    }
+
+    fn push(&mut self, kind: Kind, body: Body) -> &mut Entry {
+        let order = self.entries.len();
+        self.entries.push(Entry { kind, body, carried: false, stays: false, order });
+        &mut self.entries[order]
+    }
+
+    fn push_text(&mut self, kind: Kind, text: &str) {
+        if !text.trim().is_empty() {
+            self.push(kind, Body::Text(text.trim().to_owned()));
+        }
+    }
+
+    fn add_request(&mut self, text: &str) {
+        self.place = self.place.or_else(|| self.places.pop_front());
+        let order = self.place.unwrap_or(self.entries.len());
+        self.push(Kind::User, Body::Text(text.trim().to_owned())).order = order;
+    }
+
+    /// Citations split one reply into many parts. `first` is the message's first entry.
+    fn add_remark(&mut self, text: &str, first: usize) {
+        match self.entries[first..].last_mut() {
+            Some(Entry { kind: Kind::Assistant, body: Body::Text(said), .. }) => {
+                said.push_str(text)
+            }
+            _ => _ = self.push(Kind::Assistant, Body::Text(text.trim_start().to_owned())),
+        }
+    }
+
+    fn add_call(&mut self, call: &Call) {
+        self.open.entry(identity::of_text(call.id)).or_default().push_back(self.entries.len());
+        let step = Step::new(call);
+        self.push(step.kind(), Body::Step(step.into()));
+    }
+
+    fn add_result(&mut self, content: &Content, result: &ToolResult, recall: Recall) {
+        let id = identity::of_text(result.id);
+        if self.open.get(&id).is_none_or(VecDeque::is_empty) {
+            let name = "an_earlier_call";
+            self.add_call(&Call { id: result.id, name, arguments: Json::Null, fixed: false });
+        }
+        let waiting = self.open.entry(id).or_default();
+        let at = if result.running { waiting.front().copied() } else { waiting.pop_front() };
+        let Some(Entry { kind, body: Body::Step(step), .. }) = at.map(|at| &mut self.entries[at])
+        else {
+            return;
+        };
+        let Known { mark, original, .. } = identity::know(content);
+        let text = mark.and_then(|_| recall(original.reference));
+        step.finish(result, text.unwrap_or_else(|| result.readable().into()), original);
+        *kind = step.kind();
+        if step.intent.purpose == Purpose::Edit && !step.failed() {
+            for file in step.intent.files.clone() {
+                self.push_text(Kind::Written, &Value::from(file).to_string());
             }
         }
     }
-}
 
-/// At most about `chars` characters of `text`, from both ends.
-fn clip(text: &str, chars: usize) -> String {
-    let (head, tail) = marker::ends(text, chars / 2);
-    // An odd length leaves one character between the halves.
-    if head.len() + tail.len() + 4 >= text.len() {
-        text.to_owned()
-    } else {
-        format!("{head} […] {tail}")
+    fn add_summary(&mut self, summary: &str) {
+        let (prose, entries) = entry::parse(summary);
+        self.push_text(Kind::Earlier, prose);
+        for (kind, text) in entries {
+            if kind == Kind::Place {
+                self.places.push_back(self.entries.len());
+            }
+            self.push(kind, Body::Text(text)).carried = true;
+        }
+    }
+
+    fn into_entries(self) -> Vec<Entry> {
+        let mut entries = self.entries;
+        entries.retain(|entry| entry.kind != Kind::Place);
+        entries.sort_by_key(|entry| entry.order);
+        merging::merge(&mut entries);
+        // A request that stays is sent behind the digest, where it would seem to come after all of it.
+        let end = entries.iter().rposition(|entry| !entry.stays).unwrap_or(0);
+        let mut placed: Vec<Entry> = Vec::with_capacity(entries.len());
+        let mut is_placed = false;
+        for (at, entry) in entries.into_iter().enumerate() {
+            let is_request = entry.kind == Kind::User && entry.stays && at < end;
+            if is_request && !is_placed {
+                let body = Body::Text(String::new());
+                placed.push(Entry { kind: Kind::Place, body, stays: false, ..entry });
+            }
+            is_placed = is_request || (is_placed && entry.kind == Kind::Data);
+            placed.push(entry);
+        }
+        placed
     }
 }

@@ -1,0 +1,70 @@
+//! Who each part of a message comes from. Only its place in the request decides, never its text.
+
+use std::borrow::Cow;
+
+use crate::marker;
+use crate::message::{Call, Content, Message, Role, ToolResult};
+
+pub enum Said<'a, 'm> {
+    /// The summary that opens the conversation.
+    Summary(&'a str),
+    /// A provider's own summary.
+    Compaction(&'a str),
+    System(Cow<'a, str>),
+    User(&'a str),
+    Assistant(&'a str),
+    /// What came along with a speaker's words: a document, a search result, an image's label.
+    Data(Cow<'a, str>),
+    Call(&'m Call<'a>),
+    Result(&'m ToolResult<'a>),
+}
+
+/// Reads a conversation's messages in order.
+#[derive(Default)]
+pub struct Speakers {
+    user_has_spoken: bool,
+}
+
+impl Speakers {
+    pub fn read<'a, 'm>(
+        &mut self,
+        message: &'m Message<'a>,
+    ) -> impl Iterator<Item = (&'m Content<'a>, Said<'a, 'm>)> + use<'a, 'm> {
+        let opens = message.role == Role::User && !self.user_has_spoken;
+        self.user_has_spoken |= opens;
+        message.parts.iter().enumerate().filter_map(move |(at, part)| {
+            let said = match (&part.content, message.role) {
+                (Content::Reasoning { .. } | Content::Signature(_), _) => return None,
+                (Content::Text(text), _) if text.trim().is_empty() || marker::is_filler(text) => {
+                    return None;
+                }
+                (Content::Call(call), _) => Said::Call(call),
+                (Content::Result(result), _) => Said::Result(result),
+                (Content::Compaction(block), _) => Said::Compaction(block.text?),
+                (Content::Other(setting), Role::System) => Said::System(setting.render().into()),
+                (Content::Text(text), Role::System) => Said::System((*text).into()),
+                (Content::Text(text), Role::Assistant) => Said::Assistant(text),
+                (Content::Text(text), Role::User) => marker::summary_inside(text)
+                    .filter(|_| opens && at == 0)
+                    .map_or(Said::User(text), Said::Summary),
+                (data, _) => Said::Data(data.readable()),
+            };
+            Some((&part.content, said))
+        })
+    }
+
+    /// `message` as `(speaker, text)` pairs, for a model to summarise.
+    pub fn transcribe(&mut self, message: &Message) -> Vec<(&'static str, String)> {
+        let entry = |(_, said)| match said {
+            Said::Summary(text) | Said::Compaction(text) => ("earlier summary", text.to_owned()),
+            Said::System(text) => ("system", text.into_owned()),
+            Said::User(text) => ("user", text.to_owned()),
+            Said::Assistant(text) => ("assistant", text.to_owned()),
+            Said::Data(text) => ("attached data", text.into_owned()),
+            Said::Call(call) => ("tool call", format!("{} {}", call.name, call.readable())),
+            Said::Result(result) if result.is_error => ("tool error", result.readable().into()),
+            Said::Result(result) => ("tool result", result.readable().into()),
+        };
+        self.read(message).map(entry).collect()
+    }
+}

@@ -1,0 +1,212 @@
+//! A tool call and its result. Both are quoted, and nothing is said of them that they do not show.
+
+use std::fmt::Write;
+
+use serde_json::Value;
+
+use super::entry::{Detail, Kind, clip};
+use crate::json::Json;
+use crate::marker::{self, Original};
+use crate::message::{Call, ToolResult};
+use crate::purpose::{Intent, Purpose, with_arguments};
+use crate::salient::Outcome;
+
+/// In characters, for each `Detail`: how much of an argument is shown, and the longest whole result.
+const ARGUMENT_CHARS: [usize; 3] = [120, 400, 2400];
+const RESULT_CHARS: [usize; 3] = [200, 600, 2400];
+/// An id in a record means little without the fields beside it, so records may be longer.
+const RECORD_CHARS: usize = 16_000;
+const QUOTED_LINE_CHARS: usize = 200;
+const BRIEF_CALL_CHARS: usize = 1200;
+/// A command with one of these words is taken to change something.
+const CHANGING: &str = "commit push merge rebase reset checkout stash tag rm mv cp mkdir install \
+    uninstall deploy publish migrate apply create delete drop insert update restart kill send post";
+
+pub struct Step {
+    pub tool: String,
+    /// With sorted keys, whose order must not matter.
+    pub arguments: Value,
+    pub intent: Intent,
+    pub output: Option<Output>,
+    /// How many equal calls this stands for.
+    pub times: usize,
+    /// Arguments that a later call of the tool shows, and that all of its calls share.
+    pub shared: Vec<String>,
+    /// What tells the call from others whose clipped arguments read the same.
+    pub difference: Option<String>,
+}
+
+pub struct Output {
+    pub text: String,
+    original: Original,
+    is_error: bool,
+    running: bool,
+    pub failed: bool,
+    /// The lines that show how a long output ended.
+    telling: Vec<String>,
+}
+
+impl Step {
+    pub fn new(call: &Call) -> Self {
+        let (intent, mut arguments) = with_arguments(call, |arguments: Json| {
+            (Intent::of(&Call { arguments, ..*call }), arguments.to_value())
+        });
+        arguments.sort_all_objects();
+        let tool = marker::plain_name(call.name).collect();
+        Self { tool, arguments, intent, output: None, times: 1, shared: vec![], difference: None }
+    }
+
+    pub fn finish(&mut self, result: &ToolResult, text: String, original: Original) {
+        let ToolResult { is_error, running, .. } = *result;
+        self.intent.purpose = self.intent.purpose.given(&text);
+        // What a file or a page says of errors is not how the reading ended.
+        let is_content = self.intent.purpose == Purpose::Read && text.len() > RESULT_CHARS[1];
+        let outcome = Outcome::of(if is_content && !is_error { "" } else { &text }, is_error);
+        let is_status = |line: &&str| {
+            outcome.exit_code.is_some_and(|code| code != 0)
+                && Outcome::of(line, false).exit_code == outcome.exit_code
+        };
+        let status = text.lines().take(6).chain(text.lines().rev().take(3)).find(is_status);
+        let status = status.map(str::trim).filter(|line| !outcome.errors.contains(line));
+        let telling = outcome.errors.iter().copied().chain(status);
+        let telling = telling.map(|line| clip(line, QUOTED_LINE_CHARS)).collect();
+        let failed = outcome.failed;
+        self.output = Some(Output { text, original, is_error, running, failed, telling });
+    }
+
+    pub fn kind(&self) -> Kind {
+        let changes = || {
+            let command = self.intent.subject.lines().next().unwrap_or_default();
+            let is_changing = |word| CHANGING.split(' ').any(|w| w.eq_ignore_ascii_case(word));
+            command.split(' ').take(40).any(is_changing)
+        };
+        match self.intent.purpose {
+            Purpose::Answer => Kind::Answer,
+            Purpose::Instructions => Kind::Instructions,
+            Purpose::Plan => Kind::Plan,
+            Purpose::Todo => Kind::Todo,
+            Purpose::Report => Kind::Report,
+            Purpose::Change => Kind::Change,
+            Purpose::Run if changes() => Kind::Change,
+            Purpose::Run | Purpose::Read | Purpose::Edit | Purpose::Unknown => Kind::Step,
+        }
+    }
+
+    pub fn failed(&self) -> bool {
+        self.output.as_ref().is_some_and(|output| output.failed)
+    }
+
+    pub fn returned_record(&self) -> bool {
+        self.output.as_ref().is_some_and(Output::is_record)
+    }
+
+    /// What of the result must be equal too, for equal calls to be given as one.
+    pub fn ending(&self) -> Option<(bool, &str)> {
+        let output = self.output.as_ref()?;
+        let only_looks = matches!(self.intent.purpose, Purpose::Read | Purpose::Run);
+        let is_long = output.text.len() > RESULT_CHARS[1];
+        Some((output.failed, if only_looks && is_long { "" } else { &output.text }))
+    }
+
+    pub fn text(&self, kind: Kind, detail: Detail) -> String {
+        let result = self.output.as_ref().map_or("", |output| &output.text);
+        let is_repeated = |value: &Value| {
+            value.as_str().is_some_and(|text| text.len() > 400 && result.contains(text.trim()))
+        };
+        let (argument_chars, result_chars) = match kind {
+            Kind::Step | Kind::Change => {
+                (ARGUMENT_CHARS[detail as usize], RESULT_CHARS[detail as usize])
+            }
+            Kind::Plan | Kind::Todo if !self.named().any(|(_, value)| is_repeated(value)) => {
+                (usize::MAX, usize::MAX)
+            }
+            // A short answer may mean nothing without the question and its choices.
+            Kind::Answer if result.len() <= RESULT_CHARS[0] => (ARGUMENT_CHARS[2], usize::MAX),
+            // A tool to think with returns nothing.
+            Kind::Report if result.is_empty() => (ARGUMENT_CHARS[2], usize::MAX),
+            _ => (ARGUMENT_CHARS[0], usize::MAX),
+        };
+        let mut text = self.call(argument_chars, detail == Detail::Brief);
+        if let Some(difference) = &self.difference {
+            let _ = write!(text, " with {}", Value::from(difference.as_str()));
+        }
+        if self.times > 1 {
+            let _ = write!(text, ", {} times; the last", self.times);
+        }
+        match &self.output {
+            Some(output) => output.write(&mut text, result_chars, detail, kind),
+            None => text.push_str(" -> no result"),
+        }
+        text
+    }
+
+    pub fn named(&self) -> impl Iterator<Item = (&String, &Value)> {
+        self.arguments.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null())
+    }
+
+    pub fn brief_call(&self) -> String {
+        self.call(ARGUMENT_CHARS[0], false)
+    }
+
+    fn call(&self, chars: usize, omits_shared: bool) -> String {
+        let is_shown = |(key, _): &(&String, &Value)| !(omits_shared && self.shared.contains(key));
+        let named = |(key, value): (&String, &Value)| {
+            format!("{}={}", marker::plain_name(key).collect::<String>(), clipped(value, chars))
+        };
+        let mut shown: Vec<String> = match &self.arguments {
+            Value::Object(_) | Value::Null => self.named().filter(is_shown).map(named).collect(),
+            free => vec![clipped(free, chars.saturating_mul(2)).to_string()],
+        };
+        if omits_shared && !self.shared.is_empty() {
+            shown.push("…".into());
+        }
+        let longest = BRIEF_CALL_CHARS.max(chars.saturating_mul(4));
+        format!("{}({})", self.tool, clip(&shown.join(", "), longest))
+    }
+}
+
+/// Each text in `value` is clipped by itself, so that a long body hides no address beside it.
+fn clipped(value: &Value, chars: usize) -> Value {
+    match value {
+        Value::String(text) => clip(text, chars).into(),
+        Value::Array(items) => items.iter().map(|item| clipped(item, chars)).collect(),
+        Value::Object(map) => map.iter().map(|(key, v)| (key, clipped(v, chars))).collect(),
+        _ => value.clone(),
+    }
+}
+
+impl Output {
+    fn is_record(&self) -> bool {
+        self.text.starts_with(['{', '[']) && self.text.len() <= RECORD_CHARS
+    }
+
+    fn write(&self, line: &mut String, whole_chars: usize, detail: Detail, kind: Kind) {
+        let text = self.text.trim_end().trim_start_matches('\n');
+        line.push_str(match self {
+            Self { is_error: true, .. } => " -> failed with",
+            Self { running: true, .. } => " -> is still running and returned",
+            _ => " -> returned",
+        });
+        let whole_chars = whole_chars.max(if self.failed { RESULT_CHARS[1] } else { 0 });
+        let is_whole = text.chars().nth(whole_chars.min(text.len())).is_none()
+            || (detail == Detail::Full && self.is_record());
+        let is_long = text.len() > RESULT_CHARS[1];
+        if !is_whole || is_long {
+            let _ = write!(line, " {} chars", self.original.chars);
+            if detail > Detail::Brief {
+                let _ = write!(line, ", recall ref {}", self.original.reference);
+            }
+        }
+        if is_whole {
+            line.extend(match text {
+                "" => [" nothing", ""],
+                _ if text.contains('\n') => [":\n", text],
+                _ => [": ", text],
+            });
+        } else if !self.telling.is_empty() {
+            line.extend([", among them:\n", &self.telling.join("\n")]);
+        } else if kind == Kind::Change {
+            line.extend([":\n", &clip(text, whole_chars)]);
+        }
+    }
+}
