@@ -37,21 +37,25 @@ const NAMED: [(Purpose, &str); 6] = [
     (
         Purpose::Answer,
         "ask human hitl clarify clarification approval confirm confirmation consent permission \
-         elicit elicitation followup escalate interrupt operator question answer feedback decision",
+         elicit elicitation followup escalate interrupt operator question answer feedback decision \
+         signoff approve supervisor",
     ),
     (Purpose::Todo, "todo todowrite todoread checklist"),
     (Purpose::Plan, "plan planner planning"),
     (
         Purpose::Instructions,
         "skill instruction guideline guidance playbook runbook rule policy policie memory memorie \
-         convention microagent steering onboarding",
+         convention microagent steering onboarding sop requirement brief objective spec note scratchpad",
     ),
     (
         Purpose::Report,
         "agent subagent subtask delegate delegation handoff coworker teammate worker consult \
          research researcher advisor oracle expert specialist assistant reviewer think",
     ),
-    (Purpose::Run, "bash shell sh zsh powershell terminal exec cmd command stdin repl python"),
+    (
+        Purpose::Run,
+        "bash shell sh zsh powershell terminal exec cmd command stdin repl python interpreter",
+    ),
 ];
 /// Of these, the first word in the name decides: `get_update` reads, and `update_list` does not.
 const VERBS: [(Purpose, &str); 4] = [
@@ -59,7 +63,7 @@ const VERBS: [(Purpose, &str); 4] = [
         Purpose::Read,
         "read cat view open get list ls dir glob grep rg find search fetch query select lookup \
          look show describe inspect browse scrape crawl retrieve recall download diff log snapshot \
-         screenshot tree head tail sql",
+         screenshot tree head tail sql http webfetch websearch retriever",
     ),
     (
         Purpose::Run,
@@ -72,6 +76,9 @@ const VERBS: [(Purpose, &str); 4] = [
          exchange return transfer submit publish deploy merge commit push move rename upload save",
     ),
 ];
+/// Reads that show where things are, or a state that soon passes. So does any search of files.
+const SURVEYING: &str = "ls dir directory glob grep rg tree log logs snapshot screenshot";
+const VIEWERS: &str = "cat sed nl head tail bat less curl wget";
 const COMMAND_KEYS: &str = "command cmd commands script code";
 const PATH_KEYS: &str = "path file filepath filename paths files";
 const SOUGHT_KEYS: &str = "url uri pattern regex query sql";
@@ -133,6 +140,10 @@ pub struct Intent {
     pub subject: String,
     /// The files that the call names, as written, each once.
     pub files: Vec<String>,
+    /// It shows a file, page or record, as opposed to search hits, a listing or a program's output.
+    pub is_document: bool,
+    /// It holds a command or code to run.
+    pub is_command: bool,
 }
 
 impl Intent {
@@ -183,8 +194,18 @@ impl Intent {
         };
         let is_looking = matches!(purpose, Purpose::Read | Purpose::Run | Purpose::Unknown);
         let of_file = files.iter().find_map(|file| of_file(file)).filter(|_| is_looking);
+        let is_command = !(command.is_empty() && free_text.is_empty());
+        let is_document = match purpose {
+            Purpose::Read => {
+                let holds = |list| words(name).any(|word| has(list, word));
+                let is_of_files = !path.is_empty() || holds("file files code codebase");
+                !(holds(SURVEYING) || (holds("search find list") && is_of_files))
+            }
+            Purpose::Run => !files.is_empty() && shows_file(&subject),
+            _ => false,
+        };
         let files = files.into_iter().map(str::to_owned).collect();
-        Self { purpose: of_file.unwrap_or(purpose), subject, files }
+        Self { purpose: of_file.unwrap_or(purpose), subject, files, is_document, is_command }
     }
 }
 
@@ -215,7 +236,7 @@ fn by_name(name: &str) -> Option<Purpose> {
     let own = name.rsplit("__").next().unwrap_or(name);
     let is_in = |list, word: &str| has(list, word) || has(list, word.trim_end_matches('s'));
     let holds = |list| words(own).any(|word| is_in(list, word));
-    if holds("user") && holds("input prompt request wait choice reply response") {
+    if holds(PEOPLE) && holds("with input prompt query wait await choice reply response") {
         return Some(Purpose::Answer);
     }
     let named = NAMED.iter().find(|(_, list)| holds(list));
@@ -281,6 +302,19 @@ fn files_in(text: &str) -> impl Iterator<Item = &str> {
     })
 }
 
+/// Whether a command prints a file. Behind a pipe, a viewer only trims other output.
+fn shows_file(command: &str) -> bool {
+    let stages = command.split_inclusive(['|', ';', '&', '\n', '"', '\'', '`']);
+    let mut is_piped = false;
+    stages.into_iter().any(|stage| {
+        let mut words = stage
+            .split_whitespace()
+            .skip_while(|word| word.starts_with('-') || has("bash sh zsh", word));
+        let is_first = !std::mem::replace(&mut is_piped, stage.ends_with('|'));
+        is_first && words.next().is_some_and(|program| has(VIEWERS, program))
+    })
+}
+
 /// The last part of a path.
 pub fn file_name(path: &str) -> &str {
     path.rsplit(['/', '\\']).next().unwrap_or(path)
@@ -329,7 +363,10 @@ mod tests {
     #[test]
     fn a_name_tells_the_purpose() {
         for (purpose, names) in [
-            (Answer, "AskUserQuestion request_user_input ask_followup_question human getApproval"),
+            (
+                Answer,
+                "AskUserQuestion request_user_input ask_followup_question getApproval check_with_owner",
+            ),
             (Instructions, "Skill activate_skill fetch_rules mcp__docs__get_guidelines"),
             (Plan, "ExitPlanMode update_plan"),
             (Todo, "TodoWrite write_todos TaskList"),
@@ -361,6 +398,19 @@ mod tests {
             assert_eq!((found.purpose, found.subject.as_str()), (purpose, subject));
         }
         assert_eq!(intent("sh", r#"{"cmd": "sed -n '1,9p' a/b.go; x.y(1)"}"#).files, ["a/b.go"]);
+    }
+
+    #[test]
+    fn a_document_is_told_from_other_output() {
+        for (name, arguments, is_document) in [
+            ("sh", r#"{"cmd": "cd x && sed -n '1,9p' a.go"}"#, true),
+            ("sh", r#"{"cmd": ["bash", "-lc", "cat a.go"]}"#, true),
+            ("sh", r#"{"cmd": "go test a_test.go | tail -5"}"#, false),
+            ("get_order", "{}", true),
+            ("search_files", r#"{"path": "a.go"}"#, false),
+        ] {
+            assert_eq!(intent(name, arguments).is_document, is_document, "{arguments}");
+        }
     }
 
     #[test]
