@@ -11,6 +11,7 @@ os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
 for table in "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES":
     os.environ[f"LITELLM_LOCAL_{table}"] = "True"
 os.environ["OPENAI_AGENTS_DISABLE_TRACING"] = "1"
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["LANGSMITH_TRACING"] = "false"
 if DATA is not None:
     os.environ["TIKTOKEN_CACHE_DIR"] = str(DATA / "tiktoken")

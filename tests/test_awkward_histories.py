@@ -16,7 +16,7 @@ from tests.support.conversations import (
     results_in,
     screenshot,
 )
-from tokenweir import ContextWindow, Policy
+from tokenweir import ContextWindow, Policy, count_request
 from tokenweir.testing import FakeProvider, ProviderError, Reply
 
 ADAPTIVE = {"thinking": {"type": "adaptive"}}
@@ -175,7 +175,7 @@ def test_what_a_remote_file_cost_goes_when_it_is_cleared():
     run.messages.extend([{"role": "assistant", "content": "Read."}, user("Go on.")])
     run.window.policy = Policy(keep_recent=0)
     run.clock.advance(minutes=61)
-    assert run.prepare().tokens == run.provider.check(run.plans[-1].request)
+    assert run.prepare().tokens == count_request(run.plans[-1].request, "anthropic")
 
 
 @pytest.mark.parametrize(

@@ -246,7 +246,7 @@ def test_large_arguments_are_counted_and_shrink_only_on_request(format, shrink):
     plan = after_pause(run)
     assert (plan.tokens < 2000) is shrink
     if shrink:
-        (call,) = run.agent._calls(run.sent()[1])
+        (call,) = run.agent._caller.calls_in(run.sent()[1])
         assert (call.id, call.name, call.arguments["path"]) == ("write_1", "shell", "a.py")
         original = run.window.recall(ref_in(call.arguments["text"]))
         assert (json.loads(original) if isinstance(original, str) else original) == arguments

@@ -6,11 +6,12 @@ import sys
 
 import pytest
 
-from tests.support.agents import FORMATS
 from tests.support.recorded import needs_data, request_rows
 from tokenweir import ContextWindow, InvalidOption, count_request
 from tokenweir.testing import Agent, Call, FakeClock, FakeProvider, ProviderError, Reply
 
+CONVERSE = "bedrock-converse"
+FORMATS = ["anthropic", "openai-chat", "openai-responses", "gemini", CONVERSE]
 every_format = pytest.mark.parametrize("format", FORMATS)
 BATCH = Reply("Looking.", [Call("shell", {"command": "ls"}), Call("shell")], "Which files?")
 # The recordings keep no headers.
@@ -42,7 +43,13 @@ def test_it_accepts_every_request_that_the_real_provider_accepted(format):
     fake = FakeProvider(format)
     for row in request_rows(format):
         defaults = {"max_tokens": 64_000, "betas": BETAS} if format == "anthropic" else {}
-        assert fake.create({**defaults, **row["request"], "model": row["model"]})
+        request = (
+            row["request"]["input"]["converse"]
+            if row["endpoint"] == "count-tokens"
+            else row["request"]
+        )
+        named = {"modelId" if format == CONVERSE else "model": row["model"]}
+        assert fake.create({**defaults, **request, **named})
 
 
 @needs_data
@@ -93,10 +100,11 @@ def test_gemini_3_wants_a_signature_on_each_step_of_the_open_turn():
     FakeProvider("gemini").check(agent.request())
 
 
-@every_format
+@pytest.mark.parametrize("format", FORMATS[:4])
 def test_the_limits_are_exact_and_the_window_can_recover(format):
     request = looping(format, 8, "a file name " * 200).request()
-    tokens = count_request(request, format)
+    tokens = FakeProvider(format).check(request)
+    assert tokens == pytest.approx(count_request(request, format), rel=0.03)
     assert FakeProvider(format, input_limit=tokens).check(request) == tokens
     assert refusal(format, request, input_limit={request["model"]: tokens - 1}).status_code == 400
     assert refusal(format, request, max_request_bytes=10_000).status_code == 413
@@ -120,7 +128,9 @@ def test_the_limits_are_exact_and_the_window_can_recover(format):
 )
 def test_the_cache_lives_from_its_last_use_and_an_edit_breaks_it(format, parameters, seconds):
     clock, agent = FakeClock(), looping(format, 2, "a file name " * 300, **parameters)
-    agent.parameters["model"] = agent.parameters["model"].replace("opus-5-5", "opus-5")
+    # These keep old reasoning, whose loss at a new turn would break the cache too.
+    models = {"anthropic": "claude-opus-5", "gemini": "gemini-3.5-flash"}
+    agent.parameters["model"] = models.get(format, "gpt-5.6")
     fake = FakeProvider(format, clock=clock)
 
     def read_after(pause):
@@ -141,7 +151,7 @@ def test_anthropic_caches_nothing_unless_asked():
     fake, request = FakeProvider("anthropic"), looping("anthropic", 2, "a name " * 900).request()
     fake.create(request)
     usage = fake.create(request)["usage"]
-    assert usage["input_tokens"] == count_request(request, "anthropic")
+    assert usage["input_tokens"] == fake.received[-1].tokens
 
 
 @every_format
@@ -165,6 +175,10 @@ def test_a_request_is_not_changed(format):
 @pytest.mark.parametrize("is_async", [False, True])
 def test_the_real_sdk_sends_what_a_direct_call_does(format, is_async):
     fake, agent = FakeProvider(format, BATCH), Agent(format, system="Be brief.")
+    if is_async and format == CONVERSE:
+        with pytest.raises(InvalidOption, match="not async"):
+            fake.async_client()
+        return
     sdk = fake.async_client() if is_async else fake.client()
     client = sdk.aio if is_async and format == "gemini" else sdk
 
@@ -192,7 +206,8 @@ def test_faults_reach_the_sdk_as_its_own_errors(format):
     for words in "Timeout", "429", "529":
         with pytest.raises(Exception, match=r".") as caught:
             agent.send(client, agent.request())
-        assert words in f"{type(caught.value).__name__} {caught.value}"
+        said = f"{type(caught.value).__name__} {caught.value} {vars(caught.value)}"
+        assert words in said
         assert not isinstance(caught.value, ProviderError)
     length = len(agent.messages)
     agent.add_reply(agent.send(client, agent.request()))
@@ -217,7 +232,7 @@ def streamed(format, client, request):
     return chunks[-1]
 
 
-@every_format
+@pytest.mark.parametrize("format", FORMATS[:4])
 def test_a_stream_adds_up_to_a_reply_that_can_go_back(format):
     fake, agent = FakeProvider(format, BATCH), Agent(format, tools=())
     agent.add_user("List the files.")

@@ -29,6 +29,8 @@ from tokenweir import ContextWindow, Policy
 from tokenweir.testing import Agent, Call, FakeClock, FakeProvider, Reply
 
 LIMIT = 5000
+#: The provider counts for itself.
+PROVIDERS_LIMIT = LIMIT * 102 // 100
 POLICIES = [
     Policy.classic(),
     Policy(min_saving=100, keep_recent=2),
@@ -70,7 +72,7 @@ class Conversation(RuleBasedStateMachine):
             parameters["thinking"] = {"type": "adaptive"}
         self.agent = Agent(self.format, self.model, system="Be brief.", **parameters)
         self.key = self.agent.history_key
-        self.provider = FakeProvider(self.format, input_limit=LIMIT, clock=self.clock)
+        self.provider = FakeProvider(self.format, input_limit=PROVIDERS_LIMIT, clock=self.clock)
         self.options = {
             "policy": policy,
             "input_limit": LIMIT,
@@ -130,7 +132,7 @@ class Conversation(RuleBasedStateMachine):
         assert all(id(message) in own for message in sent if message in history)
 
         assert plan.tokens <= LIMIT
-        assert self.provider.check(plan.request) <= LIMIT
+        assert self.provider.check(plan.request) <= PROVIDERS_LIMIT
 
         bare = without_markers(sent)
         if self.last is not None and not EDITS & set(kinds(plan)):

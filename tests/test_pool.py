@@ -236,7 +236,7 @@ def test_a_resting_window_notices_a_cleared_message_changed_in_place(content, mo
     result["content"] = [{"type": "tool_result", "tool_use_id": "call_1", "content": "Mended."}]
     call = chat.turn(pool, "c")
     assert call.plan.request["messages"][2] is result
-    assert call.plan.tokens == chat.provider.check(call.plan.request)
+    assert call.plan.tokens == pytest.approx(chat.provider.check(call.plan.request), abs=15)
 
 
 @by_id_or_content

@@ -143,6 +143,9 @@ def test_a_replaced_prompt_keeps_the_rule_on_tool_output(kind):
 @every_kind
 def test_the_summary_request_reads_the_agents_cache(kind):
     run = run_of(kind)
+    if run.agent.format == "openai-responses":
+        # Older models drop the turn's reasoning when a user speaks, which breaks the cache.
+        run.agent.parameters["model"] = "gpt-5.6"
     run.window.summarizer = KINDS[kind][1](run.fake.client())
     request = filled(run)
     run.fake.queue("Summary.")

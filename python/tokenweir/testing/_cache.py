@@ -1,6 +1,11 @@
-"""A prompt cache whose entries are whole-message prefixes."""
+"""A prompt cache whose entries are prefixes that end with a block."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import itertools
+from collections import OrderedDict
+
+from tokenweir.testing._exchange import Received
+from tokenweir.testing._prompt import Prompt
+from tokenweir.testing._wire import fingerprint
 
 _MOST_ENTRIES = 1024
 
@@ -8,20 +13,34 @@ _MOST_ENTRIES = 1024
 class PromptCache:
     def __init__(self) -> None:
         #: When each prefix was last used and how long it lives, least recently used first.
-        self._entries: dict[str, tuple[float, float]] = {}
+        self._entries: OrderedDict[str, tuple[float, int]] = OrderedDict()
 
-    def read(self, prefixes: Sequence[str], positions: Iterable[int], now: float) -> int | None:
-        """The last of `positions` whose prefix is alive. A hit renews it."""
-        for at in sorted(positions, reverse=True):
-            used, lifetime = self._entries.get(prefixes[at], (now, -1))
-            if now - used <= lifetime:
-                self.write(prefixes, {at: lifetime}, now)
-                return at
-        return None
+    def use(self, received: Received, prompt: Prompt, lookback: int | None) -> None:
+        """Reads the longest live prefix that a breakpoint can see, and writes each breakpoint."""
+        blocks, now = prompt.blocks, received.time
+        contents = (block.content for block in blocks)
+        keys = list(itertools.accumulate(contents, fingerprint, initial=received.model))[1:]
+        sizes = list(itertools.accumulate(block.tokens for block in blocks))
+        writes = {
+            at: block.lifetime
+            for at, block in enumerate(blocks)
+            if block.lifetime and sizes[at] >= prompt.facts.smallest_cached_prefix
+        }
+        seen = {at for end in writes for at in range(end, -1, -1)[:lookback]}
+        hit = max((at for at in seen if self._lifetime(keys[at], now)), default=None)
+        read = received.cache_read = 0 if hit is None else sizes[hit]
+        received.cache_write = max([0, *(sizes[at] - read for at in writes)])
+        long_ones = (sizes[at] - read for at, lifetime in writes.items() if lifetime >= 3600)
+        received.cache_write_long = max([0, *long_ones])
 
-    def write(self, prefixes: Sequence[str], lifetimes: Mapping[int, float], now: float) -> None:
-        for at, lifetime in lifetimes.items():
-            self._entries.pop(prefixes[at], None)
-            self._entries[prefixes[at]] = now, lifetime
+        # A hit renews its own entry, and no shorter one.
+        for at, lifetime in ({} if hit is None else {hit: 0}).items() | writes.items():
+            self._entries[keys[at]] = now, max(lifetime, self._lifetime(keys[at], now))
+            self._entries.move_to_end(keys[at])
         while len(self._entries) > _MOST_ENTRIES:
-            del self._entries[next(iter(self._entries))]
+            self._entries.popitem(last=False)
+
+    def _lifetime(self, key: str, now: float) -> int:
+        """Zero unless the entry is alive."""
+        used, lifetime = self._entries.get(key, (now, 0))
+        return lifetime if now - used <= lifetime else 0

@@ -1,11 +1,11 @@
 """What goes into the fake provider and what comes out, in no particular format."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from tokenweir._errors import TokenweirError
+from tokenweir import TokenweirError
 
 Json = dict[str, Any]
 #: An HTTP status such as 429 or 529, no answer in time, or a 200 with nothing in it.
@@ -41,16 +41,39 @@ class Received:
     betas: frozenset[str]
     size_bytes: int
     time: float
+    #: Of a request that came over HTTP. The path has its query, and header names are in lower case.
+    path: str = ""
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     #: The prompt's size after the server's own edits, cached tokens included.
     tokens: int = 0
     cache_read: int = 0
     cache_write: int = 0
+    #: The part of `cache_write` that is kept for an hour or more.
+    cache_write_long: int = 0
     #: Tool results that the server cleared, and thinking blocks that it dropped.
     cleared: int = 0
     dropped_thinking: int = 0
     fault: Fault | None = None
     #: Why the request was refused. An injected fault is not a refusal.
     refusal: str | None = None
+    #: Whether the client of `serve` left before the reply was complete.
+    abandoned: bool = False
+
+
+class Answer(NamedTuple):
+    """An HTTP response."""
+
+    status: int
+    headers: dict[str, str]
+    #: The events of a stream, or else the one body. There are none after an injected timeout.
+    chunks: list[bytes]
+    #: What may be sent between two events.
+    ping: bytes = b""
+    received: Received | None = None
+
+
+#: Answers a POST, given its path, headers and body.
+Respond = Callable[[str, Mapping[str, str], bytes], Answer]
 
 
 class ProviderError(TokenweirError):

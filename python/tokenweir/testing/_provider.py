@@ -1,53 +1,47 @@
 """`FakeProvider`: takes requests, keeps a record of them, and plays a script."""
 
 import json
+import re
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from threading import RLock
 from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote, urlsplit
 
-from tokenweir._checks import Tokenizer
-from tokenweir._errors import InvalidOption, InvalidRequest
-from tokenweir.testing._anthropic import Anthropic
-from tokenweir.testing._exchange import Fault, Json, ProviderError, Received, Refused, Reply
-from tokenweir.testing._gemini import Gemini
-from tokenweir.testing._openai_chat import OpenAiChat
-from tokenweir.testing._openai_responses import OpenAiResponses
-from tokenweir.testing._service import Service
-from tokenweir.testing._wire import encode
+from tokenweir import InvalidOption
+from tokenweir.testing import _clients
+from tokenweir.testing._exchange import Answer, Fault, Json, ProviderError, Received, Refused, Reply
+from tokenweir.testing._formats import service_of
+from tokenweir.testing._server import serving
+from tokenweir.testing._wire import encode, split_betas, to_bytes
 
 if TYPE_CHECKING:
     import httpx2
 
 Script = Callable[[Received], str | Reply] | Iterable[str | Reply] | str | Reply
 
-_SERVICES: dict[str, type[Service]] = {
-    "anthropic": Anthropic,
-    "openai-chat": OpenAiChat,
-    "openai-responses": OpenAiResponses,
-    "gemini": Gemini,
-}
-
-
-def checked_format(format: str) -> str:
-    if format not in _SERVICES:
-        raise InvalidOption(f"format must be one of {', '.join(_SERVICES)}: {format!r}")
-    return format
+#: The rules index the body freely, so a missing or mistyped field raises one of these.
+_MALFORMED = (LookupError, TypeError, AttributeError)
+_JSON = {"content-type": "application/json"}
 
 
 class FakeProvider:
     """A provider that refuses what the real one would refuse.
 
     Args:
-        format: `"anthropic"`, `"openai-chat"`, `"openai-responses"` or `"gemini"`.
+        format: `"anthropic"`, `"openai-chat"`, `"openai-responses"`, `"gemini"` or
+            `"bedrock-converse"`.
         replies: One reply for every request, several to give in order, or a function of the
             request. When they run out, the reply is `"Done."`.
         summaries: The same, for what server-side compaction writes.
         faults: Returns the fault to inject into a valid request, or `None`.
         input_limit: For every model or by model name, in place of the model's own.
         max_request_bytes: In place of the provider's own cap.
+        max_images: The same, for the images in a request.
+        max_field_chars: The same, for the length of one text at OpenAI.
+        alternate_roles: Demands that user and assistant take turns, as some chat templates do.
         tokenizer: A vocabulary name or any `str -> int`, in place of the model's.
         clock: Returns Unix seconds. Cache entries expire by it.
         keep: How many of the latest requests `received` holds.
@@ -62,11 +56,14 @@ class FakeProvider:
         faults: Callable[[Received], Fault | None] | None = None,
         input_limit: int | Mapping[str, int] | None = None,
         max_request_bytes: int | None = None,
-        tokenizer: Tokenizer | None = None,
+        max_images: int | None = None,
+        max_field_chars: int | None = None,
+        alternate_roles: bool = False,
+        tokenizer: str | Callable[[str], int] | None = None,
         clock: Callable[[], float] = time.time,
         keep: int = 100,
     ) -> None:
-        self.format = checked_format(format)
+        self.format = format
         self.received: deque[Received] = deque(maxlen=keep)
         #: How many requests came, and how many of them broke a rule.
         self.requests = self.refusals = 0
@@ -74,8 +71,14 @@ class FakeProvider:
         self._queued_faults: deque[Fault] = deque()
         self._replies = _Player(replies, "Done.")
         summary = _Player(summaries, "The work so far went as planned.")
-        self._service = _SERVICES[format](
-            input_limit, max_request_bytes, tokenizer, self._replies.next, summary.next
+        caps = {
+            "max_request_bytes": max_request_bytes,
+            "max_images": max_images,
+            "max_field_chars": max_field_chars,
+        }
+        overrides = {name: cap for name, cap in caps.items() if cap is not None}
+        self._service = service_of(format)(
+            input_limit, overrides, tokenizer, alternate_roles, self._replies.next, summary.next
         )
 
     def queue(self, *replies: str | Reply) -> None:
@@ -100,8 +103,8 @@ class FakeProvider:
 
     def compact(self, request: Mapping[str, Any]) -> Json:
         """OpenAI's `responses.compact`."""
-        if self.format != "openai-responses":
-            raise InvalidOption("only openai-responses has a compact endpoint")
+        if "(?P<compact>" not in self._service.route:
+            raise InvalidOption(f"{self.format} has no compact endpoint")
         return self._respond(self._receive("compact", *encode(request)))
 
     def check(self, request: Mapping[str, Any]) -> int:
@@ -113,28 +116,63 @@ class FakeProvider:
 
     def transport(self) -> "httpx2.MockTransport":
         """For a sync or async `httpx2` client of your own."""
-        from tokenweir.testing import _http
+        return _clients.transport(self._answer_http)
 
-        return _http.transport(self.format, self._receive, self._respond)
+    def client(self, sdk_class: Any = None, /, **options: Any) -> Any:
+        """The real SDK's client for this format, without retries. `options` go to the SDK.
 
-    def client(self, **options: Any) -> Any:
-        """The real SDK's client for this format, without retries. `options` go to the SDK."""
-        from tokenweir.testing import _http
-
-        return _http.client(self.format, self.transport(), options, is_async=False)
+        `sdk_class` picks another client of the Anthropic or OpenAI SDK, sync or async, such as
+        `anthropic.AnthropicBedrock`. It gets dummy credentials.
+        """
+        return self._service.caller.client(self._answer_http, sdk_class, False, options)
 
     def async_client(self, **options: Any) -> Any:
-        from tokenweir.testing import _http
+        return self._service.caller.client(self._answer_http, None, True, options)
 
-        return _http.client(self.format, self.transport(), options, is_async=True)
+    def serve(
+        self, between_events: Callable[[], object] | None = None
+    ) -> AbstractContextManager[str]:
+        """Serves HTTP on a free loopback port while the context lasts, and gives the base URL.
+
+        `between_events` is called between the events of a stream, and may wait.
+        """
+        return serving(self._answer_http, between_events)
+
+    def _answer_http(self, path: str, headers: Mapping[str, str], raw: bytes) -> Answer:
+        headers = {name.lower(): value for name, value in headers.items()}
+        route = re.search(self._service.route, unquote(urlsplit(path).path))
+        if route is None:
+            message = f"The fake {self.format} provider does not serve {path}."
+            return Answer(404, _JSON, [to_bytes({"error": {"code": 404, "message": message}})])
+        named = route.groupdict()
+        endpoint = "compact" if named.get("compact") else "create"
+        betas = split_betas(headers.get("anthropic-beta", ""))
+        received = self._receive(endpoint, raw, betas, named.get("model"))
+        received.path, received.headers = path, headers
+        try:
+            reply = self._respond(received)
+        except TimeoutError:
+            answer = Answer(200, {}, [])
+        except ProviderError as error:
+            more = self._service.error_headers(received, error.status_code)
+            answer = Answer(error.status_code, _JSON | more, [to_bytes(error.body)])
+        else:
+            if named.get("stream") or received.body.get("stream"):
+                answer = self._service.stream(received, reply)
+            else:
+                answer = Answer(200, _JSON, [to_bytes(reply)])
+        return answer._replace(received=received)
 
     def _receive(
-        self, endpoint: str, raw: bytes, betas: frozenset[str], model: str = ""
+        self, endpoint: str, raw: bytes, betas: frozenset[str], model: str | None = None
     ) -> Received:
-        body = json.loads(raw)
-        return Received(
-            endpoint, model or body.get("model") or "", body, betas, len(raw), self._clock()
-        )
+        received = Received(endpoint, model or "", {}, betas, len(raw), self._clock())
+        # A body that cannot be read stays empty, and is refused for what it lacks.
+        with suppress(ValueError, *_MALFORMED):
+            received.body = {**json.loads(raw)}
+            received.model = model or received.body.get(self._service.model_key) or ""
+            received.betas |= frozenset(self._service.betas_in(received.body))
+        return received
 
     def _respond(self, received: Received) -> Json:
         with self._lock:
@@ -142,7 +180,7 @@ class FakeProvider:
             self.received.append(received)
             try:
                 with self._refusing(received):
-                    prompt, ledger = self._service.admit(received)
+                    prompt = self._service.admit(received)
             except ProviderError:
                 self.refusals += 1
                 raise
@@ -153,21 +191,20 @@ class FakeProvider:
             if received.fault == "timeout":
                 raise TimeoutError("the provider did not answer in time")
             if isinstance(received.fault, int):
-                raise self._error(Refused("Try again later.", status=received.fault))
-            return self._service.answer(received, prompt, ledger)
+                raise self._error(received, Refused("Try again later.", status=received.fault))
+            return self._service.answer(received, prompt)
 
     @contextmanager
     def _refusing(self, received: Received) -> Iterator[None]:
         try:
             yield
-        except (Refused, InvalidRequest, KeyError, TypeError, AttributeError) as error:
-            # The rules index the body freely, so a missing or mistyped field ends up here.
+        except (Refused, *_MALFORMED) as error:
             refused = error if isinstance(error, Refused) else Refused(f"Malformed body: {error!r}")
             received.refusal = refused.message
-            raise self._error(refused) from (None if refused is error else error)
+            raise self._error(received, refused) from (None if refused is error else error)
 
-    def _error(self, refused: Refused) -> ProviderError:
-        return ProviderError(refused.status, self._service.error_body(refused))
+    def _error(self, received: Received, refused: Refused) -> ProviderError:
+        return ProviderError(refused.status, self._service.error_body(received, refused))
 
 
 class _Player:

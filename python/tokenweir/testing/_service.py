@@ -1,84 +1,147 @@
-"""What the four services share: limits, sizes, the prompt cache and the output limit."""
+"""What a format must give: the provider's side of a call, and the caller's."""
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
-from tokenweir._checks import Tokenizer
-from tokenweir._core import count
-from tokenweir._ledger import Ledger
-from tokenweir._models import Model, lookup
+import tokenweir
 from tokenweir.testing._cache import PromptCache
-from tokenweir.testing._exchange import Call, Json, Received, Refused, Reply
-from tokenweir.testing._wire import fingerprint
+from tokenweir.testing._exchange import Answer, Call, Json, Received, Refused, Reply, Respond
+from tokenweir.testing._facts import Facts, facts_of
+from tokenweir.testing._prompt import Prompt
+from tokenweir.testing._wire import EVENT_STREAM
 
-_SMALLEST_CACHED_PREFIX = 1024
+
+class Caller(ABC):
+    """How an agent writes requests and reads replies. An image is the bytes of a PNG file."""
+
+    default_model: ClassVar[str]
+    history_key: ClassVar[str] = "messages"
+
+    @abstractmethod
+    def opening(self, model: str, system: str) -> Json:
+        """The request before the user has spoken."""
+
+    @abstractmethod
+    def with_tools(self, parameters: Json, tools: Mapping[str, str]) -> Json:
+        """A copy of `parameters` with these tools, given as descriptions by name, and no others."""
+
+    @abstractmethod
+    def user_message(self, text: str, images: Sequence[bytes]) -> Json: ...
+
+    @abstractmethod
+    def messages_in(self, reply: Any) -> list[Any]:
+        """What goes into the history for a reply, which is a dict or an SDK object."""
+
+    @abstractmethod
+    def calls_in(self, message: Json) -> list[Call]: ...
+
+    @abstractmethod
+    def results(self, outputs: Iterable[tuple[Call, Any]]) -> list[Json]: ...
+
+    @abstractmethod
+    def client(self, respond: Respond, sdk_class: Any, is_async: bool, options: Json) -> Any:
+        """The real SDK's client, whose requests all go to `respond`."""
+
+    @abstractmethod
+    def send(self, client: Any, request: Mapping[str, Any]) -> Any: ...
 
 
 @dataclass
 class Service(ABC):
-    format: ClassVar[str]
-    history_key: ClassVar[str]
-    #: The parameters that come before the messages in the prompt.
-    preamble_keys: ClassVar[tuple[str, ...]]
+    caller: ClassVar[Caller]
+    #: Matches the paths that it serves. It may have the groups `model`, `stream` and `compact`.
+    route: ClassVar[str]
+    model_key: ClassVar[str] = "model"
+    #: What keeps a quiet stream open.
+    ping: ClassVar[bytes] = b""
+    #: How many blocks a cache breakpoint sees, its own included. `None` is all.
+    lookback: ClassVar[int | None] = None
 
     input_limit: int | Mapping[str, int] | None
-    max_request_bytes: int | None
-    tokenizer: Tokenizer | None
+    #: Facts to use in place of the model's own.
+    overrides: Json
+    tokenizer: str | Callable[[str], int] | None
+    alternate_roles: bool
     next_reply: Callable[[Received], Reply]
     next_summary: Callable[[Received], Reply]
     cache: PromptCache = field(default_factory=PromptCache)
     serial: Iterator[int] = field(default_factory=lambda: itertools.count(1))
 
     @abstractmethod
-    def read(self, received: Received) -> Json:
-        """The body as the model gets it. Raises `Refused` if it breaks a rule."""
+    def read(self, received: Received) -> Prompt:
+        """Raises `Refused` if the request breaks a rule."""
 
     @abstractmethod
-    def answer(self, received: Received, prompt: Json, ledger: Ledger) -> Json: ...
+    def roles(self, prompt: Prompt) -> list[str]:
+        """The speakers that a strict chat template wants to alternate."""
 
     @abstractmethod
-    def too_long(self, tokens: int, limit: int) -> Refused: ...
+    def answer(self, received: Received, prompt: Prompt) -> Json: ...
 
     @abstractmethod
-    def error_body(self, refused: Refused) -> Json: ...
+    def events(self, received: Received, reply: Json) -> Iterator[bytes]:
+        """A finished reply as the stream that would have carried it."""
 
-    def model(self, received: Received) -> Model:
-        return lookup(received.model, self.format)
+    @abstractmethod
+    def too_long(self, received: Received, limit: int) -> Refused: ...
 
-    def admit(self, received: Received) -> tuple[Json, Ledger]:
-        model = self.model(received)
-        cap = self.max_request_bytes or model.max_request_bytes
+    @abstractmethod
+    def error_body(self, received: Received, refused: Refused) -> Json: ...
+
+    def betas_in(self, body: Json) -> Iterable[str]:
+        return ()
+
+    def stream(self, received: Received, reply: Json) -> Answer:
+        return Answer(
+            200, {"content-type": EVENT_STREAM}, [*self.events(received, reply)], self.ping
+        )
+
+    def error_headers(self, received: Received, status: int) -> dict[str, str]:
+        # A client that retries need not wait.
+        return {"retry-after-ms": "1"}
+
+    def check_media(self, prompt: Prompt) -> None:
+        most = prompt.facts.max_images
+        if most is not None and len(prompt.image_sizes) > most:
+            raise Refused(f"Exceeded maximum number of images ({most}) allowed in the request.")
+
+    def facts(self, received: Received) -> Facts:
+        return replace(facts_of(received.model), **self.overrides)
+
+    def new_prompt(self, received: Received, body: Json) -> Prompt:
+        facts = self.facts(received)
+        given = self.tokenizer or facts.vocabulary
+        if isinstance(given, str):
+            return Prompt(body, facts, lambda text: tokenweir.count(text, given))
+        return Prompt(body, facts, given)
+
+    def admit(self, received: Received) -> Prompt:
+        cap = self.facts(received).max_request_bytes
         if cap is not None and received.size_bytes > cap:
             raise Refused(f"The request is over the size limit of {cap} bytes.", status=413)
         prompt = self.read(received)
-        ledger = self.measure(received, prompt)
+        received.tokens = prompt.tokens
+        if self.alternate_roles:
+            roles = itertools.dropwhile("system".__eq__, self.roles(prompt))
+            if any(map(str.__ne__, roles, itertools.cycle(("user", "assistant")))):
+                raise Refused("After the system message, roles must alternate user/assistant.")
+        self.check_media(prompt)
         given = self.input_limit
         limit = given.get(received.model) if isinstance(given, Mapping) else given
-        limit = limit or model.input_limit
+        limit = limit or prompt.facts.input_limit
         if limit is not None and received.tokens > limit:
-            raise self.too_long(received.tokens, limit)
-        return prompt, ledger
-
-    def measure(self, received: Received, prompt: Json) -> Ledger:
-        ledger = Ledger.from_request(
-            prompt, self.format, model=received.model, tokenizer=self.tokenizer
-        )
-        received.tokens = ledger.tokens
-        return ledger
-
-    def count(self, received: Received, text: str) -> int:
-        tokenizer = self.tokenizer or self.model(received).vocabulary
-        return count(text, tokenizer) if isinstance(tokenizer, str) else tokenizer(text)
+            raise self.too_long(received, limit)
+        return prompt
 
     def generate(
-        self, received: Received, max_output: int | None, *, summary: bool = False
+        self, received: Received, prompt: Prompt, max_output: int | None, *, summary: bool = False
     ) -> Reply:
         """The next reply, within the output limit and with an id for each call."""
         reply = (self.next_summary if summary else self.next_reply)(received)
-        if max_output and (tokens := self.count(received, reply.text)) > max_output:
+        if max_output and (tokens := prompt.text(reply.text)) > max_output:
             text = reply.text[: len(reply.text) * max_output // tokens]
             return Reply(text, (), reply.thinking, cut_off=True)
         calls = [
@@ -86,45 +149,8 @@ class Service(ABC):
         ]
         return replace(reply, calls=calls)
 
-    def output_tokens(self, ledger: Ledger, messages: Iterable[Json]) -> int:
-        """What `messages` would add to the prompt."""
-        before, length = ledger.tokens, len(ledger)
-        ledger.extend(messages)
-        added = ledger.tokens - before
-        ledger.truncate(length)
-        return max(added, 0)
-
-    def as_cached(self, value: Any) -> Any:
-        """A message or a parameter, less whatever does not bear on the cache."""
-        return value
-
-    def use_cache(
-        self,
-        received: Received,
-        prompt: Json,
-        ledger: Ledger,
-        lifetimes: Mapping[int, float],
-        readable: Iterable[int],
-    ) -> None:
-        """A position is a number of messages, so 0 is the system prompt and tools alone."""
-        preamble = [self.as_cached(prompt.get(key)) for key in self.preamble_keys]
-        prefixes = [fingerprint(received.model, preamble)]
-        for message in prompt[self.history_key]:
-            prefixes.append(fingerprint(prefixes[-1], self.as_cached(message)))
-        start = ledger.system_tokens + ledger.tool_tokens
-        sizes = [
-            min(n, ledger.tokens) for n in itertools.accumulate(ledger.counts(), initial=start)
-        ]
-        writes = {
-            at: life for at, life in lifetimes.items() if sizes[at] >= _SMALLEST_CACHED_PREFIX
-        }
-        hit = self.cache.read(prefixes, readable, received.time)
-        self.cache.write(prefixes, writes, received.time)
-        received.cache_read = 0 if hit is None else sizes[hit]
-        received.cache_write = max([0, *(sizes[at] - received.cache_read for at in writes)])
-
-    def cache_everything(
-        self, received: Received, prompt: Json, ledger: Ledger, lifetime: float
-    ) -> None:
-        end = len(prompt[self.history_key])
-        self.use_cache(received, prompt, ledger, {0: lifetime, end: lifetime}, range(end + 1))
+    def cache_everything(self, received: Received, prompt: Prompt, lifetime: int) -> None:
+        """An automatic cache keeps the first block, which holds the tools, and the whole."""
+        for at in 0, -1:
+            prompt.blocks[at] = prompt.blocks[at]._replace(lifetime=lifetime)
+        self.cache.use(received, prompt, self.lookback)

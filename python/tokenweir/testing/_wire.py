@@ -9,6 +9,7 @@ from typing import Any
 from tokenweir.testing._exchange import Json
 
 _NOT_IN_BODY = {"betas", "extra_body", "extra_headers", "extra_query", "timeout"}
+EVENT_STREAM = "text/event-stream"
 
 
 def _is_given(value: Any) -> bool:
@@ -24,12 +25,40 @@ def _as_data(value: Any) -> Any:
             mode="json", by_alias=True, exclude_unset=True, exclude=hidden, warnings=False
         )
     if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
+        return to_base64(value)
     return dict(value) if isinstance(value, Mapping) else list(value)
 
 
 def to_json(value: Any) -> str:
     return json.dumps(value, default=_as_data, ensure_ascii=False, separators=(",", ":"))
+
+
+def to_bytes(value: Any) -> bytes:
+    """A lone surrogate is escaped, as UTF-8 cannot hold one."""
+    return to_json(value).encode(errors="backslashreplace")
+
+
+def to_base64(file: bytes) -> str:
+    return base64.b64encode(file).decode()
+
+
+def member(holder: Any, name: str) -> Any:
+    """Of a dict or an SDK object."""
+    return holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name)
+
+
+def replaced(holder: Json, key: str, value: Any) -> Json:
+    """A copy with this value, or without the key if the value is empty."""
+    return {**holder, key: value} if value else {k: v for k, v in holder.items() if k != key}
+
+
+def server_event(data: Json, name: str = "") -> bytes:
+    return (f"event: {name}\n".encode() if name else b"") + b"data: " + to_bytes(data) + b"\n\n"
+
+
+def halves(text: str) -> list[str]:
+    middle = len(text) // 2
+    return [half for half in (text[:middle], text[middle:]) if half]
 
 
 def encode(request: Mapping[str, Any]) -> tuple[bytes, frozenset[str]]:

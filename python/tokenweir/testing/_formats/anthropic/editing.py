@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Collection
 
-from tokenweir.testing._anthropic_rules import each_block
 from tokenweir.testing._exchange import Json
+from tokenweir.testing._formats.anthropic.rules import each_block
 
 _CLEARED = "[Cleared to save context]"
 

@@ -12,6 +12,9 @@ _EDITING_BETA = "context-management-2025-06-27"
 _BINDING_BETA = "thinking-binding-controls-2026-08-01"
 _SMALLEST_TRIGGER = 50_000
 _LONGEST_INSTRUCTIONS = 16_384
+_TAB_TOOLS = ("new_tab", "list_tabs", "switch_tab", "close_tab")
+#: The kind of block that each field of a citation counts.
+_CITED = {"search_result_index": "search_result", "document_index": "document"}
 
 
 def as_blocks(content: Any) -> list[Json]:
@@ -31,8 +34,7 @@ def edits_of(body: Json) -> list[Json]:
     return list((body.get("context_management") or {}).get("edits") or ())
 
 
-def check_parameters(received: Received) -> None:
-    body = received.body
+def check_parameters(received: Received, body: Json) -> None:
     if "max_tokens" not in body:
         raise Refused("max_tokens: this field is required")
     thinking = body.get("thinking") or {}
@@ -52,7 +54,7 @@ def check_parameters(received: Received) -> None:
         if at and edit["type"].startswith("clear_thinking"):
             raise Refused(f"{path}: clear_thinking must be the first edit")
     if body.get("compaction"):
-        _check_compaction_request(received)
+        _check_compaction_request(received, body)
 
 
 def need_beta(received: Received, beta: str, path: str) -> None:
@@ -60,8 +62,7 @@ def need_beta(received: Received, beta: str, path: str) -> None:
         raise Refused(f"{path}: needs the header anthropic-beta: {beta}")
 
 
-def _check_compaction_request(received: Received) -> None:
-    body = received.body
+def _check_compaction_request(received: Received, body: Json) -> None:
     need_beta(received, ON_DEMAND_BETA, "compaction")
     output = body.get("output_config") or {}
     conflicts = {
@@ -159,3 +160,38 @@ def check_pairing(messages: list[Json], unanswered_code: str | None) -> None:
                 unanswered_code,
             )
         waiting = [block["id"] for block in blocks if block["type"] == "tool_use"]
+
+
+def check_browser_results(messages: list[Json]) -> None:
+    about_tabs: dict[str, bool] = {}
+    for path, _, block in each_block(messages):
+        if block["type"] == "tool_use":
+            is_browser = block.get("toolset_name") == "browser"
+            about_tabs[block["id"]] = is_browser and block["name"] in _TAB_TOOLS
+        elif block["type"] == "tool_result" and about_tabs.get(block["tool_use_id"]):
+            kinds = [each["type"] for each in as_blocks(block.get("content"))]
+            if kinds != ["browser_state"] and not block.get("is_error"):
+                raise Refused(f"{path}: this result must be exactly one `browser_state` block.")
+
+
+def check_citations(messages: list[Json]) -> None:
+    """A citation counts sources from the start, so the loss of one misleads all after it."""
+    sources: dict[str, list[Json]] = {kind: [] for kind in _CITED.values()}
+    for path, _, block in each_block(messages):
+        inner = block.get("content") if block["type"].endswith("tool_result") else [block]
+        # A page that the server fetched is a document too.
+        for each in [inner.get("content")] if isinstance(inner, dict) else as_blocks(inner):
+            if isinstance(each, dict) and each.get("type") in sources:
+                sources[each["type"]].append(each)
+        for citation in (block.get("citations") or ()) if block["type"] == "text" else ():
+            for key, kind in _CITED.items():
+                if (at := citation.get(key)) is None:
+                    continue
+                known = sources[kind]
+                if at >= len(known) or citation.get("source") not in (
+                    None,
+                    known[at].get("source"),
+                ):
+                    raise Refused(
+                        f"{path}.citations: `{key}` {at} is not the {kind} that it cites."
+                    )

@@ -4,7 +4,8 @@ A signature holds all that its check needs, so any instance can check it. Signat
 did not make, such as those in a recorded log, pass unchecked.
 """
 
-from tokenweir.testing._anthropic_rules import (
+from tokenweir.testing._exchange import Json, Received, Refused
+from tokenweir.testing._formats.anthropic.rules import (
     ON_DEMAND_BETA,
     THRESHOLD_BETA,
     as_blocks,
@@ -12,7 +13,6 @@ from tokenweir.testing._anthropic_rules import (
     edits_of,
     need_beta,
 )
-from tokenweir.testing._exchange import Json, Received, Refused
 from tokenweir.testing._wire import bare, fingerprint
 
 THINKING = ("thinking", "redacted_thinking")
@@ -119,7 +119,7 @@ def check_opening_thinking(body: Json, messages: list[Json]) -> None:
         )
 
 
-def check_compaction_blocks(received: Received, messages: list[Json]) -> None:
+def check_compaction_blocks(received: Received, body: Json, messages: list[Json]) -> None:
     found = [each for each in each_block(messages) if each[2]["type"] == "compaction"]
     for path, role, block in found:
         if block.get("content") == "":
@@ -132,7 +132,7 @@ def check_compaction_blocks(received: Received, messages: list[Json]) -> None:
             raise Refused("Send only the newest compaction block.", "compaction_block_ambiguous")
         if path != "messages.0.content.0" or role == "system":
             raise Refused(f"{path}: must be the first block.", "compaction_block_misplaced")
-        if any(edit["type"].startswith("compact") for edit in edits_of(received.body)):
+        if any(edit["type"].startswith("compact") for edit in edits_of(body)):
             raise Refused("context_management: cannot compact a request with a signed block.")
         if (fields := _fields(block)) is None:
             continue

@@ -1,0 +1,138 @@
+"""What OpenAI's two APIs share: the client, sizes, errors, the cache and the shape of usage."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from tokenweir.testing import _clients
+from tokenweir.testing._exchange import Json, Received, Refused, Respond
+from tokenweir.testing._prompt import FILE_TOKENS, Prompt
+from tokenweir.testing._service import Caller, Service
+from tokenweir.testing._wire import to_base64
+
+_LIFETIMES = {"30m": 1800, "12h": 43_200, "24h": 86_400, "in_memory": 300}
+MESSAGE_TOKENS = 4
+_BUILT_IN_TOOL_TOKENS = 300
+_LOW_DETAIL_TOKENS = 85
+
+
+class OpenAiCaller(Caller):
+    default_model = "gpt-5"
+
+    def functions(self, tools: Mapping[str, str]) -> list[Json]:
+        return [
+            {"name": name, "description": description, "parameters": {"type": "object"}}
+            for name, description in tools.items()
+        ]
+
+    def client(self, respond: Respond, sdk_class: Any, is_async: bool, options: Json) -> Any:
+        import openai
+
+        sdk_class = sdk_class or (openai.AsyncOpenAI if is_async else openai.OpenAI)
+        access: Json = {"api_key": "fake", "base_url": _clients.BASE_URL}
+        if "Azure" in sdk_class.__name__:
+            access = {"api_key": "fake", "azure_endpoint": _clients.BASE_URL, "api_version": "v1"}
+        return _clients.stainless(sdk_class, respond, access | options)
+
+
+def image_url(image: bytes) -> str:
+    return f"data:image/png;base64,{to_base64(image)}"
+
+
+class OpenAi(Service):
+    ping = b": ping\n\n"
+    explains_tools = False
+
+    def open_prompt(self, received: Received, body: Json, instructions: Any) -> Prompt:
+        prompt = self.new_prompt(received, body)
+        tools = body.get("tools") or ()
+        tokens = MESSAGE_TOKENS + content_tokens(prompt, instructions) if instructions else 0
+        tokens += prompt.facts.tool_preamble if tools and self.explains_tools else 0
+        for tool in tools:
+            function = tool.get("function") or tool
+            if "name" not in function:
+                tokens += _BUILT_IN_TOOL_TOKENS
+            elif not tool.get("defer_loading"):
+                # The model reads a type declaration, which is terser than the schema.
+                said = prompt.text(f"{function['name']} {function.get('description') or ''}")
+                tokens += 10 + said + prompt.text(function.get("parameters")) // 2
+        prompt.add((tools, instructions), tokens)
+        return prompt
+
+    def spend(self, received: Received, prompt: Prompt, output: int, reasoning: int = 0) -> Json:
+        """Uses the cache, and returns the usage under the names that Responses gives it."""
+        asked = (prompt.body.get("prompt_cache_options") or {}).get("ttl")
+        lifetime = _LIFETIMES[asked or prompt.body.get("prompt_cache_retention") or "30m"]
+        self.cache_everything(received, prompt, lifetime)
+        return {
+            "input_tokens": received.tokens,
+            "input_tokens_details": {
+                "cached_tokens": received.cache_read,
+                "cache_write_tokens": received.cache_write,
+            },
+            "output_tokens": output,
+            "output_tokens_details": {"reasoning_tokens": reasoning},
+            "total_tokens": received.tokens + output,
+        }
+
+    def too_long(self, received: Received, limit: int) -> Refused:
+        return Refused(
+            f"This model's maximum context length is {limit} tokens. "
+            f"However, your messages resulted in {received.tokens} tokens.",
+            "context_length_exceeded",
+        )
+
+    def error_body(self, received: Received, refused: Refused) -> Json:
+        kind = "server_error" if refused.status >= 500 else "invalid_request_error"
+        code = {413: "request_too_large", 429: "rate_limit_exceeded"}.get(refused.status)
+        error = {"message": refused.message, "type": kind, "param": None}
+        return {"error": {**error, "code": refused.code or code}}
+
+
+def content_tokens(prompt: Prompt, content: Any) -> int:
+    """Of a string, a part or a list of parts."""
+    if isinstance(content, list):
+        return sum(content_tokens(prompt, part) for part in content)
+    if not isinstance(content, dict):
+        most = prompt.facts.max_field_chars
+        if most is not None and len(content or "") > most:
+            raise Refused(
+                f"Invalid 'content': string too long. Expected a string with maximum length "
+                f"{most}, but got a string with length {len(content)} instead.",
+                "string_above_max_length",
+            )
+        return prompt.text(content)
+    kind = content.get("type")
+    if kind in ("image_url", "input_image", "computer_screenshot"):
+        given = content.get("image_url")
+        image = given if isinstance(given, dict) else {**content, "url": given}
+        tokens = prompt.image(image.get("url"))
+        return min(tokens, _LOW_DETAIL_TOKENS) if image.get("detail") == "low" else tokens
+    if kind in ("file", "input_file"):
+        return prompt.pdf(content.get("file", content).get("file_data"))
+    if kind == "input_audio":
+        return FILE_TOKENS
+    return content_tokens(prompt, content["text"]) if "text" in content else prompt.text(content)
+
+
+def as_read(content: Any) -> Any:
+    """Content as the model reads it, to which a string and one text part are the same."""
+    parts = content if isinstance(content, list) else [content]
+    return [part.get("text", part) if isinstance(part, dict) else part for part in parts if part]
+
+
+def check_parts(content: object, path: str) -> None:
+    if content is None or content == []:
+        raise Refused(f"Invalid value for '{path}': it is empty.", "invalid_value")
+    for at, part in enumerate(content if isinstance(content, list) else ()):
+        if "type" not in part:
+            message = f"Missing required parameter: '{path}[{at}].type'."
+            raise Refused(message, "missing_required_parameter")
+
+
+def check_arguments(arguments: str, path: str) -> None:
+    """OpenAI takes any text here, but many compatible servers parse it."""
+    try:
+        json.loads(arguments or "{}")
+    except ValueError:
+        raise Refused(f"Invalid '{path}': the arguments are not JSON.", "invalid_value") from None

@@ -1,0 +1,174 @@
+"""OpenAI Chat Completions."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from tokenweir import InvalidOption
+from tokenweir.testing._exchange import Call, Json, Received, Refused
+from tokenweir.testing._formats.openai import (
+    MESSAGE_TOKENS,
+    OpenAi,
+    OpenAiCaller,
+    as_read,
+    check_arguments,
+    check_parts,
+    content_tokens,
+    image_url,
+)
+from tokenweir.testing._prompt import Prompt
+from tokenweir.testing._wire import halves, member, replaced, server_event, to_json
+
+_ROLES = ("developer", "system", "user", "assistant", "tool", "function")
+
+
+class _Caller(OpenAiCaller):
+    def opening(self, model: str, system: str) -> Json:
+        messages = [{"role": "system", "content": system}] if system else []
+        return {"model": model, "messages": messages}
+
+    def with_tools(self, parameters: Json, tools: Mapping[str, str]) -> Json:
+        defined = [{"type": "function", "function": each} for each in self.functions(tools)]
+        return replaced(parameters, "tools", defined)
+
+    def user_message(self, text: str, images: Sequence[bytes]) -> Json:
+        shown = [{"type": "image_url", "image_url": {"url": image_url(each)}} for each in images]
+        content = [{"type": "text", "text": text}, *shown] if images else text
+        return {"role": "user", "content": content}
+
+    def messages_in(self, reply: Any) -> list[Any]:
+        message = member(member(reply, "choices")[0], "message")
+        return [message] if member(message, "content") or member(message, "tool_calls") else []
+
+    def calls_in(self, message: Json) -> list[Call]:
+        return [
+            Call(call["function"]["name"], json.loads(call["function"]["arguments"]), call["id"])
+            for call in message.get("tool_calls") or ()
+        ]
+
+    def results(self, outputs: Iterable[tuple[Call, Any]]) -> list[Json]:
+        results = [{"role": "tool", "tool_call_id": c.id, "content": each} for c, each in outputs]
+        if any(isinstance(result["content"], bytes) for result in results):
+            raise InvalidOption("a result in openai-chat cannot hold an image")
+        return results
+
+    def send(self, client: Any, request: Mapping[str, Any]) -> Any:
+        return client.chat.completions.create(**request)
+
+
+class OpenAiChat(OpenAi):
+    caller = _Caller()
+    route = r"/chat/completions$"
+    explains_tools = True
+
+    def read(self, received: Received) -> Prompt:
+        messages = received.body["messages"]
+        if not messages:
+            raise Refused("Invalid 'messages': it is empty.", "empty_array")
+        for at, message in enumerate(messages):
+            _check_message(message, f"messages[{at}]", received.model)
+        _check_pairing(messages)
+        prompt = self.open_prompt(received, received.body, None)
+        for message in messages:
+            content = as_read(message.get("content"))
+            prompt.add((message["role"], content, _functions(message)), _tokens(prompt, message))
+        return prompt
+
+    def roles(self, prompt: Prompt) -> list[str]:
+        """Calls and results are left out, as in Mistral's templates."""
+        return [
+            message["role"].replace("developer", "system")
+            for message in prompt.body["messages"]
+            if message["role"] != "tool" and not message.get("tool_calls")
+        ]
+
+    def events(self, received: Received, reply: Json) -> Iterator[bytes]:
+        yield from map(server_event, _chunks(received.body, reply))
+        yield b"data: [DONE]\n\n"
+
+    def answer(self, received: Received, prompt: Prompt) -> Json:
+        most = prompt.body.get("max_completion_tokens") or prompt.body.get("max_tokens")
+        reply = self.generate(received, prompt, most)
+        message: Json = {
+            "role": "assistant",
+            "content": reply.text or (None if reply.calls else ""),
+        }
+        for call in reply.calls:
+            function = {"name": call.name, "arguments": to_json(call.arguments)}
+            entry = {"id": call.id, "type": "function", "function": function}
+            message.setdefault("tool_calls", []).append(entry)
+        usage = self.spend(received, prompt, _tokens(prompt, message))
+        finish = "length" if reply.cut_off else "tool_calls" if reply.calls else "stop"
+        return {
+            "id": f"chatcmpl-{next(self.serial)}",
+            "object": "chat.completion",
+            "created": int(received.time),
+            "model": received.model,
+            "choices": [{"index": 0, "message": message, "finish_reason": finish}],
+            "usage": {
+                name.replace("input", "prompt").replace("output", "completion"): figure
+                for name, figure in usage.items()
+            },
+        }
+
+
+def _functions(message: Json) -> list[tuple[str, str]]:
+    """The name and arguments of each call."""
+    called = (call.get("function") or call["custom"] for call in message.get("tool_calls") or ())
+    return [(each["name"], each.get("arguments") or each.get("input")) for each in called]
+
+
+def _tokens(prompt: Prompt, message: Json) -> int:
+    calls = (
+        prompt.facts.call_tokens + content_tokens(prompt, [*each]) for each in _functions(message)
+    )
+    return MESSAGE_TOKENS + content_tokens(prompt, message.get("content")) + sum(calls)
+
+
+def _chunks(body: Json, reply: Json) -> Iterator[Json]:
+    head = {**reply, "object": "chat.completion.chunk", "usage": None}
+    message, finish = reply["choices"][0]["message"], reply["choices"][0]["finish_reason"]
+    deltas: list[Json] = [{"role": "assistant"}]
+    deltas += [{"content": half} for half in halves(message["content"] or "")]
+    calls = message.get("tool_calls", ())
+    deltas += [{"tool_calls": [{"index": at, **call}]} for at, call in enumerate(calls)]
+    for delta in [*deltas, {}]:
+        choice = {"index": 0, "delta": delta, "finish_reason": None if delta else finish}
+        yield {**head, "choices": [choice]}
+    if (body.get("stream_options") or {}).get("include_usage"):
+        yield {**head, "choices": [], "usage": reply["usage"]}
+
+
+def _check_message(message: Json, path: str, model: str) -> None:
+    content, calls = message.get("content"), message.get("tool_calls")
+    if message["role"] not in _ROLES:
+        raise Refused(f"Invalid value for '{path}.role'.", "invalid_value")
+    if calls == []:
+        raise Refused(f"Invalid '{path}.tool_calls': it is empty.", "empty_array")
+    if content or not (calls or any(map(message.get, ("function_call", "refusal", "audio")))):
+        check_parts(content, f"{path}.content")
+    for call in calls or ():
+        if "function" in call:
+            check_arguments(call["function"]["arguments"], f"{path}.tool_calls")
+    for part in content if isinstance(content, list) else ():
+        if part["type"] == "input_audio" and "audio" not in model:
+            raise Refused(f"Invalid '{path}'. This model takes no audio.", "invalid_value")
+
+
+def _check_pairing(messages: list[Json]) -> None:
+    waiting: list[str] = []
+    for at, message in enumerate([*messages, {"role": "user"}]):
+        if message["role"] == "tool":
+            if message["tool_call_id"] not in waiting:
+                raise Refused(
+                    f"Invalid 'messages[{at}]': a message with role 'tool' must be a response "
+                    f"to a preceding message with 'tool_calls'."
+                )
+            waiting.remove(message["tool_call_id"])
+        elif waiting:
+            raise Refused(
+                f"An assistant message with 'tool_calls' must be followed by a tool message "
+                f"for each. Unanswered before messages[{at}]: {', '.join(waiting)}"
+            )
+        else:
+            waiting = [call["id"] for call in message.get("tool_calls") or ()]
