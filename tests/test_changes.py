@@ -20,7 +20,7 @@ from tests.support.conversations import (
     reparsed,
     results_in,
 )
-from tokenweir import ContextWindow, InvalidRequest, Ledger, Policy, count_request
+from tokenweir import ContextWindow, Ledger, Policy, count_request
 from tokenweir.testing import FakeClock
 
 MORE = prose(50)
@@ -162,33 +162,29 @@ def test_an_edit_far_behind_a_summary_is_found_within_a_few_requests():
     assert any("prefix_changed" in kinds(window.prepare(request_of(messages))) for _ in range(5))
 
 
-def test_copies_of_a_long_history_are_sent_but_kept_only_when_they_come_again():
-    first = request_of(
-        [
-            {"role": ("user", "assistant")[n % 2], "content": [{"type": "text", "text": f"{n}"}]}
-            for n in range(3001)
-        ]
-    )
-    window, copy = ContextWindow("anthropic"), reparsed(first)
-    window.prepare(first)
-    message = copy["messages"][5]
-    unheld = sys.getrefcount(message)
-    assert window.prepare(copy).request["messages"][5] is message
-    assert sys.getrefcount(message) == unheld
-    assert (
-        window.recover(RuntimeError("input is too long")).request["messages"][-1]
-        == first["messages"][-1]
-    )
+def test_an_attribute_set_behind_a_message_that_is_an_objects_dict_is_noticed():
+    class Note:
+        def __init__(self):
+            self.role, self.content = "user", "Short."
 
-    window = ContextWindow("anthropic")
-    for request in first, copy:
-        window.prepare(request)
-    first["messages"][5]["content"][0]["text"] = "Not in the copy."
-    with pytest.raises(InvalidRequest, match="prepare"):
-        window.recover(RuntimeError("input is too long"))
-    assert kinds(window.prepare(copy)) == [] and sys.getrefcount(message) > unheld
-    message["content"][0]["text"] = MORE
-    assert window.prepare(copy).tokens == count_request(copy, "anthropic")
+    note, window = Note(), ContextWindow("anthropic")
+    request = request_of([vars(note)])
+    # Enough rounds for the interpreter to specialise the assignment.
+    for n in range(100):
+        note.content = "word " * (n + 1)
+        assert window.prepare(request).tokens == count_request(request, "anthropic")
+
+
+@pytest.mark.parametrize(
+    "schema", [{"properties": {"file": {}}}, {"properties": {"path": {}}, "maxItems": 2}]
+)
+def test_a_tools_keys_and_numbers_are_part_of_the_prefix(schema):
+    window, request = ContextWindow("anthropic"), request_of([{"role": "user", "content": "Go."}])
+    tool = {"name": "read", "input_schema": {"properties": {"path": {}}}}
+    window.prepare({**request, "tools": [tool]})
+    assert window.prepare({**request, "tools": [tool], "max_tokens": 77}).events == ()
+    (event,) = window.prepare({**request, "tools": [{**tool, "input_schema": schema}]}).events
+    assert (event.kind, event.reason) == ("prefix_changed", "system_or_tools")
 
 
 def test_clearing_survives_an_edit_elsewhere_and_a_rewind_restores_what_is_unseen_again():

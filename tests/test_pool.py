@@ -184,7 +184,7 @@ def test_a_conversation_keeps_its_window_whatever_the_host_does(format, change, 
     for _ in range(4):
         conversation = chat.turn(pool, change=change).conversation
     # From here on, finding it must not read the whole history.
-    monkeypatch.delattr(_core, "trail")
+    monkeypatch.delattr(_core, "prefix_hashes")
     for _ in range(20):
         assert pool.prepare(format, change(chat.request())).conversation == conversation
         assert chat.turn(pool, change=change).conversation == conversation

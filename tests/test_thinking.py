@@ -112,3 +112,20 @@ def test_thinking_is_repaired_after_the_state_of_an_edited_conversation_is_lost(
     with pytest.raises(ProviderError):
         window.recover(refusal.value)
     assert kinds(run.checked(window.repair_thinking(refusal.value))) == ["thinking_removed"]
+
+
+def test_claude_behind_chat_loses_the_thinking_that_an_edit_invalidates():
+    run = Run("openai-chat").loop(8)
+    run.finish("Next.")
+    thought = [{"type": "thinking", "thinking": "Hm.", "signature": "s"}]
+    messages = [
+        {**message, "thinking_blocks": thought} if message["role"] == "assistant" else message
+        for message in run.messages
+    ]
+    window = ContextWindow("openai-chat", policy=Policy.classic(), clock=run.clock)
+    request = {"model": BOUND_CLAUDE, "messages": messages}
+    window.prepare(request)
+    run.clock.advance(minutes=61)
+    plan = window.prepare(request)
+    assert kinds(plan) == ["cleared", "thinking_removed"]
+    assert "signature" not in str(plan.request)

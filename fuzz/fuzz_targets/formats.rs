@@ -5,10 +5,12 @@ use std::slice::Iter;
 
 use bumpalo::Bump;
 use serde_json::{Value, json};
-use tokenweir_core::formats::{FORMATS, Format, Meter, Rewrite};
+use tokenweir_core::change::Change;
+use tokenweir_core::counting;
 use tokenweir_core::counting::framing::Framing;
-use tokenweir_core::json::{Json, Patch, Step};
-use tokenweir_core::message::{Content, Media, MediaKind, Part};
+use tokenweir_core::formats::{FORMATS, Format, Meter, Rewrite};
+use tokenweir_core::json::Json;
+use tokenweir_core::message::{Content, Media, MediaKind};
 
 /// Raw bytes seldom spell a message, so inputs pick their keys and strings from this list.
 const WORDS: &str = "role type content text parts user assistant system tool function model id name \
@@ -36,20 +38,6 @@ fn value(bytes: &mut Iter<u8>, words: &[&str], depth: usize) -> Value {
     }
 }
 
-fn apply(message: &mut Value, patch: Patch) {
-    let depth = patch.path.len().saturating_sub(usize::from(patch.value.is_none()));
-    let target = patch.path[..depth].iter().fold(message, |value, step| match *step {
-        Step::Key(key) => &mut value[key],
-        Step::Index(index) => &mut value[index],
-    });
-    match (patch.value, patch.path.last()) {
-        (Some(value), _) => *target = value,
-        (None, Some(Step::Key(key))) => drop(target.as_object_mut().unwrap().shift_remove(*key)),
-        (None, Some(&Step::Index(index))) => drop(target.as_array_mut().unwrap().remove(index)),
-        (None, None) => *target = Value::Null,
-    }
-}
-
 fn check(format: &dyn Format, data: &Value, file: &[u8], meter: Meter) {
     let arena = Bump::new();
     let raw = Json::from_value(data, &arena);
@@ -58,10 +46,10 @@ fn check(format: &dyn Format, data: &Value, file: &[u8], meter: Meter) {
     format.message_frame(&message, meter);
     for kind in [MediaKind::Image, MediaKind::Document, MediaKind::Audio] {
         let content = Content::Media(Media::new(kind, Json::Bytes(file), raw));
-        format.part_count(&message, &Part { index: 0, content }, meter);
+        counting::content(&content, meter);
     }
     for (at, part) in message.parts.iter().enumerate() {
-        format.part_count(&message, part, meter);
+        counting::content(&part.content, meter);
         let rewrite = match &part.content {
             Content::Result(result) if !result.fixed => Rewrite::Result(MARKER),
             Content::Call(call) if !call.fixed => Rewrite::Arguments(MARKER.into()),
@@ -69,12 +57,9 @@ fn check(format: &dyn Format, data: &Value, file: &[u8], meter: Meter) {
             Content::Reasoning { .. } => Rewrite::Remove,
             _ => continue,
         };
-        let mut edited = data.clone();
-        for patch in format.rewrite(&message, part, rewrite) {
-            apply(&mut edited, patch);
-        }
-        if !edited.is_null() {
-            let again = format.parse(Json::from_value(&edited, &arena));
+        let change = Change::of(format.rewrite(&message, part, rewrite)).unwrap();
+        if let Some(edited) = change.applied(raw, &arena) {
+            let again = format.parse(edited);
             let again = again.unwrap_or_else(|e| panic!("{}: {data} {e:?}", format.name()));
             if !matches!(part.content, Content::Reasoning { .. }) {
                 let read = again.parts.get(at).map(|part| part.content.readable());

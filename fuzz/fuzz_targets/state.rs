@@ -1,13 +1,16 @@
 //! Any saved state is refused, or gives decisions that can be applied to a history and saved again.
 #![no_main]
 
+use std::sync::Arc;
+
 use bumpalo::Bump;
 use serde_json::{Value, json};
-use tokenweir_core::edits::{Decisions, Edit, Op, Packed, Saved, patches};
-use tokenweir_core::formats::{self, Meter};
 use tokenweir_core::counting::framing::Framing;
+use tokenweir_core::counting::vocabulary::Vocabulary;
+use tokenweir_core::edits::{Decisions, Edit, Op, Packed, Saved, patches};
+use tokenweir_core::formats;
 use tokenweir_core::json::Json;
-use tokenweir_core::ledger::{Catalogue, Ledger, Reader};
+use tokenweir_core::ledger::{Ledger, Reader};
 
 fn history() -> Vec<Value> {
     let step = |n: usize| {
@@ -55,13 +58,12 @@ fn written(numbers: &[u8], damage: &[u8], history: &Ledger) -> Vec<u8> {
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((&split, input)) = input.split_first() else { return };
     let (format, framing) = (formats::named("anthropic").unwrap(), Framing::of("anthropic", ""));
-    let (values, arena, mut catalogue) = (history(), Bump::new(), Catalogue::default());
+    let (values, arena) = (history(), Bump::new());
     let parse = |value| format.parse(Json::from_value(value, &arena)).unwrap();
     let messages: Vec<_> = values.iter().map(parse).collect();
-    let mut reader =
-        Reader { format, meter: Meter { count: &str::len, framing }, catalogue: &mut catalogue };
-    let mut ledger = Ledger::new(format, framing);
-    messages.iter().for_each(|message| ledger.push(&reader.read(message)));
+    let mut reader = Reader::new(format, framing, Arc::new(Vocabulary::NAMED[0].1));
+    let mut ledger = reader.ledger();
+    messages.iter().for_each(|message| ledger.push(&reader.read(message.raw).unwrap()));
 
     let (numbers, damage) = input.split_at(input.len().saturating_sub(usize::from(split % 8)));
     let texts = [input.to_vec(), written(numbers, damage, &ledger)];
@@ -78,7 +80,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
                 (&messages[at], at % 2 == 0),
                 fitting.edits_of(at),
                 &slots,
-                &catalogue.tools,
+                &reader.tools,
             );
         }
         let again = Saved::new(&fitting, None, Packed::default()).decisions().unwrap();

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from tokenweir._policy import Policy, ToolResult
     from tokenweir._recall import recall_tool
     from tokenweir._summary import Summary, SummaryJob
+    from tokenweir._usage import Usage
     from tokenweir.integrations._conversation import Conversation
     from tokenweir.integrations._wrap import wrap
     from tokenweir.pool import WindowPool
@@ -46,6 +47,7 @@ __all__ = [
     "Totals",
     "UnknownModel",
     "UnknownRef",
+    "Usage",
     "WindowPool",
     "count",
     "count_request",
@@ -58,9 +60,10 @@ _LAZY = {
     **dict.fromkeys(["Event", "Plan", "Totals"], "_events"),
     **dict.fromkeys(["Ledger", "count_request"], "_ledger"),
     **dict.fromkeys(["Summary", "SummaryJob"], "_summary"),
+    **dict.fromkeys(["Policy", "ToolResult"], "_policy"),
     "ContextWindow": "_engine.window",
     "Conversation": "integrations._conversation",
-    "Policy": "_policy",
+    "Usage": "_usage",
     "WindowPool": "pool",
     "recall_tool": "_recall",
     "wrap": "integrations._wrap",

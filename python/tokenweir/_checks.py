@@ -5,12 +5,16 @@ from collections.abc import Callable, Mapping
 from datetime import timedelta
 from typing import Any
 
+from tokenweir import _core
 from tokenweir._errors import InvalidOption, InvalidRequest, UnknownModel
 from tokenweir._models import Model
 from tokenweir._policy import seconds
 
 #: A vocabulary name, or any function from text to its number of tokens.
 Tokenizer = str | Callable[[str], int]
+BodyLike = bytes | bytearray | memoryview
+#: A request as the core takes it.
+Request = dict[str, Any] | _core.Body
 
 
 def as_request(request: Mapping[str, Any]) -> dict[str, Any]:
@@ -21,12 +25,14 @@ def as_request(request: Mapping[str, Any]) -> dict[str, Any]:
     return dict(request)
 
 
-def model_name(request: Mapping[str, Any]) -> str:
-    """Empty if the request names none, as when the model is part of the URL."""
-    name = request.get("model") or ""
-    if not isinstance(name, str):
-        raise InvalidRequest("model", f"must be text, not {type(name).__name__}")
-    return name
+def read_body(
+    reader: _core.BodyReader, format: str, body: BodyLike, model: str | None
+) -> _core.Body:
+    if not isinstance(body, bytes | bytearray | memoryview):
+        raise InvalidRequest("body", f"must be bytes, not {type(body).__name__}")
+    require(isinstance(format, str), "format", "text", format)
+    require(model is None or isinstance(model, str), "model", "text", model)
+    return reader.read(format, bytes(body), model)
 
 
 def checked_limit(limit: int | None) -> int | None:

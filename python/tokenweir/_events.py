@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, NamedTuple
 
+from tokenweir._errors import InvalidOption
+
 Kind = Literal[
     "cleared",
     "shortened",
@@ -76,8 +78,8 @@ class Measured(NamedTuple):
 class Plan:
     """What to send."""
 
-    #: Pass this to the SDK. It stays out of `repr`, since plans get logged.
-    request: dict[str, Any] = field(repr=False)
+    #: `request`, or from `prepare_json` `body`. It stays out of `repr`, since plans get logged.
+    outgoing: dict[str, Any] | bytes = field(repr=False)
     #: The size of the prompt.
     tokens: int
     #: `tokens` over `input_limit`.
@@ -87,9 +89,33 @@ class Plan:
     input_limit: int
     #: Some of `tokens` is a guess: a stand-in vocabulary, a remote file, an unknown block.
     estimated: bool
-    _measured: Measured = field(repr=False, compare=False)
-    #: Where each message came from, for adapters. See `Session.origins`.
-    _origins: bytes | None = field(default=None, repr=False, compare=False)
+    #: Values to add to the comma-separated headers of these names. `prepare` has added them.
+    headers: dict[str, str]
+    #: For `record`: the local count that this request's usage is compared with.
+    measured: Measured = field(repr=False, compare=False)
+    #: For adapters: where each message came from. See `Session.send`.
+    origins: bytes | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def request(self) -> dict[str, Any]:
+        """Pass this to the SDK. After `prepare_json` it is `body`, parsed anew."""
+        return as_dict(self.outgoing)
+
+    @property
+    def body(self) -> bytes:
+        """The bytes to send, after `prepare_json`."""
+        if not isinstance(self.outgoing, bytes):
+            raise InvalidOption("only prepare_json gives a body; send this plan's request")
+        return self.outgoing
+
+
+def as_dict(request: dict[str, Any] | bytes) -> dict[str, Any]:
+    if not isinstance(request, bytes):
+        return request
+    import json
+
+    parsed: dict[str, Any] = json.loads(request)
+    return parsed
 
 
 @dataclass(slots=True)

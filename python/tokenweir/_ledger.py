@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from tokenweir import _core
-from tokenweir._checks import as_request, checked_limit, input_limit_of, model_name
+from tokenweir._checks import as_request, checked_limit, input_limit_of, require
 from tokenweir._errors import InvalidOption
 from tokenweir._models import lookup
 from tokenweir._policy import Policy
@@ -73,7 +73,7 @@ class Ledger:
         self._model = lookup(model, format)
         self._given_limit = checked_limit(input_limit)
         counter = plain_tokenizer(tokenizer) or self._model.vocabulary
-        self._core = _core.Ledger(format, self._model.family, counter)
+        self._core = _core.Ledger(format, self._model.family, counter, None)
 
     @classmethod
     def from_request(
@@ -87,9 +87,11 @@ class Ledger:
     ) -> Self:
         """A ledger of the request's system prompt, tools and messages."""
         request = as_request(request)
-        model = model or model_name(request)
+        require(isinstance(format, str), "format", "text", format)
+        model = model or _core.model_name(format, request)
         ledger = cls(format, model, input_limit=input_limit, tokenizer=tokenizer)
-        ledger._core.load(request)
+        counter = plain_tokenizer(tokenizer) or ledger._model.vocabulary
+        ledger._core = _core.Ledger(format, ledger._model.family, counter, request)
         return ledger
 
     def append(self, message: Any) -> int:

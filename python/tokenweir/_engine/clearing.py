@@ -79,9 +79,7 @@ def clear_if_cheap(engine: Engine, now_ms: int) -> None:
     else:
         return
     # Money is no reason to lose the reasoning of a loop that is still running.
-    by_server = policy.clear_on_server and engine.core.server_can_clear()
-    may_lose_reasoning = engine.model.binds_thinking and not by_server
-    if may_lose_reasoning and engine.core.clearing_costs_reasoning():
+    if engine.model.binds_thinking and engine.core.survey().costs_reasoning:
         return
     cost = round(tariff.edit_cost(engine.tokens, saving))
     if _clear(engine, reason, count, saving, figures):
@@ -144,7 +142,8 @@ def _broke_even(engine: Engine, tariff: _Tariff, saving: int) -> dict[str, float
 
 
 def _survey(engine: Engine) -> tuple[int, int]:
-    count, gain = engine.core.survey()
+    survey = engine.core.survey()
+    count, gain = survey.results, survey.gain
     gauge, local = engine.gauge, engine.status.tokens
     return count, engine.tokens - gauge.tokens(local - gain) if gain else 0
 
@@ -153,7 +152,6 @@ def _clear(engine: Engine, reason: str, count: int, saving: int, figures: dict[s
     figures = {"results": count, "expected_saving": saving, **figures}
     if engine.is_vetoed("cleared", reason, saving, figures=figures):
         return False
-    by_server = engine.policy.clear_on_server and engine.format == "anthropic"
-    engine.report_edit("cleared", reason, engine.core.clear(by_server), figures=figures)
+    engine.report_edit("cleared", reason, engine.core.clear(), figures=figures)
     engine.memory.carried = 0
     return True

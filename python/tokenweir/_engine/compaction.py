@@ -14,8 +14,9 @@ from tokenweir import _core
 from tokenweir._engine.breaker import Breaker
 from tokenweir._engine.engine import DIGEST, Engine
 from tokenweir._errors import InvalidRequest
-from tokenweir._events import Kind
+from tokenweir._events import Kind, as_dict
 from tokenweir._policy import seconds
+from tokenweir._sdks.arguments import with_headers
 from tokenweir._summary import Summary, SummaryJob
 
 #: A summary is asked to take at most this share of the limit, and of what it replaces.
@@ -59,18 +60,17 @@ def find_room(engine: Engine, ceiling: int) -> Room | None:
     """A cut with the usual tail, or with the shortest if the summary needs the space."""
     core, gauge, status = engine.core, engine.gauge, engine.status
     limit, policy = gauge.to_local(engine.limit), engine.policy
-    frame, room = core.summary_frame(), None
+    room = None
     usual = min(limit * policy.keep_tail, status.message_tokens * _SHARE_OF_MESSAGES)
     most = max(status.message_tokens + gauge.to_local(engine.limit - engine.tokens), 0)
     for tail in (int(usual), 0):
-        cut = core.plan_cut(tail, int(most * _SHARE_FOR_KEEPING), engine.model.binds_thinking)
+        cut = core.plan_cut(tail, int(most * _SHARE_FOR_KEEPING))
         if cut is None:
             break
-        gain = cut.removed_tokens - frame
-        wanted = min(policy.summary_tokens, limit * _SHARE_OF_LIMIT, gain * _SHARE_OF_REMOVED)
+        wanted = min(policy.summary_tokens, limit * _SHARE_OF_LIMIT, cut.gain * _SHARE_OF_REMOVED)
         if wanted < _SMALLEST_SUMMARY:
             continue
-        floor = gauge.tokens(status.tokens - gain)
+        floor = gauge.tokens(status.tokens - cut.gain)
         # The margin covers framing that changes with the new neighbours.
         room = Room(cut, floor, int(wanted), int(gauge.to_local(ceiling - floor) * 0.95) - 8)
         if room.free >= room.wanted:
@@ -118,7 +118,9 @@ def _obstacle(engine: Engine, room: Room | None, reason: str, profile: str) -> s
 
 
 def _job(engine: Engine, room: Room, focus: str | None) -> SummaryJob:
-    before_cut, removed = engine.core.before_cut(room.cut)
+    (written, headers), removed = engine.core.before_cut(engine.request, room.cut)
+    request = with_headers(as_dict(written), dict(headers)) if headers else as_dict(written)
+    history = request[_core.history_key(engine.format)]
     tokenizer, ratio = (
         engine.tokenizer or engine.model.vocabulary,
         engine.gauge.ratio,
@@ -131,8 +133,8 @@ def _job(engine: Engine, room: Room, focus: str | None) -> SummaryJob:
     return SummaryJob(
         format=engine.format,
         model=engine.model_name or "",
-        messages=removed,
-        request=engine.outgoing(before_cut),
+        messages=[history[at] for at in removed],
+        request=request,
         tokens=engine.gauge.tokens(engine.status.tokens - room.cut.tail_tokens),
         input_limit=engine.limit,
         focus=focus,
@@ -154,73 +156,67 @@ def _conclude(
 ) -> None:
     summary, error, latency = attempt
     if summary is None and error is None:
-        return _report(engine, "compaction_skipped", "deferred", profile, latency=latency)
-    before, policy = engine.tokens, engine.policy
-    profile = (summary.profile if summary else None) or profile
-    if summary is not None and not (error := summary.fault()):
-        if not engine.core.is_current(room.cut):
-            return _report(engine, "compaction_skipped", "stale", profile, latency=latency)
-        error = _commit(engine, room, summary, arrived)
-
+        return _report(engine, "compaction_skipped", "deferred", profile, latency)
+    policy, profile = engine.policy, (summary.profile if summary else None) or profile
     was_open = engine.breaker.failures >= policy.max_failures
-    if error:
-        engine.breaker.fail(error, engine.now_ms())
-        _report(engine, "compaction_failed", reason, profile, latency=latency)
-        if engine.breaker.failures >= policy.max_failures:
-            cause = "probe_failed" if was_open else "failures"
-            _report(engine, "breaker_opened", cause, profile, latency=latency)
-        return None
-    engine.breaker = Breaker()
-    _compacted(engine, reason, profile, before, latency)
-    if was_open:
-        _report(engine, "breaker_closed", "success", profile, latency=latency)
+    if summary is not None and not (error := summary.fault()):
+        checkpoint = engine.checkpoint()
+        try:
+            edit = engine.core.summarise(room.cut, list(summary.messages) or summary.text)
+        except InvalidRequest:
+            error = "malformed summary messages"
+        else:
+            if edit is None:
+                return _report(engine, "compaction_skipped", "stale", profile, latency)
+            if not (error := _shortfall(engine, edit[2].tokens, arrived)):
+                engine.breaker = Breaker()
+                _compacted(engine, edit, reason, profile, latency)
+                if was_open:
+                    _report(engine, "breaker_closed", "success", profile, latency)
+                return None
+            engine.roll_back(checkpoint)
+
+    engine.breaker.fail(error or "", engine.now_ms())
+    _report(engine, "compaction_failed", reason, profile, latency)
+    if engine.breaker.failures >= policy.max_failures:
+        cause = "probe_failed" if was_open else "failures"
+        _report(engine, "breaker_opened", cause, profile, latency)
     return None
 
 
-def _commit(engine: Engine, room: Room, summary: Summary, arrived: int) -> str | None:
-    """Applies `summary`, or returns why not and leaves everything as it was."""
-    mark, before = engine.mark(), engine.tokens
-    if not summary.messages:
-        engine.core.commit_text(room.cut, summary.text)
-    else:
-        try:
-            engine.core.commit_messages(room.cut, list(summary.messages))
-        except InvalidRequest:
-            return "malformed summary messages"
-    engine.recount()
-    if engine.tokens >= before:
-        error = "summary no smaller than what it replaces"
+def _shortfall(engine: Engine, local: int, arrived: int) -> str | None:
+    """Why a summary that leaves `local` tokens will not do."""
+    tokens = engine.gauge.tokens(local)
+    if tokens >= engine.tokens:
+        return "summary no smaller than what it replaces"
     # What arrived meanwhile is not the summary's fault.
-    elif engine.gauge.tokens(engine.status.tokens - arrived) > target_tokens(engine):
-        error = f"summary leaves the window {engine.fill:.0%} full"
-    else:
-        return None
-    engine.roll_back(mark)
-    return error
+    if engine.gauge.tokens(local - arrived) > target_tokens(engine):
+        return f"summary leaves the window {tokens / engine.limit:.0%} full"
+    return None
 
 
 def digest(engine: Engine, room: Room, reason: str, budget: int, focus: str | None = None) -> None:
-    core, before, began = engine.core, engine.tokens, perf_counter()
-    core.commit_text(room.cut, core.digest(room.cut, max(budget, _SMALLEST_SUMMARY), focus or ""))
-    engine.recount()
-    _compacted(engine, reason, DIGEST, before, (perf_counter() - began) * 1000)
+    core, began = engine.core, perf_counter()
+    text = core.digest(room.cut, max(budget, _SMALLEST_SUMMARY), focus or "")
+    if edit := core.summarise(room.cut, text):
+        _compacted(engine, edit, reason, DIGEST, (perf_counter() - began) * 1000)
 
 
-def _compacted(engine: Engine, reason: str, profile: str, before: int, latency: float) -> None:
-    _report(engine, "compacted", reason, profile, before=before, latency=latency)
-    engine.protect_thinking()
+def _compacted(
+    engine: Engine, edit: "_core.Edit", reason: str, profile: str, latency: float
+) -> None:
+    engine.report_edit("compacted", reason, edit, **_details(engine, profile, latency))
     engine.memory.carried = 0
 
 
-def _report(
-    engine: Engine,
-    kind: Kind,
-    reason: str,
-    profile: str,
-    *,
-    before: int | None = None,
-    latency: float = 0.0,
-) -> None:
-    breaker = engine.breaker
-    details: dict[str, Any] = {"fail_streak": breaker.failures, "last_error": breaker.last_error}
-    engine.report(kind, reason, before, compact_latency_ms=latency, profile=profile, **details)
+def _report(engine: Engine, kind: Kind, reason: str, profile: str, latency: float = 0.0) -> None:
+    engine.report(kind, reason, **_details(engine, profile, latency))
+
+
+def _details(engine: Engine, profile: str, latency: float) -> dict[str, Any]:
+    return {
+        "compact_latency_ms": latency,
+        "profile": profile,
+        "fail_streak": engine.breaker.failures,
+        "last_error": engine.breaker.last_error,
+    }

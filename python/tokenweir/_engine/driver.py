@@ -11,6 +11,7 @@ from tokenweir._engine.flow import Flow, Summarise
 from tokenweir._engine.planning import Steps
 from tokenweir._events import Plan, announce
 from tokenweir._summary import Summarizer, SummaryJob
+from tokenweir._usage import usages_in
 
 
 def summarise(summarizer: Summarizer, job: SummaryJob) -> Flow[Attempt]:
@@ -31,7 +32,7 @@ def drive(
     try:
         while True:
             with engine.lock:
-                engine.use(choices, policy)
+                engine.choices, engine.policy = choices, policy
                 try:
                     job = steps.send(attempt)
                 except StopIteration as stop:
@@ -52,7 +53,8 @@ def record(engine: Engine, reply: Any, plan: Plan | None) -> None:
     began = perf_counter()
     with engine.lock:
         for each in reply if isinstance(reply, list | tuple) else (reply,):
-            usage.record(engine, each, plan._measured if plan else None)
+            for figures in usages_in(engine.format, each):
+                usage.record(engine, figures, plan.measured if plan else None)
     _finish(engine, began)
 
 

@@ -1,13 +1,12 @@
 """One conversation's state, and the request in hand. The tiers work on this; it does no I/O."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from threading import RLock
 from typing import Any, NamedTuple
 
-from tokenweir import _anthropic, _core
-from tokenweir._checks import Tokenizer, as_request, input_limit_of, model_name, require
+from tokenweir import _core
+from tokenweir._checks import Request, Tokenizer, input_limit_of, require
 from tokenweir._engine.breaker import Breaker
 from tokenweir._engine.gauge import Gauge
 from tokenweir._errors import InvalidRequest
@@ -49,8 +48,6 @@ class Memory:
     learned_bytes: int | None = None
     #: A model that a refusal showed to bind thinking.
     binding_model: str | None = None
-    #: An edit was made for a model that does not, so thinking is stale for one that does.
-    has_stale_thinking: bool = False
     #: Refusals since the conversation last moved on.
     refusals: int = 0
 
@@ -75,7 +72,7 @@ class Choices(NamedTuple):
         return "callable" if profile == DIGEST else profile
 
 
-class Mark(NamedTuple):
+class Checkpoint(NamedTuple):
     decisions: _core.Checkpoint
     events: int
 
@@ -106,28 +103,19 @@ class Engine:
         self.policy = DEFAULT_POLICY
         self.gauge, self.breaker, self.memory = Gauge(), Breaker(), Memory()
         self.totals = Totals()
-        self.core.set_policy(self.policy)
         self.model = lookup("", format)
         self.model_name: str | None = None
-        self._has_model = False
-        self.request: dict[str, Any] = {}
+        self._counting: tuple[str, Tokenizer] | None = None
+        self._distrusts_thinking = False
+        #: The next request is to raise `Diverged`, and change nothing, if it is another's.
+        self.must_continue = False
+        self.request: Request = {}
         self.tokens = self.limit = 0
         self.summarising = False
         #: For the next plan.
         self.events: list[Event] = []
         self._announced = 0
         self._delivered: list[Event] = []
-
-    def rest(self) -> None:
-        """Frees the edited copies of messages, until `core` is next used."""
-        if (core := vars(self).pop("core", None)) is not None:
-            core.rest()
-            self._resting: _core.Session = core
-
-    @cached_property
-    def core(self) -> _core.Session:
-        self._resting.wake()
-        return self._resting
 
     @property
     def fill(self) -> float:
@@ -137,24 +125,25 @@ class Engine:
     def measured(self) -> Measured:
         return Measured(self.status.tokens, self.status.guesses)
 
+    @property
+    def end_hashes(self) -> Sequence[tuple[int, int | None]]:
+        return self.status.end_hashes if self.request else ()
+
     def now_ms(self) -> int:
         return round(self.clock() * 1000)
 
-    def use(self, choices: Choices, policy: Policy) -> None:
-        self.choices = choices
-        if policy is not self.policy:
-            self.core.set_policy(policy)
-            self.policy = policy
-
-    def take_in(self, request: Mapping[str, Any]) -> None:
+    def take_in(self, request: Request) -> None:
         """Counts `request`, and notes whether the caller broke the prefix."""
-        request, memory = as_request(request), self.memory
-        name = model_name(request)
+        name, memory = _core.model_name(self.format, request), self.memory
+        must_continue, self.must_continue = self.must_continue, False
         if name != self.model_name:
             self._use_model(name)
+        settings = self._counting, self.policy, self.model.binds_thinking
         reply = None if memory.output is None else (memory.output, memory.reasoning)
-        status = self.core.sync(request, reply)
-        self.request, self.status = request, status
+        _, _, status, unbound = self.core.take_in(
+            request, settings, reply, must_continue, self._distrusts_thinking
+        )
+        self.request, self.status, self._distrusts_thinking = request, status, False
         self.limit = input_limit_of(self.model, self.given_limit, status.max_output)
         if memory.learned_tokens and memory.learned_for == name:
             window = memory.learned_tokens + memory.learned_output
@@ -165,18 +154,22 @@ class Engine:
             self._follow_server()
         elif status.root_changed and not status.edited:
             self.gauge.forget_anchor()
-        self.gauge.guesses_now = status.guesses
-        self.tokens = self.gauge.tokens(status.tokens)
+        self._use_status(status)
         if status.history_on_server:
             return
         # An edit of ours that no plan has carried yet has its own event waiting.
         explained = bool(self.events) and any(event.kind in _BREAKS_PREFIX for event in self.events)
-        if status.edited or status.drops_stale_thinking or memory.has_stale_thinking:
-            self.protect_thinking(quietly_if_unchanged=True)
+        if unbound is not None:
+            self._report_unbound(*unbound, even_if_unchanged=False)
         if status.history_changed and self.status.history_changed and not explained:
             self.report("prefix_changed", "history")
         elif status.preamble_changed and not explained:
             self.report("prefix_changed", "system_or_tools")
+
+    def look_at(self, request: Request) -> None:
+        """Holds `request` only to recall from it, whatever its model."""
+        self._counting = self._counting or ("", len)
+        self.core.take_in(request, (self._counting, self.policy, False), None, False, False)
 
     def _use_model(self, name: str) -> None:
         model = lookup(name, self.format)
@@ -184,13 +177,8 @@ class Engine:
             model = model._replace(binds_thinking=True)
         input_limit_of(model, self.given_limit, None)
         tokenizer = self.tokenizer or model.vocabulary
-        counts_alike = (model.family, model.vocabulary) == (
-            self.model.family,
-            self.model.vocabulary,
-        )
-        if not (self._has_model and counts_alike):
-            self._has_model = True
-            self.core.set_model(model.family, tokenizer)
+        if self._counting != (model.family, tokenizer):
+            self._counting = model.family, tokenizer
         label = tokenizer if isinstance(tokenizer, str) else "callable"
         learns_ratio = not model.exact or tokenizer != model.vocabulary
         if (self.gauge.tokenizer, self.gauge.learns_ratio) != (label, learns_ratio):
@@ -205,31 +193,17 @@ class Engine:
             self.gauge.anchor(held, Measured(status.tokens - status.message_tokens, -1))
             memory.sent_local = memory.output = None
 
-    def recount(self) -> None:
-        self.status = self.core.status()
-        self.gauge.guesses_now = self.status.guesses
-        self.tokens = self.gauge.tokens(self.status.tokens)
+    def _use_status(self, status: _core.Status) -> None:
+        self.status, self.gauge.guesses_now = status, status.guesses
+        self.tokens = self.gauge.tokens(status.tokens)
 
-    def protect_thinking(self, *, quietly_if_unchanged: bool = False) -> None:
-        """Call after each edit: where thinking is bound, it keeps the request valid."""
-        if self.format != "anthropic":
-            return
-        before, memory, binds = self.tokens, self.memory, self.model.binds_thinking
-        if not (binds or self.status.drops_stale_thinking):
-            memory.has_stale_thinking |= self.status.edited
-            return
-        can_drop = binds and _anthropic.can_drop_thinking(self.request)
-        was_dropping = self.status.drops_stale_thinking
-        stripped = self.core.protect_thinking(can_drop, memory.has_stale_thinking)
-        memory.has_stale_thinking = False
-        if stripped is None:
-            return
-        self.recount()
-        changed = self.status.history_changed or self.status.drops_stale_thinking != was_dropping
-        if changed or not quietly_if_unchanged:
-            by_provider = self.status.drops_stale_thinking and not stripped
+    def _report_unbound(self, messages: int, after: _core.Status, even_if_unchanged: bool) -> None:
+        before, was_dropping = self.tokens, self.status.drops_stale_thinking
+        self._use_status(after)
+        if even_if_unchanged or after.history_changed or after.drops_stale_thinking != was_dropping:
+            by_provider = after.drops_stale_thinking and not messages
             reason = "dropped_by_provider" if by_provider else "bound_to_edited_history"
-            self.report("thinking_removed", reason, before, figures={"messages": stripped})
+            self.report("thinking_removed", reason, before, figures={"messages": messages})
 
     def event(self, kind: Kind, reason: str, before: int | None = None, **details: Any) -> Event:
         before = self.tokens if before is None else before
@@ -242,16 +216,15 @@ class Engine:
     def report(self, kind: Kind, reason: str, before: int | None = None, **details: Any) -> None:
         self.events.append(self.event(kind, reason, before, **details))
 
-    def report_edit(
-        self, kind: Kind, reason: str, touched: tuple[list[str], list[str]], **details: Any
-    ) -> bool:
+    def report_edit(self, kind: Kind, reason: str, edit: "_core.Edit", **details: Any) -> bool:
         """Follows up an edit that the core has just made. Returns whether it touched anything."""
-        before, (refs, ids) = self.tokens, touched
-        self.recount()
-        if refs:
+        before, (refs, ids, status, unbound) = self.tokens, edit
+        self._use_status(status)
+        if is_news := bool(refs) or kind == "compacted":
             self.report(kind, reason, before, refs=tuple(refs), call_ids=tuple(ids), **details)
-        self.protect_thinking()
-        return bool(refs)
+        if unbound is not None:
+            self._report_unbound(*unbound, even_if_unchanged=True)
+        return is_news
 
     def is_vetoed(self, kind: Kind, reason: str, saving: int, **details: Any) -> bool:
         if self.veto is None:
@@ -262,14 +235,12 @@ class Engine:
         self.report("vetoed", f"{kind}:{reason}")
         return True
 
-    def mark(self) -> Mark:
-        """A point to roll back to. It holds until the next `take_in`."""
-        return Mark(self.core.checkpoint(), len(self.events))
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(self.core.checkpoint(), len(self.events))
 
-    def roll_back(self, mark: Mark) -> None:
-        self.core.roll_back(mark.decisions)
-        del self.events[mark.events :]
-        self.recount()
+    def roll_back(self, checkpoint: Checkpoint) -> None:
+        self._use_status(self.core.roll_back(checkpoint.decisions))
+        del self.events[checkpoint.events :]
 
     def deliver(self) -> tuple[Event, ...]:
         """The events for a plan."""
@@ -289,31 +260,15 @@ class Engine:
         self._announced = len(self.events)
         return fresh
 
-    def outgoing(self, messages: list[Any] | None) -> dict[str, Any]:
-        """The request with `messages`, and whatever the provider needs to accept them."""
-        request, status = self.request.copy(), self.status
-        if messages is not None:
-            request[self.core.history_key] = messages
-        if status.drops_stale_thinking:
-            _anthropic.drop_stale_thinking(request)
-        if (
-            status.cleared_by_server
-            and (keep := self.core.results_kept(len(messages or ()))) is not None
-        ):
-            _anthropic.clear_on_server(request, keep, self.policy.exempt_tools)
-        if betas := status.betas:
-            _anthropic.add_betas(request, betas)
-        return request
-
     def learn_binding(self) -> None:
-        self.memory.binding_model, self.memory.has_stale_thinking = self.model_name, True
+        self.memory.binding_model, self._distrusts_thinking = self.model_name, True
         self.model = self.model._replace(binds_thinking=True)
 
     def forget_request(self) -> None:
         """After state is loaded, the next request is checked against it afresh."""
         self.model_name = None
 
-    def last_request(self) -> dict[str, Any]:
+    def last_request(self) -> Request:
         if self.model_name is not None and self.request:
             return self.request
         raise InvalidRequest("request", "is missing: call prepare() on this window first")

@@ -1,5 +1,6 @@
 """The last resorts for a request that is too large, in tokens or in bytes."""
 
+from tokenweir import _core
 from tokenweir._engine.clearing import clear_under_pressure
 from tokenweir._engine.compaction import digest, find_room, target_tokens
 from tokenweir._engine.engine import Engine
@@ -25,7 +26,7 @@ def shorten_newest(engine: Engine) -> None:
     if room is not None and room.floor + limit * _DIGEST_SHARE <= limit:
         return
     excess = min(
-        engine.core.newest_tokens() - gauge.to_local(limit * _NEWEST_SHARE),
+        engine.core.sizes().newest_tokens - gauge.to_local(limit * _NEWEST_SHARE),
         gauge.to_local(engine.tokens - limit * engine.policy.advise_at),
     )
     if excess > 0:
@@ -45,9 +46,9 @@ def fit_tokens(engine: Engine, *, may_digest: bool) -> None:
             digest(engine, room, "overflow", budget)
     if engine.tokens <= limit:
         return
-    mark = engine.mark()
+    checkpoint = engine.checkpoint()
     if not _shorten_to(engine, target_tokens(engine)):
-        engine.roll_back(mark)
+        engine.roll_back(checkpoint)
         _shorten_to(engine, int(limit * _BARELY_FITS))
     if engine.tokens > limit:
         raise ContextOverflow(
@@ -69,14 +70,14 @@ def _shorten_to(engine: Engine, size: int) -> bool:
 
 def _largest(engine: Engine) -> str:
     status = engine.status
-    position, tokens, in_calls = engine.core.largest() or (None, 0, 0)
+    position, tokens, in_calls = engine.core.sizes().largest or (None, 0, 0)
     fixed = status.tokens - status.message_tokens
     unseen = engine.tokens - status.tokens
     if unseen > max(fixed, tokens):
         return f"the provider counts {unseen:,} tokens more than the request shows"
     if fixed >= tokens:
         return f"the system prompt and tools take {fixed:,}"
-    place = "the summary" if position is None else f"{engine.core.history_key}[{position}]"
+    place = "the summary" if position is None else f"{_core.history_key(engine.format)}[{position}]"
     return f"{place} takes {tokens:,}" + (", most in call arguments" * (2 * in_calls > tokens))
 
 
@@ -100,7 +101,7 @@ def fit_bytes(engine: Engine) -> None:
 
 def _shed_bytes_as_tokens(engine: Engine, cap: int) -> None:
     """With no media left to drop, bytes shrink as tokens do: under a lower limit."""
-    size, limit, mark = engine.status.bytes, engine.limit, engine.mark()
+    size, limit, checkpoint = engine.status.bytes, engine.limit, engine.checkpoint()
     try:
         for _ in range(_PASSES):
             share = cap * _BYTES_TRIGGER / engine.status.bytes
@@ -112,7 +113,7 @@ def _shed_bytes_as_tokens(engine: Engine, cap: int) -> None:
         pass
     finally:
         engine.limit = limit
-    engine.roll_back(mark)
+    engine.roll_back(checkpoint)
     raise ContextOverflow(
         f"the request takes {size:,} bytes and the cap is {cap:,}; what must stay, "
         "such as the live request and its media, is too large"

@@ -27,8 +27,8 @@ Flow = Generator[Effect, Any, T]
 
 
 class Send(NamedTuple):
-    function: Callable[[dict[str, Any]], Any]
-    request: dict[str, Any]
+    function: Callable[[Any], Any]
+    request: dict[str, Any] | bytes
 
     def run(self) -> Any:
         return self.function(self.request)

@@ -1,15 +1,15 @@
 """From a request to a plan: the steps in order, cheapest first."""
 
-from collections.abc import Generator, Mapping
-from typing import Any
+from collections.abc import Generator
 
-from tokenweir._checks import require
+from tokenweir._checks import Request, require
 from tokenweir._engine.clearing import clear_if_cheap, clear_under_pressure
 from tokenweir._engine.compaction import Attempt, summarise, target_tokens
 from tokenweir._engine.engine import Engine
 from tokenweir._engine.fitting import fit_bytes, fit_tokens, shorten_newest
 from tokenweir._errors import ContextOverflow
 from tokenweir._events import Event, Plan
+from tokenweir._sdks.arguments import with_headers
 from tokenweir._summary import SummaryJob
 
 Steps = Generator[SummaryJob, Attempt, Plan]
@@ -17,7 +17,7 @@ Steps = Generator[SummaryJob, Attempt, Plan]
 
 def prepare(
     engine: Engine,
-    request: Mapping[str, Any],
+    request: Request,
     *,
     manual: bool = False,
     recovering: bool = False,
@@ -42,7 +42,7 @@ def prepare(
     return _plan(engine, now_ms, recovering)
 
 
-def compact(engine: Engine, request: Mapping[str, Any], focus: str | None) -> Steps:
+def compact(engine: Engine, request: Request, focus: str | None) -> Steps:
     require(focus is None or isinstance(focus, str), "focus", "text", focus)
     return prepare(engine, request, manual=True, focus=focus)
 
@@ -52,7 +52,7 @@ def _relieve(
 ) -> Generator[SummaryJob, Attempt, None]:
     policy, start = engine.policy, len(engine.events)
     trigger = engine.limit * policy.compact_at
-    mark = engine.mark()
+    checkpoint = engine.checkpoint()
     if engine.tokens > engine.limit and policy.enforce_limit:
         shorten_newest(engine)
     excess = engine.tokens - target_tokens(engine)
@@ -64,7 +64,7 @@ def _relieve(
         status = engine.status
         yield from summarise(engine, "manual" if manual else "fill", engine.choices.profile, focus)
         if engine.status is not status:
-            mark = engine.mark()
+            checkpoint = engine.checkpoint()
     if trigger <= engine.tokens <= engine.limit:
         # No summary came. A batch as large as the hysteresis band still buys some turns.
         band = trigger - target_tokens(engine)
@@ -75,15 +75,17 @@ def _relieve(
             fit_tokens(engine, may_digest=policy.compaction and not vetoed)
         except ContextOverflow:
             # No request went out, so nothing is given up for it.
-            engine.roll_back(mark)
+            engine.roll_back(checkpoint)
             raise
 
 
 def _plan(engine: Engine, now_ms: int, recovering: bool) -> Plan:
     status, memory, totals = engine.status, engine.memory, engine.totals
-    for position in engine.core.new_duplicates():
+    for position in status.duplicates:
         engine.report("duplicate_result", "already_answered", figures={"message": position})
-    request = engine.outgoing(engine.core.send())
+    (request, added), origins = engine.core.send(engine.request)
+    if (headers := dict(added)) and isinstance(request, dict):
+        request = with_headers(request, headers)
     tokens, measured = engine.tokens, engine.measured
     if not (status.is_repeat or recovering):
         totals.requests += 1
@@ -103,8 +105,9 @@ def _plan(engine: Engine, now_ms: int, recovering: bool) -> Plan:
     is_calm = not events and fill < engine.policy.advise_at
     warning = None if is_calm else _warning(engine, events)
     estimated = status.estimated or engine.gauge.learns_ratio
-    limit, origins = engine.limit, engine.core.origins()
-    return Plan(request, tokens, fill, events, warning, limit, estimated, measured, origins)
+    return Plan(
+        request, tokens, fill, events, warning, engine.limit, estimated, headers, measured, origins
+    )
 
 
 def _warning(engine: Engine, events: tuple[Event, ...]) -> str | None:

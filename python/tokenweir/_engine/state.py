@@ -12,7 +12,7 @@ from tokenweir._engine.gauge import Gauge
 from tokenweir._errors import InvalidState
 from tokenweir._events import Totals
 
-VERSION = 1
+VERSION = 2
 _LARGEST = 2**53
 #: The fields that may be below zero.
 _SIGNED = {"doubt", "guesses", "tokens_saved", "began_ms", "failed_at_ms"}
@@ -58,7 +58,7 @@ def load(engine: Engine, state: Mapping[str, Any]) -> None:
             "upgrade tokenweir"
         )
     try:
-        intact = version == VERSION and state.get("checksum") == _checksum(state)
+        intact = version in (1, VERSION) and state.get("checksum") == _checksum(state)
     except (TypeError, ValueError, RecursionError):
         intact = False
     if not intact:
@@ -67,6 +67,8 @@ def load(engine: Engine, state: Mapping[str, Any]) -> None:
         raise InvalidState(
             f"the state is for the format {state.get('format')!r}, not {engine.format!r}"
         )
+    if version == 1:
+        state = _from_version_1(state)
     gauge, breaker = _read(Gauge, state, "gauge"), _read(Breaker, state, "breaker")
     memory, totals = _read(Memory, state, "memory"), _read(Totals, state, "totals")
     divisors = gauge.steps_local, gauge.steps_reported
@@ -77,6 +79,19 @@ def load(engine: Engine, state: Mapping[str, Any]) -> None:
     engine.gauge, engine.breaker = gauge, breaker
     engine.memory, engine.totals = memory, totals
     engine.forget_request()
+
+
+def _from_version_1(state: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Fields that version 1 lacks take their defaults."""
+    try:
+        sections = {
+            kind.__name__.lower(): {**_section(kind()), **state[kind.__name__.lower()]}
+            for kind in _FIELDS
+        }
+        moved = {"has_stale_thinking": sections["memory"].pop("has_stale_thinking")}
+        return {**sections, "decisions": {**state["decisions"], **moved}}
+    except (KeyError, TypeError):
+        raise InvalidState("the state is damaged: a section has the wrong fields") from None
 
 
 def _read(kind: type[Section], state: Mapping[str, Any], key: str) -> Section:

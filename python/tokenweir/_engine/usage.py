@@ -1,28 +1,26 @@
 """Takes in the usage of a reply."""
 
-from typing import Any
-
-from tokenweir import _core
 from tokenweir._engine.engine import Engine
 from tokenweir._events import Measured
+from tokenweir._usage import Usage
 
-#: What Anthropic's cache keeps to when usage shows that it is on but names no lifetime.
+#: What a cache that must be asked for keeps to, when usage shows that it is on and no more.
 _DEFAULT_LIFETIME = 300
 #: No call has this many tokens.
 _IMPOSSIBLE = 10**9
 
 
-def record(engine: Engine, reply: Any, measured: Measured | None) -> None:
-    """`measured` is the request that `reply` answers; `None` means the last one."""
+def record(engine: Engine, usage: Usage, measured: Measured | None) -> None:
+    """`measured` is the request that `usage` is for; `None` means the last one."""
     memory = engine.memory
     last = None if memory.sent_local is None else Measured(memory.sent_local, memory.sent_guesses)
-    usage = _core.read_usage(engine.format, reply)
+    status = getattr(engine, "status", None)
     measured = measured or last
-    if usage is None or measured is None:
+    if measured is None:
         return
     if usage.cache_seconds:
         memory.cache_seconds = usage.cache_seconds
-    elif engine.format == "anthropic" and (usage.cache_read or usage.cache_write):
+    elif status and not status.caches_by_default and (usage.cache_read or usage.cache_write):
         memory.cache_seconds = memory.cache_seconds or _DEFAULT_LIFETIME
 
     distrust = None
@@ -37,14 +35,13 @@ def record(engine: Engine, reply: Any, measured: Measured | None) -> None:
             engine.report("usage_distrusted", distrust, figures=figures)
     if measured == last:
         memory.refusals = 0
-        status = getattr(engine, "status", None)
         most = (status and status.max_output) or engine.limit or _IMPOSSIBLE
         is_possible = max(usage.output or 0, usage.reasoning or 0) <= min(most, _IMPOSSIBLE)
         if usage.output is not None and is_possible and not distrust:
             memory.output, memory.reasoning = usage.output, usage.reasoning
 
 
-def _bill(engine: Engine, usage: _core.Usage, *, is_last: bool) -> None:
+def _bill(engine: Engine, usage: Usage, *, is_last: bool) -> None:
     totals, memory = engine.totals, engine.memory
     billed, cached = usage.prompt or 0, usage.cache_read or 0
     totals.tokens_billed += billed

@@ -3,10 +3,11 @@
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Literal
 
-from tokenweir import _recall
-from tokenweir._checks import checked_limit, require
+from tokenweir import _core, _recall
+from tokenweir._checks import BodyLike, as_request, checked_limit, read_body, require
 from tokenweir._engine import driver, planning, recovery
 from tokenweir._engine.breaker import Breaker
 from tokenweir._engine.engine import Choices, Engine
@@ -105,17 +106,27 @@ class ContextWindow:
             ContextOverflow: It cannot be made to fit.
             InvalidRequest: It is malformed. The window stays usable.
         """
-        return run(self._driven(planning.prepare(self._engine, request)))
+        return run(self._driven(planning.prepare(self._engine, as_request(request))))
 
     async def aprepare(self, request: Mapping[str, Any]) -> Plan:
-        return await arun(self._driven(planning.prepare(self._engine, request)))
+        return await arun(self._driven(planning.prepare(self._engine, as_request(request))))
+
+    def prepare_json(self, body: BodyLike, *, model: str | None = None) -> Plan:
+        """`prepare` for a request as UTF-8 JSON. Send `plan.body`, and add `plan.headers`.
+
+        `model` is for a body that names none, as when the URL does.
+        """
+        return run(self._driven(planning.prepare(self._engine, self._body(body, model))))
+
+    async def aprepare_json(self, body: BodyLike, *, model: str | None = None) -> Plan:
+        return await arun(self._driven(planning.prepare(self._engine, self._body(body, model))))
 
     def compact(self, request: Mapping[str, Any], focus: str | None = None) -> Plan:
         """Summarises now, at any fill and whatever the breaker says."""
-        return run(self._driven(planning.compact(self._engine, request, focus)))
+        return run(self._driven(planning.compact(self._engine, as_request(request), focus)))
 
     async def acompact(self, request: Mapping[str, Any], focus: str | None = None) -> Plan:
-        return await arun(self._driven(planning.compact(self._engine, request, focus)))
+        return await arun(self._driven(planning.compact(self._engine, as_request(request), focus)))
 
     def recover(self, error: BaseException) -> Plan:
         """A smaller request after the provider refused the last one as too large.
@@ -139,7 +150,7 @@ class ContextWindow:
         return await arun(self._driven(recovery.repair_thinking(self._engine, error)))
 
     def record(self, reply: Any, plan: Plan | None = None) -> None:
-        """Takes a reply, its usage, or a stream event; anything without usage is passed over.
+        """Takes a reply or stream events, as objects or bytes, or a `Usage`.
 
         Give `plan` if the window has made a later one since.
         """
@@ -208,6 +219,13 @@ class ContextWindow:
         if found is None:
             raise UnknownRef(f"this conversation holds nothing under the ref {str(ref)[:40]!a}")
         return found
+
+    @cached_property
+    def _bodies(self) -> _core.BodyReader:
+        return _core.BodyReader()
+
+    def _body(self, body: BodyLike, model: str | None) -> _core.Body:
+        return read_body(self._bodies, self.format, body, model)
 
     def _driven(self, steps: Steps) -> Flow[Plan]:
         return driver.drive(self._engine, steps, self._engine.choices)

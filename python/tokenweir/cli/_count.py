@@ -7,7 +7,6 @@ from typing import Any
 import click
 
 from tokenweir import _core
-from tokenweir._checks import model_name
 from tokenweir._errors import InvalidLog, InvalidRequest, TokenweirError, UnknownModel
 from tokenweir._ledger import Ledger
 from tokenweir._models import VOCABULARIES, lookup, vocabulary_of
@@ -68,8 +67,9 @@ def _count_text(text: str, model: str) -> Json:
 
 def _count_request(request: Json, model: str | None, format: str | None, top: int) -> Json:
     vocabulary = model if model in VOCABULARIES else None
-    model = model if model and not vocabulary else model_name(request)
-    format = format or _shapes.format_of({**request, "model": model})
+    model = model if model and not vocabulary else None
+    format = format or _shapes.format_of({**request, "model": model} if model else request)
+    model = model or _core.model_name(format, request)
     key = HISTORY_KEYS[format]
     if key not in request:
         raise InvalidRequest(key, f"is missing, so this is no {format} request")

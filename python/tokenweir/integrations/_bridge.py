@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from itertools import islice, pairwise
 from typing import Any, NamedTuple, Self
 
-from tokenweir import _anthropic, _core
+from tokenweir import _core
 from tokenweir._engine.window import ContextWindow
 from tokenweir._errors import InvalidOption, InvalidRequest, TokenweirError
 from tokenweir._events import Plan
+from tokenweir._sdks.arguments import merged_headers
 from tokenweir.integrations import _wire
 from tokenweir.integrations._wire import ANTHROPIC, Json, Revision, Turn
 from tokenweir.pool import WindowPool
@@ -107,9 +108,7 @@ class Additions(NamedTuple):
     betas: list[str]
 
     def headers(self, given: Mapping[str, Any] | None) -> dict[str, Any]:
-        request: Json = {"extra_headers": given}
-        _anthropic.add_betas(request, self.betas)
-        return dict(request["extra_headers"])
+        return merged_headers(given, {"anthropic-beta": ",".join(self.betas)})
 
 
 class Crossing:
@@ -159,10 +158,10 @@ class Crossing:
 
     def messages(self, plan: Plan) -> list[Any]:
         """The host's own list, if the plan changes nothing in it."""
-        if plan._origins is None:
+        if plan.origins is None:
             return self._hosts
         sent = plan.request["messages"]
-        return self._mirror.restore(sent, plan._origins, self._head, self._revise, self._introduce)
+        return self._mirror.restore(sent, plan.origins, self._head, self._revise, self._introduce)
 
     def additions(self, plan: Plan) -> Additions | None:
         # `request` has no headers of its own, and every addition comes with a beta.

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from tokenweir._checks import Request
 from tokenweir._engine import driver, planning, recovery
 from tokenweir._engine.compaction import Attempt
 from tokenweir._engine.engine import Choices, Engine
@@ -50,7 +51,7 @@ class Call:
         self,
         parts: PoolParts,
         format: str,
-        request: dict[str, Any],
+        request: Request,
         conversation: str | None,
         state: Mapping[str, Any] | None,
         source: str,
@@ -85,11 +86,11 @@ class Call:
                 entry.host_has = state["checksum"]
         return state
 
-    def send(self, function: Callable[[dict[str, Any]], T]) -> T:
-        """Calls `function(plan.request)`, and again after each refusal that `recover` mends."""
+    def send(self, function: Callable[[Any], T]) -> T:
+        """Calls `function` on the plan's request or body, and again after each mended refusal."""
         return run(self.sending(function))  # type: ignore[no-any-return]
 
-    async def asend(self, function: Callable[[dict[str, Any]], Awaitable[T]]) -> T:
+    async def asend(self, function: Callable[[Any], Awaitable[T]]) -> T:
         return await arun(self.sending(function))  # type: ignore[no-any-return]
 
     def recover(self, error: BaseException) -> Plan:
@@ -118,10 +119,10 @@ class Call:
     def compacting(self, focus: str | None) -> Flow["Call"]:
         return self._make_plan(lambda engine: planning.compact(engine, self._request, focus))
 
-    def sending(self, function: Callable[[dict[str, Any]], Any]) -> Flow[Any]:
+    def sending(self, function: Callable[[Any], Any]) -> Flow[Any]:
         while True:
             try:
-                return (yield Send(function, self.plan.request))
+                return (yield Send(function, self.plan.outgoing))
             except Exception as error:
                 yield from self.recovering(error)
 
@@ -250,7 +251,7 @@ class Call:
             access.restore(entry, self._state)
             entry.host_has, recorded_at = _checksum(self._state), None
         elif last is not None:
-            engine.core.expect_continuation()
+            engine.must_continue = True
         if self._parts.is_shared:
             is_prompt = recorded_at is not None and engine.clock() - recorded_at < _PROMPT_SECONDS
             self._may_leave_write = is_prompt and not entry.unsaved
@@ -269,7 +270,7 @@ class Call:
         live.use(entry, max(status.bytes, status.unedited_tokens * _BYTES_PER_TOKEN))
         if (recent := self._recent) is None:
             return None
-        ends = engine.core.marks()
+        ends = status.end_hashes
         if (last := LastRequest(ends, recent.system)) != entry.last:
             entry.last = last
         self._last = entry.last

@@ -7,9 +7,10 @@ they find the usual request's window in constant time, and the core checks the r
 """
 
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tokenweir import _core
+from tokenweir._checks import Request
 from tokenweir.stores import Record
 
 #: A pointer's version. A first request may be anyone's: a template, or few-shot turns.
@@ -35,9 +36,9 @@ class RecentTurns:
 
     __slots__ = ("_turns", "scope", "system")
 
-    def __init__(self, format: str, scope: str, request: dict[str, Any]) -> None:
+    def __init__(self, format: str, scope: str, request: Request) -> None:
         self.scope = scope
-        self.system, self._turns = _core.bearings(format, request)
+        self.system, self._turns = _core.recent_hashes(format, request)
 
     def keys_sought(self) -> list[Hashable]:
         """For a retry; then for a next turn, with and without the same system prompt."""
@@ -74,8 +75,8 @@ class RecentTurns:
 class Prefixes:
     """Every prefix hash of a request. Making it reads the whole history."""
 
-    def __init__(self, format: str, request: dict[str, Any], recent: RecentTurns) -> None:
-        self.hashes, self._first_reply, last_reply = _core.trail(format, request)
+    def __init__(self, format: str, request: Request, recent: RecentTurns) -> None:
+        self.hashes, self._first_reply, last_reply = _core.prefix_hashes(format, request)
         self._last_reply = last_reply or 0
         self.recent = recent
 

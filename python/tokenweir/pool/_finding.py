@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from tokenweir._checks import Request
 from tokenweir._engine.engine import Choices
 from tokenweir._engine.flow import Flow
 from tokenweir._engine.window import ContextWindow
@@ -88,16 +89,16 @@ class Finder(NamedTuple):
                 self.inherit(entry, parent)
         return parts.live.add(entry)
 
-    def stand_in(self, entry: Entry, request: dict[str, Any], choices: Choices) -> Entry:
+    def stand_in(self, entry: Entry, request: Request, choices: Choices) -> Entry:
         """A branch of `entry` that holds `request`, outside the pool."""
         branch = Entry("", self._new_window())
         if not entry.is_forgotten:
             self.inherit(branch, Parent(entry.key, entry, 0))
-        branch.engine.use(choices, choices.policy_now())
+        branch.engine.choices, branch.engine.policy = choices, choices.policy_now()
         branch.engine.take_in(request)
         return branch
 
-    def window_to_read(self, request: dict[str, Any], conversation: str | None) -> ContextWindow:
+    def window_to_read(self, request: Request, conversation: str | None) -> ContextWindow:
         """The window to recall from, for a request that holds the originals."""
         parts, format = self.access.parts, self.format
         entry = None
@@ -113,13 +114,13 @@ class Finder(NamedTuple):
         reader = Entry("", ContextWindow(format, tokenizer=len))
 
         def read() -> Entry:
-            reader.engine.core.sync(request, None)
+            reader.engine.look_at(request)
             return reader
 
         entry = entry or reader
         with entry.engine.lock:
             # Other workers may have served the turns since this one last did.
-            is_current = entry is not reader and prefixes.contains(entry.engine.core.marks())
+            is_current = entry is not reader and prefixes.contains(entry.engine.end_hashes)
             return RequestWindow(parts, entry, entry.last if is_current else None, read)
 
     def inherit(self, entry: Entry, parent: Parent) -> None:

@@ -70,7 +70,7 @@ class _Awake(LRUCache[Entry, None]):
         # The caller holds its own window's lock, so it must not wait for another.
         if idle.engine.lock.acquire(blocking=False):
             try:
-                idle.engine.rest()
+                idle.engine.core.rest()
             finally:
                 idle.engine.lock.release()
         return idle, None

@@ -6,7 +6,15 @@ from datetime import timedelta
 from functools import partial
 from typing import Any, TypedDict, Unpack
 
-from tokenweir._checks import as_request, checked_duration, checked_size, require
+from tokenweir import _core
+from tokenweir._checks import (
+    BodyLike,
+    as_request,
+    checked_duration,
+    checked_size,
+    read_body,
+    require,
+)
 from tokenweir._engine.engine import Choices
 from tokenweir._engine.flow import arun, run
 from tokenweir._engine.window import ContextWindow
@@ -76,6 +84,7 @@ class WindowPool:
         self._live = LiveWindows(
             checked_size("max_windows", max_windows), checked_size("max_bytes", max_bytes)
         )
+        self._bodies = _core.BodyReader()
         self._parts = PoolParts(self._live, timed, store is not None, options, on_plan, telemetry)
 
     @property
@@ -100,6 +109,31 @@ class WindowPool:
         conversation: str | None = None,
         **options: Unpack[CallOptions],
     ) -> Call:
+        return await arun(self.call(format, request, conversation, options).preparing())
+
+    def prepare_json(
+        self,
+        format: str,
+        body: BodyLike,
+        conversation: str | None = None,
+        *,
+        model: str | None = None,
+        **options: Unpack[CallOptions],
+    ) -> Call:
+        """As `ContextWindow.prepare_json`."""
+        request = self.read_body(format, body, model)
+        return run(self.call(format, request, conversation, options).preparing())
+
+    async def aprepare_json(
+        self,
+        format: str,
+        body: BodyLike,
+        conversation: str | None = None,
+        *,
+        model: str | None = None,
+        **options: Unpack[CallOptions],
+    ) -> Call:
+        request = self.read_body(format, body, model)
         return await arun(self.call(format, request, conversation, options).preparing())
 
     def compact(
@@ -160,10 +194,14 @@ class WindowPool:
         """Tells the log, `on_event` and telemetry of an event that belongs to no window."""
         announce([event], self._parts.window_options.get("on_event"))
 
+    def read_body(self, format: str, body: BodyLike, model: str | None = None) -> _core.Body:
+        """A request for `call`."""
+        return read_body(self._bodies, format, body, model)
+
     def call(
         self,
         format: str,
-        request: Mapping[str, Any],
+        request: Mapping[str, Any] | _core.Body,
         conversation: str | None,
         options: CallOptions,
     ) -> Call:
@@ -178,7 +216,8 @@ class WindowPool:
             require(is_valid, "summarizer", "callable", summarizer)
             choices = Choices(options.get("policy", choices.policy), summarizer)
         _check_names(format, conversation, source)
-        return Call(self._parts, format, as_request(request), conversation, state, source, choices)
+        given = request if isinstance(request, _core.Body) else as_request(request)
+        return Call(self._parts, format, given, conversation, state, source, choices)
 
 
 def _check_names(format: object, conversation: object, source: object) -> None:

@@ -13,6 +13,7 @@ from tokenweir._events import EDITS, Event, Plan
 from tokenweir._ledger import Ledger
 from tokenweir._policy import DEFAULT_POLICY, Policy
 from tokenweir._summary import Summarizer
+from tokenweir._usage import usages_in
 from tokenweir.replay._billing import Cache, CostModel, usage_of
 from tokenweir.replay._log import HISTORY_KEYS, History, Json, Log, Step
 from tokenweir.replay._sizing import Sizer
@@ -160,7 +161,7 @@ class _Run:
         self._costs, self._cache, self._sizer = costs, Cache(costs), Sizer(input_limit)
         self._last_reported = 0
         self._history = History.of()
-        self._sealed: list[Json] = _core.sealed_list()
+        self._sealed: list[Json] = _core.trusted_list()
         self._sealed_from: list[Json] | None = None
         self._is_watched = is_watched
         self._untimed = math.inf
@@ -170,14 +171,13 @@ class _Run:
         conversation, format = self._conversation, step.format
         self._now = step.time
         is_timed = self._is_due_for_timing(step.history.length)
-        conversation.core.dry_run = not is_timed
         previous, self._history = self._history, step.history
         request = {
             **step.parameters,
             **({} if model_name is None else {"model": model_name}),
             HISTORY_KEYS[format]: step.history.messages() if is_timed else self._sealed_history(),
         }
-        usage = _core.read_usage(format, step.usage) if step.usage else None
+        usage = next(iter(usages_in(format, step.usage)), None)
         reported = usage.prompt if usage and not usage.summed else None
         recorded_hit = None
         if usage and reported:

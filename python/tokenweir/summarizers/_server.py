@@ -7,11 +7,11 @@ from itertools import groupby
 from typing import Any, ClassVar
 
 from tokenweir import _core
-from tokenweir._anthropic import add_betas
 from tokenweir._engine.flow import Flow
 from tokenweir._errors import InvalidOption, SummaryFailed
 from tokenweir._ledger import count_request
 from tokenweir._sdks.anthropic import MESSAGES
+from tokenweir._sdks.arguments import with_headers
 from tokenweir._sdks.base import Json
 from tokenweir._sdks.stainless import get, replaced, setting, without
 from tokenweir._summary import Summary, SummaryJob
@@ -78,7 +78,7 @@ class _AnthropicCompaction(_ServerCompaction):
         return text if fits and len(text) <= _LONGEST_INSTRUCTIONS else None
 
     def _arguments(self, job: SummaryJob, request: Json, beta: str) -> Json:
-        add_betas(request, [beta])
+        request = with_headers(request, {"anthropic-beta": beta})
         if _ends_in_a_loop_without_thinking(request["messages"]):
             request = without(request, "thinking")
         return MESSAGES.limited(request, job, Target(job, job.model).output(job.tokens))

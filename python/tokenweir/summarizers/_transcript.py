@@ -16,7 +16,7 @@ def entries_of(job: SummaryJob) -> list[Entry]:
     """What the summary replaces, and the user's requests that stay, which give it its sense."""
     replaced = set(map(id, job.messages))
     entries = []
-    for message in job.request[_core.Session(job.format, job.count).history_key]:
+    for message in job.request[_core.history_key(job.format)]:
         said = _core.transcript(job.format, [message])
         entries += [entry for entry in said if id(message) in replaced or entry[0] == "user"]
     return entries

@@ -7,6 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::formats::is_cache_marker;
 use crate::json::Json;
 use crate::marker::{self, Mark, Original, Ref};
 use crate::message::{Content, Message, Role};
@@ -19,11 +20,7 @@ pub fn pair(first: u64, second: u64) -> u64 {
     xxh3_64(&(u128::from(first) << 64 | u128::from(second)).to_le_bytes())
 }
 
-fn is_cache_marker(key: &str) -> bool {
-    key == "cache_control"
-}
-
-fn of_json(json: Json) -> u64 {
+pub fn of_json(json: Json) -> u64 {
     of_entries(json, |key, value| !value.is_null() && !is_cache_marker(key))
 }
 
@@ -104,12 +101,11 @@ pub fn know(content: &Content) -> Known {
     Known { hash, mark, original }
 }
 
-/// It follows from the ref alone, so that clearing needs no second look at the text.
-pub fn of_result(reference: Ref, cleared: bool) -> u64 {
+fn of_result(reference: Ref, cleared: bool) -> u64 {
     pair(reference.into(), cleared.into())
 }
 
-/// A message's identity is its role's plus these, so that one part can be exchanged.
+/// A message's identity is its role's plus these.
 pub fn of_part(ordinal: usize, hash: u64) -> u64 {
     pair(ordinal as u64, hash)
 }
@@ -124,7 +120,7 @@ pub fn of_message(message: &Message) -> u64 {
     parts.fold(of_role(message.role), u64::wrapping_add)
 }
 
-/// The words of a system prompt and tools. Numbers such as `max_tokens` are not part of a prefix.
+/// The words alone, without keys or numbers: a `max_tokens` is not part of a prefix.
 pub fn of_wording(json: Json) -> u64 {
     match json {
         Json::Text(text) => of_text(text),

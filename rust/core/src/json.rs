@@ -6,6 +6,8 @@ use serde_json::Value;
 
 /// Containers may nest this deep. Real tool schemas stay under 30.
 pub const MAX_DEPTH: usize = 200;
+/// One message may hold this many values.
+pub const MAX_VALUES: usize = 2_000_000;
 
 /// Text is borrowed from the caller and containers live in a bump arena, so a view is cheap.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -53,6 +55,12 @@ impl<'a> Json<'a> {
             Step::Key(key) => value.get(key),
             Step::Index(index) => value.items().get(index).copied().unwrap_or(Self::Null),
         })
+    }
+
+    /// The value that these keys lead to.
+    #[must_use]
+    pub fn under(self, keys: &[&str]) -> Self {
+        keys.iter().fold(self, |value, key| value.get(key))
     }
 
     pub fn is_null(self) -> bool {
@@ -117,13 +125,19 @@ impl Serialize for Json<'_> {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Step {
     Key(&'static str),
     Index(usize),
 }
 
-/// One change to a message. The binding applies it to copies of the containers on `path`.
+impl Step {
+    pub fn key(self) -> Option<&'static str> {
+        if let Self::Key(key) = self { Some(key) } else { None }
+    }
+}
+
+/// One change to a message or a request. `path` is into it as it was before any patch.
 #[derive(Debug, PartialEq)]
 pub struct Patch {
     pub path: Vec<Step>,

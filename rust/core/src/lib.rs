@@ -1,9 +1,11 @@
 //! The core of tokenweir: no Python, no I/O, no clock.
 
+pub mod change;
 pub mod counting;
 pub mod digest;
 pub mod edits;
 pub mod error;
+pub mod fingerprints;
 pub mod formats;
 pub mod identity;
 pub mod json;
@@ -12,3 +14,6 @@ pub mod marker;
 pub mod message;
 pub mod purpose;
 pub mod salient;
+pub mod session;
+pub mod source;
+pub mod transcript;

@@ -1,9 +1,9 @@
-//! Turns failures into `tokenweir`'s exceptions, once, at the edge.
+//! Turns the core's errors into `tokenweir`'s exceptions, once, at the edge.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use pyo3::prelude::*;
-use tokenweir_core::error::Malformed;
+use tokenweir_core::error::{Error, Result};
 
 pub mod raise {
     pyo3::import_exception!(tokenweir._errors, Diverged);
@@ -16,69 +16,44 @@ pub mod raise {
 /// A cycle's path would otherwise run to the nesting limit.
 const LONGEST_PATH: usize = 120;
 
-pub enum Failure {
-    Malformed(Box<Malformed>),
-    Python(Box<PyErr>),
-}
-
-pub type Fallible<T> = Result<T, Failure>;
-
-impl Failure {
-    pub fn new(problem: impl Into<String>) -> Self {
-        Malformed::new(problem).into()
-    }
-
-    fn within(self, step: impl FnOnce(Malformed) -> Malformed) -> Self {
-        if let Self::Malformed(inner) = self { step(*inner).into() } else { self }
-    }
-
-    #[cold]
-    pub fn in_key(self, key: impl std::fmt::Display) -> Self {
-        self.within(|inner| inner.in_key(key))
-    }
-
-    #[cold]
-    pub fn in_item(self, index: usize) -> Self {
-        self.within(|inner| inner.in_item(index))
-    }
-}
-
-impl From<Malformed> for Failure {
-    fn from(malformed: Malformed) -> Self {
-        Self::Malformed(malformed.into())
-    }
-}
-
-impl From<PyErr> for Failure {
-    fn from(error: PyErr) -> Self {
-        Self::Python(error.into())
-    }
-}
-
-impl From<Failure> for PyErr {
-    fn from(failure: Failure) -> Self {
-        match failure {
-            Failure::Python(error) => *error,
-            Failure::Malformed(malformed) => {
-                let full = malformed.path.trim_start_matches('.');
-                let mut path: String = full.escape_debug().take(LONGEST_PATH).collect();
-                if full.is_empty() {
-                    path.push_str("request");
-                } else if full.len() > path.len() {
-                    path.push_str("...");
-                }
-                raise::InvalidRequest::new_err((path, malformed.problem))
+fn exception(error: Error) -> PyErr {
+    match error {
+        Error::Host(error) => error.downcast().map_or_else(|_| internal(), |raised| *raised),
+        Error::Diverged => raise::Diverged::new_err("the request belongs to another conversation"),
+        Error::Damaged(cause) => {
+            raise::InvalidState::new_err(format!("the state is damaged: {cause}"))
+        }
+        Error::Malformed(malformed) => {
+            let full = malformed.path.trim_start_matches('.');
+            let mut path: String = full.escape_debug().take(LONGEST_PATH).collect();
+            if full.is_empty() {
+                path.push_str("request");
+            } else if full.len() > path.len() {
+                path.push_str("...");
             }
+            raise::InvalidRequest::new_err((path, malformed.problem))
         }
     }
+}
+
+fn internal() -> PyErr {
+    raise::TokenweirError::new_err("internal error in tokenweir; please report it")
 }
 
 /// Runs an entry point. `PyO3` would raise a panic as a `BaseException`, which handlers miss.
-pub fn guarded<T>(work: impl FnOnce() -> Fallible<T>) -> PyResult<T> {
-    match catch_unwind(AssertUnwindSafe(work)) {
-        Ok(outcome) => Ok(outcome?),
-        Err(_) => {
-            Err(raise::TokenweirError::new_err("internal error in tokenweir; please report it"))
-        }
-    }
+pub fn guarded<T>(work: impl FnOnce() -> Result<T>) -> PyResult<T> {
+    guarded_on(&mut (), |()| work(), |()| {})
+}
+
+/// After a panic, `mend` puts right what `work` may have left half done.
+pub fn guarded_on<S, T>(
+    state: &mut S,
+    work: impl FnOnce(&mut S) -> Result<T>,
+    mend: impl FnOnce(&mut S),
+) -> PyResult<T> {
+    let outcome = catch_unwind(AssertUnwindSafe(|| work(state))).map_err(|_| {
+        mend(state);
+        internal()
+    });
+    outcome?.map_err(exception)
 }

@@ -1,17 +1,27 @@
 //! The ledger on its own. It keeps no Python object but a tokenizer.
 
+use std::sync::Arc;
+
+use pyo3::PyVisit;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
-use pyo3::{PyTraverseError, PyVisit};
+use tokenweir_core::counting::framing::Framing;
+use tokenweir_core::error::{Error, Result};
 use tokenweir_core::formats::Preamble;
-use tokenweir_core::ledger::{self, Kind, MAX_MESSAGES, Pins, Rules, Slot, ToolFilter};
+use tokenweir_core::json::Json;
+use tokenweir_core::ledger::{self, Kind, MAX_MESSAGES, Pins, Reader, Rules, Slot, ToolFilter};
+use tokenweir_core::source::Request;
 
-use crate::errors::{Failure, Fallible, guarded};
-use crate::pricing::Pricing;
+use crate::Traversed;
+use crate::errors::guarded;
+use crate::formats::format_named;
+use crate::objects::{DictRequest, read};
+use crate::tokenizer::Counter;
 
 #[pyclass(module = "tokenweir._core")]
 pub struct Ledger {
-    pricing: Pricing,
+    reader: Reader,
+    counter: Arc<Counter>,
     arenas: ledger::Ledger,
     preamble: Preamble,
 }
@@ -33,42 +43,48 @@ fn column(
 }
 
 impl Ledger {
-    fn push(&mut self, message: &Bound<'_, PyAny>) -> Fallible<u64> {
-        let (at, key) = (self.arenas.len(), self.pricing.format.history_key());
-        if at >= MAX_MESSAGES {
-            return Err(Failure::new(format!("has more than {MAX_MESSAGES} items")).in_key(key));
+    fn push(&mut self, message: Json) -> Result<u64> {
+        if self.arenas.len() >= MAX_MESSAGES {
+            return Err(Error::malformed(format!("is past the limit of {MAX_MESSAGES} items")));
         }
-        let reading =
-            self.pricing.read(message).map_err(|failure| failure.in_item(at).in_key(key))?;
+        let reading = self.reader.read(message)?;
         self.arenas.push(&reading);
         Ok(u64::from(reading.row.tokens) + u64::from(reading.row.reasoning()))
+    }
+
+    fn at_next(&self, error: Error) -> Error {
+        error.in_item(self.arenas.len()).in_key(self.reader.format.history_key())
     }
 }
 
 #[pymethods]
 impl Ledger {
+    /// With a `request`, it starts with that one's system prompt, tools and messages.
     #[new]
-    fn new(format: &str, family: &str, tokenizer: &Bound<'_, PyAny>) -> PyResult<Self> {
-        let pricing = Pricing::new(format, family, tokenizer)?;
-        let py = tokenizer.py();
-        let preamble = guarded(|| pricing.preamble(py, &[]))?.0;
-        Ok(Self { arenas: pricing.ledger(), pricing, preamble })
-    }
-
-    /// Prices the request's system prompt and tools, and appends its messages.
-    fn load(&mut self, request: &Bound<'_, PyDict>) -> PyResult<()> {
+    fn new(
+        format: &str,
+        family: &str,
+        tokenizer: &Bound<'_, PyAny>,
+        request: Option<Bound<'_, PyDict>>,
+    ) -> PyResult<Self> {
+        let (framing, counter) = (Framing::of(format, family), Counter::new(tokenizer)?);
+        let reader = Reader::new(format_named(format)?, framing, counter.clone());
         guarded(|| {
-            let values = self.pricing.preamble_values(request)?;
-            self.preamble = self.pricing.preamble(request.py(), &values)?.0;
-            let (list, _) = self.pricing.history(request, &self.preamble)?;
-            list.get_slice(0, list.len())
-                .iter()
-                .try_for_each(|message| self.push(&message).map(drop))
+            let (format, is_given) = (reader.format, request.is_some());
+            let request = request.unwrap_or_else(|| PyDict::new(tokenizer.py()));
+            let request = DictRequest::new(format, request)?;
+            let preamble = reader.preamble(&request)?;
+            request.check_history(format, !is_given || preamble.history_on_server)?;
+            let mut ledger = Self { arenas: reader.ledger(), reader, counter, preamble };
+            for at in 0..request.message_count() {
+                request.message(at, |raw| ledger.push(raw)).map_err(|e| ledger.at_next(e))?;
+            }
+            Ok(ledger)
         })
     }
 
     fn append(&mut self, message: &Bound<'_, PyAny>) -> PyResult<u64> {
-        guarded(|| self.push(message))
+        guarded(|| read(message, |raw| self.push(raw)).map_err(|error| self.at_next(error)))
     }
 
     fn truncate(&mut self, len: usize) {
@@ -116,9 +132,8 @@ impl Ledger {
 
     /// Each result's message, part, tool and tokens.
     fn results(&self) -> Vec<(u32, u32, &str, u32)> {
-        let describe = |slot: &Slot| {
-            (slot.message, slot.part, self.pricing.catalogue.tools.name(slot.tool), slot.tokens)
-        };
+        let describe =
+            |slot: &Slot| (slot.message, slot.part, self.reader.tools.name(slot.tool), slot.tokens);
         self.arenas.slots(Kind::Result).iter().map(describe).collect()
     }
 
@@ -130,8 +145,7 @@ impl Ledger {
         exempt_tools: Vec<String>,
         only_tools: Option<Vec<String>>,
     ) -> PyResult<(Bound<'py, PyBytes>, usize, u64)> {
-        let tools =
-            ToolFilter::new(&self.pricing.catalogue.tools, &exempt_tools, only_tools.as_deref());
+        let tools = ToolFilter::new(&self.reader.tools, &exempt_tools, only_tools.as_deref());
         let rules = Rules { keep_recent, tools, pins: &Pins::default() };
         let (mut count, mut saving) = (0, 0);
         let most = self.arenas.slots(Kind::Result).len();
@@ -146,7 +160,7 @@ impl Ledger {
         Ok((rows, count, saving))
     }
 
-    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
-        self.pricing.traverse(visit)
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Traversed {
+        self.counter.traverse(visit)
     }
 }

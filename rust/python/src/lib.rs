@@ -1,32 +1,33 @@
-//! The `tokenweir._core` extension: reads Python objects, notices what changed, maps errors.
+//! The `tokenweir._core` extension: Python objects and bytes as the core's sources, and errors.
 
 mod count;
 mod errors;
+mod figures;
+mod formats;
 mod ledger;
 mod mirror;
 mod objects;
-mod pricing;
 mod session;
+mod sources;
 mod text;
-mod trail;
-mod wire;
+mod tokenizer;
+
+type Traversed = Result<(), pyo3::PyTraverseError>;
 
 #[pyo3::pymodule]
 mod _core {
     #[pymodule_export]
-    use crate::count::count;
-    #[pymodule_export]
-    use crate::ledger::Ledger;
-    #[pymodule_export]
-    use crate::mirror::Mirror;
-    #[pymodule_export]
-    use crate::objects::sealed_list;
-    #[pymodule_export]
-    use crate::session::{Checkpoint, PlannedCut, Session, Status};
-    #[pymodule_export]
-    use crate::trail::{bearings, trail};
-    #[pymodule_export]
-    use crate::wire::{
-        Usage, read_call, read_usage, tool_definition, tool_result, transcript, user_message,
+    use crate::{
+        count::count,
+        figures::{Checkpoint, PlannedCut, Sizes, Status, Survey},
+        formats::{
+            format_names, history_key, model_name, prefix_hashes, read_call, read_usage,
+            recent_hashes, sniff, tool_definition, tool_result, transcript, user_message,
+        },
+        ledger::Ledger,
+        mirror::Mirror,
+        objects::trusted_list,
+        session::Session,
+        sources::{Body, BodyReader},
     };
 }

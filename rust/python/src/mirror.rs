@@ -3,12 +3,15 @@
 use std::ops::Range;
 
 use foldhash::HashMap;
+use pyo3::PyVisit;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
-use pyo3::{PyTraverseError, PyVisit};
+use tokenweir_core::error::{Error, Result};
+use tokenweir_core::source::{Difference, Search};
 
-use crate::errors::{Failure, Fallible, guarded};
-use crate::objects::{Source, Watched, sealed, shared_prefix};
+use crate::Traversed;
+use crate::errors::guarded;
+use crate::objects::{Watched, shared_prefix, trusted};
 
 /// The origin of a message that belongs to a summary.
 const SUMMARY: u32 = u32::MAX;
@@ -95,8 +98,8 @@ impl Mirror {
         convert: &Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, PyList>> {
         guarded(|| {
-            self.take_in(messages, convert).map_err(|failure| failure.in_key("messages"))?;
-            Ok(sealed(messages.py(), &self.wire)?)
+            self.take_in(messages, convert).map_err(|error| error.in_key("messages"))?;
+            Ok(trusted(messages.py(), &self.wire)?)
         })
     }
 
@@ -133,7 +136,7 @@ impl Mirror {
     }
 
     #[allow(clippy::needless_pass_by_value)]
-    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Traversed {
         for built in self.revised.values().chain(&self.summary) {
             visit.call(&built.message)?;
             built.from.iter().try_for_each(|message| visit.call(message))?;
@@ -169,23 +172,20 @@ impl Mirror {
         Converted { wire: wire.collect(), lasting: self.spans[host].1 }
     }
 
-    fn take_in(
-        &mut self,
-        messages: &Bound<'_, PyList>,
-        convert: &Bound<'_, PyAny>,
-    ) -> Fallible<()> {
+    fn take_in(&mut self, messages: &Bound<'_, PyList>, convert: &Bound<'_, PyAny>) -> Result<()> {
         let py = messages.py();
-        let changes = self.hosts.compare(messages, (&self.progress.unsent, &[]), |message| {
+        let search = Search { hidden: self.progress.unsent.clone(), ..Search::default() };
+        let (changes, update) = self.hosts.compare(messages, &search, |message| {
             let (wire, lasting): (Vec<_>, bool) = convert.call1((message,))?.extract()?;
             Ok(Converted { lasting: lasting || wire.is_empty(), wire })
         })?;
         let first = changes.first();
-        let mut sources = changes.sources.into_iter().peekable();
+        let mut sources = changes.found.into_iter().peekable();
         let rest: Vec<_> = (first..changes.len)
             .map(|host| match sources.next_if(|source| source.0 == host) {
                 None => self.converted(py, host),
-                Some((_, Source::Moved(from))) => self.converted(py, from),
-                Some((_, Source::Read(converted))) => converted,
+                Some((_, Difference::Moved(from))) => self.converted(py, from),
+                Some((_, Difference::Read(converted))) => converted,
             })
             .collect();
         if first < self.spans.len() {
@@ -200,7 +200,7 @@ impl Mirror {
             self.wire.extend(wire);
             self.spans.push((self.wire.len() as u32, lasting));
         }
-        self.hosts.commit(changes.update);
+        self.hosts.commit(update);
         Ok(())
     }
 
@@ -248,7 +248,7 @@ impl Mirror {
         mut sent: &[Sent<'py>],
         revise: &Bound<'py, PyAny>,
         introduce: &Bound<'py, PyAny>,
-    ) -> Fallible<()> {
+    ) -> Result<()> {
         while let Some((origin, message)) = sent.first() {
             let Some(at) = *origin else {
                 progress.outgoing.push(self.introduced(progress.summaries, message, introduce)?);
@@ -259,7 +259,7 @@ impl Mirror {
             // The host message that a summary split comes up twice.
             let from = progress.next - usize::from(at < self.start(progress.next));
             let host = (from..self.spans.len()).find(|&host| at < self.spans[host].0 as usize);
-            let host = host.ok_or_else(|| Failure::new("is not the one that was planned"))?;
+            let host = host.ok_or_else(|| Error::malformed("is not the one that was planned"))?;
             self.pass_over(host, progress, revise)?;
             let span = self.span(host);
             let is_own = |(at, _): &&Sent| at.is_some_and(|at| span.contains(&at));
@@ -277,7 +277,7 @@ impl Mirror {
         end: usize,
         progress: &mut Progress,
         revise: &Bound<'_, PyAny>,
-    ) -> Fallible<()> {
+    ) -> Result<()> {
         let mut run = progress.next..progress.next;
         for host in progress.next..end {
             if self.spans[host].1 {
@@ -297,7 +297,7 @@ impl Mirror {
         host: usize,
         sent: &[Sent<'py>],
         revise: &Bound<'py, PyAny>,
-    ) -> Fallible<Option<Outgoing>> {
+    ) -> Result<Option<Outgoing>> {
         let (py, span) = (revise.py(), self.span(host));
         let (message, wire) = (self.hosts.objects()[host].bind(py), &self.wire[span.clone()]);
         if sent.len() == wire.len() && sent.iter().zip(wire).all(|(sent, own)| sent.1.is(own)) {
@@ -323,7 +323,7 @@ impl Mirror {
         index: usize,
         sent: &Bound<'py, PyAny>,
         introduce: &Bound<'py, PyAny>,
-    ) -> Fallible<Outgoing> {
+    ) -> Result<Outgoing> {
         let from = || std::iter::once(Some(sent));
         if !self.summary.get(index).is_some_and(|built| built.is_from(from())) {
             let built = Built::new(from(), &introduce.call1((sent,))?);

@@ -18,7 +18,7 @@ use std::iter::Sum;
 pub use setup::{Choice, Definition, Setup, Tool};
 
 use crate::counting::framing::{Dialect, Framing};
-use crate::formats::{Count, Meter};
+use crate::formats::{Count, Meter, is_cache_marker};
 use crate::json::Json;
 use crate::message::{Call, Content, Message, Role, ToolResult};
 
@@ -67,7 +67,7 @@ pub fn content(content: &Content, meter: Meter) -> Count {
         Content::Signature(seal) => reasoning::count("", *seal, meter),
         Content::Call(call) => Count::exact(call_tokens(call, meter)).framed(framing.call),
         Content::Result(result) => {
-            result_content(&result.content, meter).framed(result_frame(result, framing))
+            contents(&result.content, meter).framed(result_frame(result, framing))
         }
         Content::Compaction(summary) => match summary.text {
             Some(text) => Count::guess(count(text)),
@@ -79,11 +79,6 @@ pub fn content(content: &Content, meter: Meter) -> Count {
             Count::guess(unknown(*block, meter)).framed(expansion.copied().unwrap_or_default())
         }
     }
-}
-
-/// The ledger clears a result by arithmetic, so its size must stay this plus `result_frame`.
-pub fn result_content(content: &[Content], meter: Meter) -> Count {
-    contents(content, meter)
 }
 
 pub fn result_frame(result: &ToolResult, framing: &Framing) -> i32 {
@@ -154,7 +149,7 @@ fn structured(data: Json, meter: Meter) -> usize {
 fn unknown(data: Json, meter: Meter) -> usize {
     let entry = |&(key, value): &(&str, Json)| match value {
         Json::Null => 0,
-        _ if key.to_ascii_lowercase().ends_with("signature") || key == "cache_control" => 0,
+        _ if key.to_ascii_lowercase().ends_with("signature") || is_cache_marker(key) => 0,
         Json::Text(text) if key.starts_with("encrypted") => text.len() / SEALED_CHARS_PER_TOKEN,
         Json::Text(text) if attachment::is_encoded(key, text) => UNKNOWN_ATTACHMENT,
         _ => (meter.count)(key) + 1 + unknown(value, meter),

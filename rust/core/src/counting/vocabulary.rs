@@ -1,7 +1,38 @@
-//! The vocabularies that ship in the wheel.
+//! What counts bare text: the vocabularies that ship in the wheel, or a host's own tokenizer.
+
+use std::cell::OnceCell;
 
 use tokenweir_bpe::Encoding;
 use tokenweir_claude::Family;
+
+use super::framing::Framing;
+use crate::error::Result;
+use crate::formats::Meter;
+
+pub trait Tokenizer: Send + Sync {
+    fn tokens(&self, text: &str) -> Result<usize>;
+}
+
+impl Tokenizer for Vocabulary {
+    fn tokens(&self, text: &str) -> Result<usize> {
+        Ok(self.count(text))
+    }
+}
+
+/// Runs `work` with a meter that cannot fail. The tokenizer's first error wins afterwards.
+pub fn with_meter<T>(
+    tokenizer: &dyn Tokenizer,
+    framing: &'static Framing,
+    work: impl FnOnce(Meter) -> T,
+) -> Result<T> {
+    let failure = OnceCell::new();
+    let count = |text: &str| match failure.get() {
+        None if !text.is_empty() => tokenizer.tokens(text).map_err(|e| failure.set(e)).unwrap_or(0),
+        _ => 0,
+    };
+    let done = work(Meter { count: &count, framing });
+    failure.into_inner().map_or(Ok(done), Err)
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Vocabulary {

@@ -10,7 +10,7 @@ use std::ops::Range;
 pub use rewrite::patches;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-pub use state::{Hash, Packed, Saved, Sent};
+pub use state::{Hash, LastRequest, Packed, Saved};
 
 use crate::identity;
 use crate::ledger::{Holds, Ledger, Pins};
@@ -69,6 +69,8 @@ pub struct Decisions {
     pub pins: Pins,
     /// Every request asks the provider to drop thinking that an edit invalidated.
     pub drops_stale_thinking: bool,
+    /// An edit was made for a model that does not bind thinking, so it is stale for one that does.
+    pub has_stale_thinking: bool,
     /// The provider carries out the clearing of results.
     pub cleared_by_server: bool,
 }
@@ -115,7 +117,7 @@ impl Decisions {
         self.edits.splice(0..0, edits.iter().copied());
         self.edits.sort_by_key(place);
         self.edits.dedup_by_key(|edit| place(edit));
-        self.seal(history);
+        self.renew_guards(history);
     }
 
     pub fn summarise(
@@ -130,7 +132,7 @@ impl Decisions {
         let mut edits = std::mem::take(&mut self.edits);
         edits.retain(|edit| !self.hides(edit.message as usize));
         self.edits = edits;
-        self.seal(history);
+        self.renew_guards(history);
     }
 
     /// Runs of edits, newest first, in sizes 1, 1, 1, 1, 2, 2, 2, 2, 4 and so on.
@@ -151,7 +153,7 @@ impl Decisions {
         span.iter().try_fold(0, add).map(Hash)
     }
 
-    fn seal(&mut self, history: &Ledger) {
+    fn renew_guards(&mut self, history: &Ledger) {
         self.guards = self.spans().filter_map(|span| Self::guard(span, history)).collect();
     }
 
@@ -175,7 +177,7 @@ impl Decisions {
         edits.sort_unstable();
         let mut fitting = Self { edits, ..self.clone() };
         fitting.summary.take_if(|_| stale.is_some());
-        fitting.seal(history);
+        fitting.renew_guards(history);
         Some(fitting)
     }
 }

@@ -5,7 +5,6 @@ use serde_json::Value;
 use super::{Edit, Op};
 use crate::counting;
 use crate::formats::{Format, Meter, Rewrite};
-use crate::identity;
 use crate::json::{Json, Patch, Step};
 use crate::ledger::{Slot, Tools};
 use crate::marker::{self, Original};
@@ -43,7 +42,7 @@ pub fn patches(
         let own = own.take_while(|edit| edit.part as usize == at && edit.op != Op::StripReasoning);
         let slot = slots.binary_search_by_key(&at, |slot| slot.part as usize).map(|n| slots[n]);
         let (Some(edit), Ok(slot)) = (own.last(), slot) else { continue };
-        let original = identity::know(&part.content).original;
+        let original = Original { reference: slot.reference, chars: slot.chars };
         let sized = |chars: usize| Original { chars: chars as u32, ..original };
         let tool = tools.name(slot.tool);
         match (&part.content, edit.op) {

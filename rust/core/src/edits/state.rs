@@ -80,12 +80,14 @@ impl Packed {
 /// Identifies the request that was sent last.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Sent {
+pub struct LastRequest {
     pub messages: usize,
     pub identity: Hash,
     /// The first message after the leading system ones.
     pub root: Hash,
     pub preamble: Hash,
+    /// Version 1 has none.
+    pub tools: Option<Hash>,
     /// The ref of the last result that the server cleared. An adopted history has no marker there.
     pub last_cleared: Option<Hash>,
 }
@@ -98,15 +100,16 @@ pub struct Saved {
     summary: Option<Summary>,
     pins: Pins,
     drops_stale_thinking: bool,
+    has_stale_thinking: bool,
     cleared_by_server: bool,
-    pub sent: Option<Sent>,
+    pub sent: Option<LastRequest>,
     /// For each reply with reported reasoning: its position in the history, how much earlier it
     /// stands in the request that was sent (which the caller may adopt), and the tokens.
     pub reasoning: Packed,
 }
 
 impl Saved {
-    pub fn new(decisions: &Decisions, sent: Option<Sent>, reasoning: Packed) -> Self {
+    pub fn new(decisions: &Decisions, sent: Option<LastRequest>, reasoning: Packed) -> Self {
         let edits = decisions.edits.iter().map(|&Edit { message, part, op }| match op {
             Op::Shorten { chars, attachments } => [message, part, op.code(), chars, attachments],
             _ => [message, part, op.code(), 0, 0],
@@ -117,6 +120,7 @@ impl Saved {
             summary: decisions.summary.clone(),
             pins: decisions.pins.clone(),
             drops_stale_thinking: decisions.drops_stale_thinking,
+            has_stale_thinking: decisions.has_stale_thinking,
             cleared_by_server: decisions.cleared_by_server,
             sent,
             reasoning,
@@ -132,17 +136,19 @@ impl Saved {
             let op = match code {
                 0 => Op::Shorten { chars, attachments },
                 1 => Op::Clear,
-                _ => Op::StripReasoning,
+                2 => Op::StripReasoning,
+                _ => return Err("an edit is of an unknown kind"),
             };
-            Edit { message, part, op }
+            Ok(Edit { message, part, op })
         };
         let edits = self.edits.records().ok_or("edits cannot be unpacked")?;
         let decisions = Decisions {
-            edits: edits.into_iter().map(edit).collect(),
+            edits: edits.into_iter().map(edit).collect::<Result<_, _>>()?,
             guards: self.guards,
             summary: self.summary,
             pins: self.pins,
             drops_stale_thinking: self.drops_stale_thinking,
+            has_stale_thinking: self.has_stale_thinking,
             cleared_by_server: self.cleared_by_server,
         };
         if !decisions.edits.is_sorted() || decisions.spans().count() != decisions.guards.len() {

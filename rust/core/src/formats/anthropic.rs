@@ -3,7 +3,9 @@
 use serde_json::{Value, json};
 
 use super::read::{self, WHOLE};
-use super::{Format, Meter, Preamble, Rewrite, Usage};
+use super::{
+    Amendments, Carrier, Format, Meter, Needs, Preamble, Rewrite, ServerClearing, Sign, Usage,
+};
 use crate::counting::{Choice, Definition, Setup, Tool};
 use crate::error::Malformed;
 use crate::json::{Json, Patch, Step};
@@ -12,12 +14,28 @@ use crate::message::{
 };
 
 const NAME: &str = "anthropic";
+/// The SDK's `create` and `beta.create` both lay this over the body.
+const EXTRA: &str = "extra_body";
 
 pub struct Anthropic;
 
 impl Format for Anthropic {
     fn name(&self) -> &'static str {
         NAME
+    }
+
+    fn claims(&self, sign: Sign) -> bool {
+        match sign {
+            Sign::RequestKey(key) => {
+                matches!(key, "system" | "stop_sequences" | "anthropic_version")
+            }
+            Sign::Block(block) => match block.get("type").text() {
+                Some("tool_use" | "tool_result") => true,
+                Some("image") => !block.get("source").is_null(),
+                _ => false,
+            },
+            _ => false,
+        }
     }
 
     fn history_key(&self) -> &'static str {
@@ -41,6 +59,7 @@ impl Format for Anthropic {
             "context_management",
             "mcp_servers",
             "thread",
+            EXTRA,
         ]
     }
 
@@ -83,6 +102,10 @@ impl Format for Anthropic {
             cache_seconds: marked.filter_map(|&holder| read::marker_seconds(holder)).max(),
             history_on_server: !request.get("thread").is_null(),
             keeps_old_reasoning: keeps_thinking(request).unwrap_or(counted.keeps_old_reasoning),
+            can_drop_reasoning: !matches!(
+                setting(request, "thinking").get("type").text(),
+                Some("disabled" | "between_tools")
+            ),
             ..counted
         })
     }
@@ -144,6 +167,28 @@ impl Format for Anthropic {
 
     fn turn_opens_with_reasoning(&self) -> bool {
         true
+    }
+
+    fn clears_on_server(&self) -> bool {
+        true
+    }
+
+    fn amended_keys(&self) -> &'static [&'static str] {
+        &["thinking", "context_management", EXTRA]
+    }
+
+    fn amend(&self, request: Json, needs: &Needs, carrier: Carrier) -> Amendments {
+        let (mut patches, mut betas) = (Vec::new(), Vec::new());
+        if needs.drops_stale_reasoning {
+            patches.extend(drop_stale_thinking(request));
+            betas.push("thinking-binding-controls-2026-08-01");
+        }
+        if let Some(clearing) = &needs.server_clearing {
+            patches.extend(clear_on_server(request, clearing, carrier));
+            betas.push("context-management-2025-06-27");
+        }
+        betas.extend(&needs.betas);
+        (patches, vec![("anthropic-beta", betas.join(","))])
     }
 
     fn result_block(&self, text: &str, replaced: &[Json]) -> Option<Value> {
@@ -262,4 +307,41 @@ fn keeps_thinking(request: Json) -> Option<bool> {
     let keep =
         request.get("context_management").get("edits").items().iter().find(clears)?.get("keep");
     (!keep.is_null()).then(|| keep.get("value").count() != Some(1))
+}
+
+fn setting<'a>(request: Json<'a>, key: &str) -> Json<'a> {
+    read::first_set([request.get(EXTRA).get(key), request.get(key)])
+}
+
+fn drop_stale_thinking(request: Json) -> Vec<Patch> {
+    let extra = (!request.get(EXTRA).get("thinking").is_null()).then_some(EXTRA);
+    let path =
+        |keys: &[&'static str]| extra.iter().chain(keys).map(|&key| Step::Key(key)).collect();
+    let behavior = path(&["thinking", "block_binding", "prefix_mismatch_behavior"]);
+    let mut patches = read::set(behavior, "drop_block".into());
+    // Thinking in the history with no `thinking` parameter means a model that thinks by default.
+    if setting(request, "thinking").get("type").is_null() {
+        patches.extend(read::set(path(&["thinking", "type"]), "adaptive".into()));
+    }
+    patches
+}
+
+/// `keep` grows with each new result, so the cleared part, and the cache, stay as they are.
+fn clear_on_server(request: Json, clearing: &ServerClearing, carrier: Carrier) -> Vec<Patch> {
+    const KEY: &str = "context_management";
+    const KIND: &str = "clear_tool_uses_20250919";
+    let mut edit = json!({
+        "type": KIND,
+        "trigger": {"type": "input_tokens", "value": 1},
+        "keep": {"type": "tool_uses", "value": clearing.keep},
+    });
+    if !clearing.exempt_tools.is_empty() {
+        edit["exclude_tools"] = clearing.exempt_tools.into();
+    }
+    let given = setting(request, KEY);
+    let others = given.get("edits").items().iter().filter(|e| e.get("type").text() != Some(KIND));
+    let mut management = read::without_nulls(given);
+    management["edits"] = others.map(|other| other.to_value()).chain([edit]).collect();
+    let extra = (carrier == Carrier::Sdk).then_some(EXTRA);
+    read::set(extra.into_iter().chain([KEY]).map(Step::Key).collect(), management)
 }

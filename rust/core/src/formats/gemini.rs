@@ -5,7 +5,7 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
 use super::read::{self, WHOLE};
-use super::{Format, Meter, Preamble, Rewrite, Usage};
+use super::{Format, Meter, Preamble, Rewrite, Sign, Usage};
 use crate::counting::{Definition, Setup, Tool};
 use crate::error::Malformed;
 use crate::json::{Json, Patch, Step};
@@ -24,6 +24,18 @@ pub struct Gemini;
 impl Format for Gemini {
     fn name(&self) -> &'static str {
         NAME
+    }
+
+    fn claims(&self, sign: Sign) -> bool {
+        matches!(sign, Sign::MessageKey("parts") | Sign::Role("model"))
+    }
+
+    fn takes_single_message(&self) -> bool {
+        true
+    }
+
+    fn tool_paths(&self) -> &'static [&'static [&'static str]] {
+        &[&["tools"], &["config", "tools"]]
     }
 
     fn history_key(&self) -> &'static str {

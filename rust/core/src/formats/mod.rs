@@ -6,14 +6,16 @@ mod openai;
 mod openai_chat;
 mod openai_responses;
 mod read;
+mod signs;
 
 use serde_json::Value;
+pub use signs::{Sign, sniff};
 
 use crate::counting;
 use crate::counting::framing::Framing;
 use crate::error::Malformed;
 use crate::json::{Json, Patch, Step};
-use crate::message::{Call, Message, Part, Role};
+use crate::message::{Call, Message, Part};
 
 pub const FORMATS: &[&dyn Format] = &[
     &anthropic::Anthropic,
@@ -24,6 +26,11 @@ pub const FORMATS: &[&dyn Format] = &[
 
 pub fn named(name: &str) -> Option<&'static dyn Format> {
     FORMATS.iter().copied().find(|format| format.name() == name)
+}
+
+/// Whether `key`, on a block, only asks for caching and is no part of what the block says.
+pub fn is_cache_marker(key: &str) -> bool {
+    key == read::CACHE_CONTROL
 }
 
 /// Counts content for one model.
@@ -63,7 +70,45 @@ pub struct Preamble {
     pub history_on_server: bool,
     /// Reasoning from before the latest user turn still counts as input.
     pub keeps_old_reasoning: bool,
+    /// The provider can be asked to drop reasoning that an edit has invalidated.
+    pub can_drop_reasoning: bool,
+    /// The reader fills in the rest: the size on the wire, and hashes of the words and the tools.
+    pub bytes: u64,
+    pub wording: u64,
+    pub tools: u64,
 }
+
+/// What takes a request to the provider.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Carrier {
+    /// An SDK, as keyword arguments.
+    Sdk,
+    /// The request is the HTTP body.
+    Wire,
+}
+
+/// What the provider must be told, beside the messages, to accept an edited request.
+pub struct Needs<'a> {
+    pub drops_stale_reasoning: bool,
+    pub server_clearing: Option<ServerClearing<'a>>,
+    /// Those that the history's own blocks need.
+    pub betas: Vec<&'static str>,
+}
+
+pub struct ServerClearing<'a> {
+    /// How many of the latest results stay.
+    pub keep: usize,
+    pub exempt_tools: &'a [String],
+}
+
+impl Needs<'_> {
+    pub fn is_empty(&self) -> bool {
+        !self.drops_stale_reasoning && self.server_clearing.is_none() && self.betas.is_empty()
+    }
+}
+
+/// Patches to a request, and values to add to its comma-separated headers.
+pub type Amendments = (Vec<Patch>, Vec<(&'static str, String)>);
 
 /// A provider's figures for one call. Stream events give only some of them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -95,8 +140,20 @@ pub enum Rewrite<'a> {
 pub trait Format: Sync {
     fn name(&self) -> &'static str;
 
+    /// Whether this format has `sign`, and most others do not.
+    fn claims(&self, sign: Sign) -> bool;
+
+    fn model_key(&self) -> &'static str {
+        "model"
+    }
+
     /// The request key that holds the history.
     fn history_key(&self) -> &'static str;
+
+    /// Whether the history may be one message, or bare text, in place of a list.
+    fn takes_single_message(&self) -> bool {
+        false
+    }
 
     /// Every other request key that `preamble` reads.
     fn preamble_keys(&self) -> &'static [&'static str];
@@ -106,21 +163,17 @@ pub trait Format: Sync {
         &[]
     }
 
+    /// Where tools may be defined.
+    fn tool_paths(&self) -> &'static [&'static [&'static str]] {
+        &[&["tools"]]
+    }
+
     /// Reads one item of the history. Text stands for a history given as a bare string.
     fn parse<'a>(&self, raw: Json<'a>) -> Result<Message<'a>, Malformed>;
-
-    fn part_count(&self, _message: &Message, part: &Part, meter: Meter) -> Count {
-        counting::content(&part.content, meter)
-    }
 
     /// What the message costs beyond its parts.
     fn message_frame(&self, message: &Message, meter: Meter) -> i32 {
         counting::message_frame(message, meter.framing)
-    }
-
-    /// A correction between neighbours, as when two user messages merge. `None` is either end.
-    fn joint(&self, before: Option<Role>, after: Option<Role>, framing: &Framing) -> i32 {
-        counting::joint(before, after, framing)
     }
 
     /// `request` is a map of the `preamble_keys` that are present.
@@ -132,7 +185,7 @@ pub trait Format: Sync {
     /// The path to what `rewrite` replaces: a result's content, a call's arguments, a media block.
     fn payload(&self, message: &Message, part: &Part) -> Vec<Step>;
 
-    /// Parts are rewritten from last to first, so a removal moves no later path.
+    /// Paths are into the message as it was read.
     fn rewrite(&self, message: &Message, part: &Part, rewrite: Rewrite) -> Vec<Patch>;
 
     /// A block of text for a result whose content is a list, with the cache marker of `replaced`.
@@ -143,6 +196,21 @@ pub trait Format: Sync {
     /// Whether the provider wants a turn that reasoned to keep its opening reasoning.
     fn turn_opens_with_reasoning(&self) -> bool {
         false
+    }
+
+    /// Whether the provider can be asked to clear old results itself.
+    fn clears_on_server(&self) -> bool {
+        false
+    }
+
+    /// The request keys that `amend` reads.
+    fn amended_keys(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// `request` is a map of the `amended_keys` that are present.
+    fn amend(&self, _request: Json, _needs: &Needs, _carrier: Carrier) -> Amendments {
+        Amendments::default()
     }
 
     fn user_message(&self, text: &str) -> Value;

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::read::{self, WHOLE};
-use super::{Format, Meter, Preamble, Rewrite, Usage, openai};
+use super::{Format, Meter, Preamble, Rewrite, Sign, Usage, openai};
 use crate::counting::{self, Definition, Setup};
 use crate::error::Malformed;
 use crate::json::{Json, Patch, Step};
@@ -20,6 +20,20 @@ pub struct OpenAiChat;
 impl Format for OpenAiChat {
     fn name(&self) -> &'static str {
         NAME
+    }
+
+    fn claims(&self, sign: Sign) -> bool {
+        match sign {
+            Sign::RequestKey(key) => matches!(key, "max_completion_tokens" | "response_format"),
+            Sign::MessageKey(key) => matches!(key, "tool_calls" | "tool_call_id"),
+            Sign::Role(role) => matches!(role, "tool" | "function" | "developer"),
+            Sign::Block(block) => block.get("type").text() == Some("image_url"),
+            Sign::ItemType(_) => false,
+        }
+    }
+
+    fn tool_paths(&self) -> &'static [&'static [&'static str]] {
+        &[&["tools"], &["functions"]]
     }
 
     fn history_key(&self) -> &'static str {

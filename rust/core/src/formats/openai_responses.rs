@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde_json::{Value, json};
 
 use super::read::{self, WHOLE};
-use super::{Format, Meter, Preamble, Rewrite, Usage, openai};
+use super::{Format, Meter, Preamble, Rewrite, Sign, Usage, openai};
 use crate::counting::{self, Definition, Setup};
 use crate::error::Malformed;
 use crate::json::{Json, Patch, Step};
@@ -20,6 +20,21 @@ pub struct OpenAiResponses;
 impl Format for OpenAiResponses {
     fn name(&self) -> &'static str {
         NAME
+    }
+
+    fn claims(&self, sign: Sign) -> bool {
+        match sign {
+            Sign::MessageKey("call_id") | Sign::ItemType("reasoning") => true,
+            Sign::Block(block) => matches!(
+                block.get("type").text(),
+                Some("input_text" | "output_text" | "input_image" | "input_file")
+            ),
+            _ => false,
+        }
+    }
+
+    fn takes_single_message(&self) -> bool {
+        true
     }
 
     fn history_key(&self) -> &'static str {

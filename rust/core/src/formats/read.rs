@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::signs::{Sign, foreign_owner, set_keys};
 use crate::error::Malformed;
 use crate::json::{Json, Patch, Step};
 use crate::message::{Content, Message, Part, Role};
@@ -38,14 +39,8 @@ pub fn foreign(what: &str, meant: &str) -> Malformed {
 
 /// Refuses a message that has a key which only a format other than `own` uses.
 pub fn refuse_foreign_keys(raw: Json, own: &str) -> Result<(), Malformed> {
-    for &(key, value) in raw.entries() {
-        let meant = match key {
-            "parts" => "gemini",
-            "tool_calls" | "tool_call_id" => "openai-chat",
-            "call_id" => "openai-responses",
-            _ => continue,
-        };
-        if meant != own && !matches!(value, Json::Null | Json::List([])) {
+    for key in set_keys(raw).filter(|key| !matches!(*key, "role" | "content")) {
+        if let Some(meant) = foreign_owner(Sign::MessageKey(key), own) {
             return Err(foreign("this key", meant).in_key(key));
         }
     }
@@ -54,30 +49,22 @@ pub fn refuse_foreign_keys(raw: Json, own: &str) -> Result<(), Malformed> {
 
 /// A block of a type that the format `own` does not know: another format's, or a new one.
 pub fn unknown_block<'a>(block: Json<'a>, kind: &str, own: &str) -> Result<Content<'a>, Malformed> {
-    let meant = match kind {
-        "tool_use" | "tool_result" => "anthropic",
-        "image" if !block.get("source").is_null() => "anthropic",
-        "image_url" => "openai-chat",
-        "input_text" | "output_text" | "input_image" | "input_file" => "openai-responses",
-        _ => own,
-    };
-    if meant == own {
-        Ok(Content::Other(block))
-    } else {
-        Err(foreign(&format!("a block of type \"{kind}\""), meant).in_key("type"))
+    match foreign_owner(Sign::Block(block), own) {
+        Some(meant) => Err(foreign(&format!("a block of type \"{kind}\""), meant).in_key("type")),
+        None => Ok(Content::Other(block)),
     }
 }
 
 /// The error for a message whose role the format lacks. `roles` lists those that it has.
 pub fn unknown_role(raw: Json, roles: &str) -> Malformed {
-    match raw.get("role") {
-        Json::Text("tool" | "function" | "developer") => foreign("this role", "openai-chat"),
-        Json::Text("model") => foreign("this role", "gemini"),
-        Json::Text(_) => Malformed::new(format!("expected {roles}")),
-        Json::Null if raw.get("type").text() == Some("reasoning") => {
-            return foreign("a reasoning item", "openai-responses");
-        }
-        other => expected(roles, other),
+    let kind = raw.get("type").text().unwrap_or_default();
+    match (raw.get("role"), foreign_owner(Sign::ItemType(kind), "")) {
+        (Json::Text(role), _) => match foreign_owner(Sign::Role(role), "") {
+            Some(meant) => foreign("this role", meant),
+            None => Malformed::new(format!("expected {roles}")),
+        },
+        (Json::Null, Some(meant)) => return foreign(&format!("a {kind} item"), meant),
+        (other, _) => expected(roles, other),
     }
     .in_key("role")
 }
@@ -168,7 +155,7 @@ pub fn seconds(lifetime: Json) -> Option<u32> {
 
 /// The lifetime of the `cache_control` marker on `holder`.
 pub fn marker_seconds(holder: Json) -> Option<u32> {
-    let marker = holder.get("cache_control");
+    let marker = holder.get(CACHE_CONTROL);
     (!marker.is_null()).then(|| seconds(marker.get("ttl")).unwrap_or(300))
 }
 
@@ -178,7 +165,8 @@ pub fn longest_marker(holder: Json) -> Option<u32> {
     inner.max().max(marker_seconds(holder))
 }
 
-const MARKERS: [&str; 2] = ["cache_control", "prompt_cache_breakpoint"];
+pub const CACHE_CONTROL: &str = "cache_control";
+const MARKERS: [&str; 2] = [CACHE_CONTROL, "prompt_cache_breakpoint"];
 
 /// A text block of type `kind` that takes over the last cache marker among `replaced`.
 pub fn text_block(kind: &str, text: &str, replaced: &[Json]) -> Value {

@@ -2,37 +2,15 @@ use bumpalo::Bump;
 use serde_json::{Value, json};
 
 use super::{FORMATS, Rewrite, Usage, named};
-use crate::json::{Json, Patch, Step};
+use crate::change::Change;
+use crate::json::Json;
 use crate::message::{Content, Role};
 
-fn apply(message: &mut Value, patch: Patch) {
-    let step = |value: &'_ mut Value, step: &Step| -> Value {
-        match *step {
-            Step::Key(key) => value.as_object_mut().unwrap().shift_remove(key).unwrap(),
-            Step::Index(index) => value.as_array_mut().unwrap().remove(index),
-        }
-    };
-    let depth = patch.path.len().saturating_sub(usize::from(patch.value.is_none()));
-    let target = patch.path[..depth].iter().fold(message, |value, step| match *step {
-        Step::Key(key) => &mut value[key],
-        Step::Index(index) => &mut value[index],
-    });
-    match (patch.value, patch.path.last()) {
-        (Some(value), _) => *target = value,
-        (None, Some(last)) => drop(step(target, last)),
-        (None, None) => *target = Value::Null,
-    }
-}
-
-/// `message` with its part number `at` rewritten; `Null` if that removes it.
 fn rewritten(format: &str, message: &Value, at: usize, rewrite: Rewrite) -> Value {
     let (format, arena) = (named(format).unwrap(), Bump::new());
     let parsed = format.parse(Json::from_value(message, &arena)).unwrap();
-    let mut changed = message.clone();
-    for patch in format.rewrite(&parsed, &parsed.parts[at], rewrite) {
-        apply(&mut changed, patch);
-    }
-    changed
+    let change = Change::of(format.rewrite(&parsed, &parsed.parts[at], rewrite)).unwrap();
+    change.applied(parsed.raw, &arena).map_or(Value::Null, Json::to_value)
 }
 
 fn usage(format: &str, reply: &Value) -> Option<Usage> {

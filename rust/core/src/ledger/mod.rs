@@ -1,22 +1,22 @@
 //! Per-message counts and the positions of calls, results and media. It holds no text.
 
-mod catalogue;
 mod cut;
 mod eviction;
 mod reading;
-mod template;
+mod tools;
 
 use std::ops::Range;
 
-pub use catalogue::{Catalogue, ToolId, Tools};
 pub use cut::{Cut, CutRules, Opening};
 pub use eviction::{Pins, Rules, ToolFilter};
 pub use reading::{Holds, Kind, NO_PARTNER, Reader, Reading, Row, Slot, Traits, call_key};
+pub use tools::{ToolId, Tools};
 
 use smallvec::SmallVec;
 
+use crate::counting;
 use crate::counting::framing::Framing;
-use crate::formats::{Format, Preamble};
+use crate::formats::Preamble;
 use crate::identity;
 use crate::message::Role;
 
@@ -31,6 +31,7 @@ struct Sums {
     tokens: i64,
     reasoning: u64,
     unreported: u32,
+    reasoning_rows: u32,
     bytes: u64,
     identity: u64,
     slots: [u32; 3],
@@ -38,7 +39,6 @@ struct Sums {
 }
 
 pub struct Ledger {
-    format: &'static dyn Format,
     framing: &'static Framing,
     rows: Vec<Row>,
     /// One longer than `rows`.
@@ -56,9 +56,8 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(format: &'static dyn Format, framing: &'static Framing) -> Self {
+    pub fn new(framing: &'static Framing) -> Self {
         Self {
-            format,
             framing,
             rows: Vec::new(),
             sums: vec![Sums::default()],
@@ -139,7 +138,7 @@ impl Ledger {
             self.slots[slot.kind as usize].push(slot);
         }
         let sums = self.sums[self.len()];
-        let joint = self.format.joint(before, Some(row.role), self.framing);
+        let joint = counting::joint(before, Some(row.role), self.framing);
         self.sums.push(Sums {
             tokens: sums.tokens + i64::from(row.tokens) + i64::from(joint),
             reasoning: sums.reasoning + u64::from(row.reasoning()),
@@ -147,6 +146,7 @@ impl Ledger {
             identity: sums.identity.wrapping_add(identity::pair(row.identity, at.into())),
             slots: self.slots.each_ref().map(|arena| arena.len() as u32),
             guesses: sums.guesses + u32::from(row.holds.contains(Holds::GUESS)),
+            reasoning_rows: sums.reasoning_rows + u32::from(row.holds.contains(Holds::REASONING)),
             unreported: sums.unreported + u32::from(row.is_unreported()),
         });
         self.rows.push(row);
@@ -269,7 +269,7 @@ impl Ledger {
 
     /// Whether any message from `start` on holds reasoning.
     pub fn reasons_from(&self, start: usize) -> bool {
-        self.rows.iter().skip(start).any(|row| row.holds.contains(Holds::REASONING))
+        self.sums[self.len()].reasoning_rows > self.sums[start.min(self.len())].reasoning_rows
     }
 
     /// The lifetime of the last cache marker, which is the one that covers the history.
@@ -317,7 +317,7 @@ impl Ledger {
 
     /// The size of the whole prompt.
     pub fn tokens(&self, preamble: &Preamble) -> u64 {
-        let mut edges = self.format.joint(self.rows.last().map(|row| row.role), None, self.framing);
+        let mut edges = counting::joint(self.rows.last().map(|row| row.role), None, self.framing);
         if self.rows.first().is_some_and(|row| row.role == Role::System) {
             edges += preamble.leading_system_tokens;
         }

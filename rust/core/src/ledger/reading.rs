@@ -1,15 +1,21 @@
 //! Turns one message into the few numbers that the ledger keeps.
 
+use std::sync::Arc;
+
 use bitflags::bitflags;
 use smallvec::SmallVec;
 
-use super::catalogue::{Catalogue, ToolId};
-use super::template::TemplateId;
+use super::{Ledger, ToolId, Tools};
 use crate::counting;
-use crate::formats::{Format, Meter};
+use crate::counting::framing::Framing;
+use crate::counting::vocabulary::{Tokenizer, with_meter};
+use crate::error::Result;
+use crate::formats::{Format, Meter, Preamble};
 use crate::identity::{self, Known};
+use crate::json::Json;
 use crate::marker::{self, MARKER_TOKENS, Mark, Ref};
 use crate::message::{Content, Message, Role};
+use crate::source::Request;
 
 /// Smaller content is never cleared: a marker could be as long.
 const SMALLEST_CHARS: u32 = 120;
@@ -105,10 +111,8 @@ pub struct Slot {
     pub tool: ToolId,
     /// The message of a result's call, or of a call's final result.
     pub partner: u32,
-    /// The size of a result that has a template.
+    /// The size of a result's original.
     pub chars: u32,
-    pub bytes: u32,
-    pub template: TemplateId,
     pub kind: Kind,
     pub traits: Traits,
 }
@@ -127,25 +131,71 @@ pub fn call_key(id: &str) -> u32 {
     identity::of_text(id) as u32
 }
 
-pub(super) fn narrow(n: usize) -> u32 {
+fn narrow(n: usize) -> u32 {
     n.try_into().unwrap_or(u32::MAX)
 }
 
-pub struct Reader<'a> {
+/// Counts for one format and model.
+pub struct Reader {
     pub format: &'static dyn Format,
-    pub meter: Meter<'a>,
-    pub catalogue: &'a mut Catalogue,
+    pub framing: &'static Framing,
+    pub tokenizer: Arc<dyn Tokenizer>,
+    pub tools: Tools,
 }
 
-impl Reader<'_> {
-    pub fn read(&mut self, message: &Message) -> Reading {
+impl Reader {
+    pub fn new(
+        format: &'static dyn Format,
+        framing: &'static Framing,
+        tokenizer: Arc<dyn Tokenizer>,
+    ) -> Self {
+        Self { format, framing, tokenizer, tools: Tools::default() }
+    }
+
+    pub fn ledger(&self) -> Ledger {
+        Ledger::new(self.framing)
+    }
+
+    pub fn with_meter<T>(&self, work: impl FnOnce(Meter) -> T) -> Result<T> {
+        with_meter(&*self.tokenizer, self.framing, work)
+    }
+
+    pub fn preamble(&self, request: &impl Request) -> Result<Preamble> {
+        request.fields(self.format.preamble_keys(), |fields| {
+            let counted = self.with_meter(|meter| self.format.preamble(fields, meter))??;
+            let tools = self.format.tool_paths().iter().map(|path| fields.under(path));
+            Ok(Preamble {
+                bytes: fields.wire_bytes() as u64,
+                wording: identity::of_wording(fields),
+                tools: tools.map(identity::of_json).fold(0, identity::pair),
+                ..counted
+            })
+        })
+    }
+
+    pub fn read(&mut self, raw: Json) -> Result<Reading> {
+        let (format, tools, message) = (self.format, &mut self.tools, self.format.parse(raw)?);
+        with_meter(&*self.tokenizer, self.framing, |meter| {
+            Tally { format, meter, tools }.read(&message)
+        })
+    }
+}
+
+struct Tally<'a> {
+    format: &'static dyn Format,
+    meter: Meter<'a>,
+    tools: &'a mut Tools,
+}
+
+impl Tally<'_> {
+    fn read(&mut self, message: &Message) -> Reading {
         let mut holds = if message.standing { Holds::STANDING } else { Holds::empty() };
         let (mut tokens, mut reasoning, mut identity) = (0, 0, identity::of_role(message.role));
         let (mut slots, mut beta) = (SmallVec::new(), None);
         for (ordinal, part) in message.parts.iter().enumerate() {
             let known = identity::know(&part.content);
             identity = identity.wrapping_add(identity::of_part(ordinal, known.hash));
-            let size = self.format.part_count(message, part, self.meter);
+            let size = counting::content(&part.content, self.meter);
             let found = holds_of(&part.content, message.role);
             let guessed = size.estimated && found != Holds::REASONING;
             holds |= if guessed { found | Holds::GUESS } else { found };
@@ -186,7 +236,7 @@ impl Reader<'_> {
             }
             Content::Call(call) => {
                 traits.set(Traits::FIXED, call.fixed);
-                (Kind::Call, call.id, self.catalogue.tools.intern(call.name))
+                (Kind::Call, call.id, self.tools.intern(call.name))
             }
             Content::Media(_) => {
                 traits = Traits::MEDIA;
@@ -203,19 +253,9 @@ impl Reader<'_> {
         let clearable = tokens > SMALLEST_TOKENS
             && !is_short_text
             && !traits.intersects(Traits::FIXED | Traits::CLEARED);
-        let (template, bytes) = match &part.content {
-            Content::Result(result) if clearable && mark.is_none() => self
-                .catalogue
-                .templates
-                .learn(self.format, message, part, result)
-                .unwrap_or_default(),
-            _ => (0, 0),
-        };
         Some(Slot {
             reference: original.reference,
             chars: original.chars,
-            bytes,
-            template,
             message: 0,
             part: at as u32,
             tokens: narrow(tokens),

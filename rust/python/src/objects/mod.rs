@@ -1,19 +1,18 @@
 //! Python objects in and out.
 
 mod node;
-mod passing;
 mod raw;
 mod read;
-mod sealed;
+mod source;
 mod stamp;
+mod trusted;
 mod watch;
 mod watched;
 mod write;
 
-pub use node::as_list;
 pub use raw::shared_prefix;
-pub use read::Arena;
-pub use sealed::{is_sealed, sealed, sealed_list};
-pub use watch::Watch;
-pub use watched::{Changes, Source, Watched};
-pub use write::{Keys, changed, follow, patched, to_python};
+pub use read::read;
+pub use source::{DictRequest, Objects};
+pub use trusted::{trusted, trusted_list};
+pub use watched::{Update, Watched};
+pub use write::{follow, to_python};

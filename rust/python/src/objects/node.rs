@@ -5,14 +5,13 @@ use pyo3::prelude::*;
 use pyo3::types::{
     PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyMapping, PyString, PyTuple, PyType,
 };
-use tokenweir_core::json::MAX_DEPTH;
+use tokenweir_core::error::{Error, Result};
+use tokenweir_core::json::{MAX_DEPTH, MAX_VALUES};
 
 use super::raw;
-use crate::errors::{Failure, Fallible};
 use crate::text;
 
-/// Limits on one message. Shared references can make a small object unfold to any size.
-const MAX_VALUES: usize = 2_000_000;
+/// In one message. Shared references can make a small object unfold to any size.
 const MAX_TEXT: usize = 1 << 30;
 
 pub enum Node<'a, 'py> {
@@ -30,7 +29,6 @@ pub enum Node<'a, 'py> {
     Object {
         fields: Bound<'py, PyDict>,
         extra: Option<Bound<'py, PyDict>>,
-        is_model: bool,
     },
     /// A copy of a mapping that is no dict.
     Mapping(Bound<'py, PyDict>),
@@ -62,7 +60,7 @@ impl<'py> Classifier<'py> {
         &mut self,
         object: &'a Bound<'py, PyAny>,
         depth: usize,
-    ) -> Fallible<Node<'a, 'py>> {
+    ) -> Result<Node<'a, 'py>> {
         if depth == 0 {
             (self.values, self.text) = (0, 0);
         }
@@ -84,7 +82,7 @@ impl<'py> Classifier<'py> {
         })
     }
 
-    fn rare<'a>(&mut self, object: &'a Bound<'py, PyAny>) -> Fallible<Node<'a, 'py>> {
+    fn rare<'a>(&mut self, object: &'a Bound<'py, PyAny>) -> Result<Node<'a, 'py>> {
         Ok(if let Ok(flag) = object.cast::<PyBool>() {
             Node::Bool(flag.is_true())
         } else if object.is_instance_of::<PyInt>() {
@@ -104,7 +102,7 @@ impl<'py> Classifier<'py> {
             match self.shape(object)? {
                 Shape::NotGiven => Node::Null,
                 Shape::Iterator => {
-                    return Err(Failure::new(
+                    return Err(Error::malformed(
                         "is an iterator, which can be read only once; pass a list",
                     ));
                 }
@@ -123,7 +121,6 @@ impl<'py> Classifier<'py> {
                     Node::Object {
                         fields,
                         extra: extra.and_then(|found| found.ok()?.cast_into().ok()),
-                        is_model,
                     }
                 }),
             }
@@ -156,8 +153,8 @@ impl<'py> Classifier<'py> {
 }
 
 #[cold]
-fn too_big(depth: usize) -> Failure {
-    Failure::new(if depth > MAX_DEPTH {
+fn too_big(depth: usize) -> Error {
+    Error::malformed(if depth > MAX_DEPTH {
         format!("contains a cycle, or is nested more than {MAX_DEPTH} levels deep")
     } else {
         format!("is part of a message with more than {MAX_VALUES} values or 1 GiB of text")

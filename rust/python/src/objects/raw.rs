@@ -109,35 +109,3 @@ pub fn prefetch<T>(address: *const T) {
     }
     let _ = address;
 }
-
-/// Starts loading where a dict or list keeps its children. The object itself should be loaded.
-#[inline]
-pub fn prefetch_storage(object: &Bound<'_, PyAny>) {
-    if cfg!(Py_GIL_DISABLED) {
-        return;
-    }
-    if object.is_exact_instance_of::<PyDict>() {
-        // SAFETY: it is a dict, and we hold the interpreter lock.
-        let keys = unsafe { (*object.as_ptr().cast::<ffi::PyDictObject>()).ma_keys }.cast::<u8>();
-        prefetch(keys);
-        prefetch(keys.wrapping_add(64));
-    } else if object.is_exact_instance_of::<PyList>() {
-        // SAFETY: it is a list, and we hold the interpreter lock.
-        prefetch(unsafe { (*object.as_ptr().cast::<ffi::PyListObject>()).ob_item });
-    }
-}
-
-/// Starts loading a dict's values. Its storage should be loaded.
-#[inline]
-pub fn prefetch_values(object: &Bound<'_, PyAny>) {
-    if cfg!(not(Py_GIL_DISABLED)) && object.is_exact_instance_of::<PyDict>() {
-        let (mut position, mut value) = (0, null_mut());
-        // SAFETY: it is a dict, we hold the interpreter lock, and the pointer is only a hint.
-        while unsafe {
-            ffi::PyDict_Next(object.as_ptr(), &raw mut position, null_mut(), &raw mut value)
-        } != 0
-        {
-            prefetch(value);
-        }
-    }
-}

@@ -8,12 +8,16 @@ use bumpalo::collections::Vec as BumpVec;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
+use tokenweir_core::error::Result;
 use tokenweir_core::json::Json;
 
 use super::node::{self, Classifier, Node};
 use super::raw;
-use crate::errors::Fallible;
 use crate::text;
+
+pub fn read<T>(object: &Bound<'_, PyAny>, visit: impl FnOnce(Json) -> Result<T>) -> Result<T> {
+    visit(Arena::new().read(object)?)
+}
 
 /// Keeps alive what a `Json` borrows, even if another thread changes the containers.
 pub struct Arena<'py> {
@@ -31,7 +35,7 @@ impl<'py> Arena<'py> {
         }
     }
 
-    pub fn read(&self, object: &Bound<'py, PyAny>) -> Fallible<Json<'_>> {
+    pub fn read(&self, object: &Bound<'py, PyAny>) -> Result<Json<'_>> {
         self.value(object.clone(), 0)
     }
 
@@ -42,14 +46,14 @@ impl<'py> Arena<'py> {
         })
     }
 
-    fn value(&self, object: Bound<'py, PyAny>, depth: usize) -> Fallible<Json<'_>> {
+    fn value(&self, object: Bound<'py, PyAny>, depth: usize) -> Result<Json<'_>> {
         let object = &*self.held.alloc(object);
         let node = self.classifier.borrow_mut().node(object, depth)?;
         Ok(match node {
             Node::Text(string) => Json::Text(self.text(string)?),
             Node::Dict(dict) => self.map(raw::entries(dict), dict.len(), depth)?,
             Node::Mapping(dict) => self.map(raw::entries(&dict), dict.len(), depth)?,
-            Node::Object { fields, extra, .. } => {
+            Node::Object { fields, extra } => {
                 let entries =
                     node::public_entries(&fields).chain(extra.iter().flat_map(raw::entries));
                 self.map(entries.filter(|(_, value)| !value.is_none()), fields.len(), depth)?
@@ -74,10 +78,10 @@ impl<'py> Arena<'py> {
         items: impl Iterator<Item = Bound<'py, PyAny>>,
         len: usize,
         depth: usize,
-    ) -> Fallible<Json<'_>> {
+    ) -> Result<Json<'_>> {
         let mut list = BumpVec::with_capacity_in(len, &self.bump);
         for (at, item) in items.enumerate() {
-            list.push(self.value(item, depth + 1).map_err(|failure| failure.in_item(at))?);
+            list.push(self.value(item, depth + 1).map_err(|error| error.in_item(at))?);
         }
         Ok(Json::List(list.into_bump_slice()))
     }
@@ -87,7 +91,7 @@ impl<'py> Arena<'py> {
         entries: impl Iterator<Item = (Bound<'py, PyAny>, Bound<'py, PyAny>)>,
         len: usize,
         depth: usize,
-    ) -> Fallible<Json<'_>> {
+    ) -> Result<Json<'_>> {
         let mut map = BumpVec::with_capacity_in(len, &self.bump);
         for (key, value) in entries {
             // JSON writes a number that is a key as text.
@@ -95,7 +99,7 @@ impl<'py> Arena<'py> {
                 Json::Text(key) => key,
                 other => self.bump.alloc_str(&other.render()),
             };
-            map.push((key, self.value(value, depth + 1).map_err(|failure| failure.in_key(key))?));
+            map.push((key, self.value(value, depth + 1).map_err(|error| error.in_key(key))?));
         }
         Ok(Json::Map(map.into_bump_slice()))
     }

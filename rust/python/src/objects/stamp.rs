@@ -5,15 +5,22 @@
 
 pub use platform::{current, start};
 
+/// From 3.13, setting an attribute changes such a `__dict__` without its knowing.
+#[cfg(not(Py_GIL_DISABLED))]
+fn changes_unseen(dict: &pyo3::Bound<'_, pyo3::types::PyDict>) -> bool {
+    // SAFETY: every dict begins with a `PyDictObject`, and we hold the interpreter lock.
+    cfg!(Py_3_13)
+        && unsafe { !(*dict.as_ptr().cast::<pyo3::ffi::PyDictObject>()).ma_values.is_null() }
+}
+
 /// Up to 3.13 every dict carries a version tag.
 #[cfg(not(Py_3_14))]
 mod platform {
     use pyo3::prelude::*;
     use pyo3::types::PyDict;
 
-    #[allow(clippy::unnecessary_wraps)]
     pub fn start(dict: &Bound<'_, PyDict>) -> Option<u64> {
-        Some(current(dict))
+        (!super::changes_unseen(dict)).then(|| current(dict))
     }
 
     #[allow(deprecated)]
@@ -76,7 +83,7 @@ mod platform {
         });
         // SAFETY: we are attached. With a registered id and a dict, the call cannot fail.
         unsafe { ffi::PyDict_Watch((*watcher)?, dict.as_ptr()) };
-        Some(current(dict))
+        (!super::changes_unseen(dict)).then(|| current(dict))
     }
 
     pub fn current(dict: &Bound<'_, PyDict>) -> u64 {

@@ -8,14 +8,15 @@ use std::hash::{BuildHasher, Hasher};
 use std::sync::LazyLock;
 
 use foldhash::fast::RandomState;
+use pyo3::PyVisit;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyString};
-use pyo3::{PyTraverseError, PyVisit};
 use smallvec::SmallVec;
+use tokenweir_core::error::Result;
 
 use super::node::{self, Classifier, Node};
 use super::{raw, stamp};
-use crate::errors::Fallible;
+use crate::Traversed;
 use crate::text;
 
 /// Longer strings are remembered by address, for hosts that rebuild dicts around the same text.
@@ -75,7 +76,7 @@ pub struct Watch {
 
 impl Watch {
     /// For an object that is never compared with another, so its text is not read.
-    pub fn new(object: &Bound<'_, PyAny>) -> Fallible<Self> {
+    pub fn new(object: &Bound<'_, PyAny>) -> Result<Self> {
         Walker { skips_text: true, ..Walker::default() }.watch(object, None)
     }
 
@@ -112,16 +113,6 @@ impl Watch {
         }
     }
 
-    pub fn objects<'a, 'py>(
-        &'a self,
-        py: Python<'py>,
-    ) -> impl Iterator<Item = &'a Bound<'py, PyAny>>
-    where
-        'py: 'a,
-    {
-        self.probes.iter().map(move |probe| probe.object.bind(py))
-    }
-
     /// Watches `copy` from now on, if it is a shallow copy of the unchanged dict `original`.
     #[inline]
     pub fn pass_to(&mut self, original: &Bound<'_, PyAny>, copy: &Bound<'_, PyAny>) -> bool {
@@ -155,7 +146,7 @@ impl Watch {
         }
     }
 
-    pub fn traverse(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+    pub fn traverse(&self, visit: PyVisit<'_>) -> Traversed {
         self.probes.iter().try_for_each(|probe| visit.call(&probe.object))
     }
 }
@@ -176,11 +167,7 @@ impl<'py> Walker<'py> {
     }
 
     /// `earlier` is the watch on what stood in this place before.
-    pub fn watch(
-        &mut self,
-        object: &Bound<'py, PyAny>,
-        earlier: Option<&Watch>,
-    ) -> Fallible<Watch> {
+    pub fn watch(&mut self, object: &Bound<'py, PyAny>, earlier: Option<&Watch>) -> Result<Watch> {
         let mut walk = Walk {
             classifier: &mut self.classifier,
             ignored: self.ignored.as_deref().unwrap_or_default(),
@@ -213,41 +200,33 @@ impl<'py> Walk<'_, 'py> {
     }
 
     /// `by_address` says that the parent's probe compares this object's address.
-    fn value(
-        &mut self,
-        object: &Bound<'py, PyAny>,
-        depth: usize,
-        by_address: bool,
-    ) -> Fallible<()> {
+    fn value(&mut self, object: &Bound<'py, PyAny>, depth: usize, by_address: bool) -> Result<()> {
         let probes = self.probes.len();
         match self.classifier.node(object, depth)? {
             Node::Text(string) => self.text(string)?,
-            Node::Dict(dict) => self.dict(dict, raw::entries(dict), stamp::start(dict), depth)?,
+            Node::Dict(dict) => self.dict(dict, raw::entries(dict), depth)?,
             Node::List(list) => {
                 self.probe(object, kind::ITEMS, raw::address_hash(list, &HASHER));
                 self.items(node::items(list), depth, true)?;
             }
             Node::Tuple(tuple) => self.items(tuple.iter(), depth, false)?,
-            Node::Object { fields, extra, is_model } => {
+            Node::Object { fields, extra } => {
                 self.probe(object, kind::ATTRIBUTES, fields.as_ptr() as u64);
                 self.hasher.write_usize(object.get_type_ptr() as usize);
-                // From 3.13, setting an attribute can bypass the dict. Pydantic writes to the dict.
-                let stamp =
-                    (is_model || cfg!(not(Py_3_13))).then(|| stamp::start(&fields)).flatten();
                 let ignored = if depth <= 2 { self.ignored } else { &[] };
                 let entries = node::public_entries(&fields).filter(|(key, _)| {
                     let name = key.cast::<PyString>().ok().and_then(|key| text::storage(key).ok());
                     !name
                         .is_some_and(|name| ignored.iter().any(|n| n.as_bytes() == name.as_bytes()))
                 });
-                self.dict(&fields, entries, stamp, depth)?;
+                self.dict(&fields, entries, depth)?;
                 if let Some(extra) = extra {
-                    self.dict(&extra, raw::entries(&extra), stamp::start(&extra), depth)?;
+                    self.dict(&extra, raw::entries(&extra), depth)?;
                 }
             }
             Node::Mapping(copy) => {
                 self.probe(object, kind::VOLATILE, 0);
-                self.dict(&copy, raw::entries(&copy), stamp::start(&copy), depth)?;
+                self.dict(&copy, raw::entries(&copy), depth)?;
             }
             Node::Class => self.scalar(1, object.as_ptr() as u64),
             Node::Bool(flag) => self.scalar(2, flag.into()),
@@ -292,10 +271,10 @@ impl<'py> Walk<'_, 'py> {
         items: impl Iterator<Item = Bound<'py, PyAny>>,
         depth: usize,
         by_address: bool,
-    ) -> Fallible<()> {
+    ) -> Result<()> {
         self.hasher.write_u8(b'[');
         for (at, item) in items.enumerate() {
-            self.value(&item, depth + 1, by_address).map_err(|failure| failure.in_item(at))?;
+            self.value(&item, depth + 1, by_address).map_err(|error| error.in_item(at))?;
         }
         self.hasher.write_u8(b']');
         Ok(())
@@ -305,9 +284,9 @@ impl<'py> Walk<'_, 'py> {
         &mut self,
         dict: &Bound<'py, PyDict>,
         entries: impl Iterator<Item = (Bound<'py, PyAny>, Bound<'py, PyAny>)>,
-        stamp: Option<u64>,
         depth: usize,
-    ) -> Fallible<()> {
+    ) -> Result<()> {
+        let stamp = stamp::start(dict);
         match stamp {
             Some(stamp) => self.probe(dict, kind::STAMP, stamp),
             None => self.probe(dict, kind::ENTRIES, entry_hash(dict)),
@@ -318,8 +297,7 @@ impl<'py> Walk<'_, 'py> {
                 continue;
             }
             self.value(&key, depth + 1, stamp.is_none())?;
-            self.value(&value, depth + 1, stamp.is_none())
-                .map_err(|failure| failure.in_key(&key))?;
+            self.value(&value, depth + 1, stamp.is_none()).map_err(|error| error.in_key(&key))?;
         }
         self.hasher.write_u8(b'}');
         Ok(())

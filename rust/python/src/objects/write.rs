@@ -2,13 +2,14 @@
 
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyList, PyString};
+use pyo3::types::{PyDict, PyList};
 use serde_json::Value;
+use tokenweir_core::change::Change;
+use tokenweir_core::error::{Error, Result};
 use tokenweir_core::json::Step;
 
 use super::node::{self, Classifier, Node};
 use super::raw;
-use crate::errors::{Failure, Fallible};
 
 pub fn to_python<'py>(py: Python<'py>, value: &Value) -> PyResult<Bound<'py, PyAny>> {
     match value {
@@ -33,19 +34,19 @@ pub fn to_python<'py>(py: Python<'py>, value: &Value) -> PyResult<Bound<'py, PyA
 }
 
 /// A path that we read earlier leads nowhere now: another thread has edited the message.
-pub fn changed<Cause>(_: Cause) -> Failure {
-    Failure::new("changed while it was being read")
+fn changed<Cause>(_: Cause) -> Error {
+    Error::malformed("changed while it was being read")
 }
 
 /// A new dict or list with the same children. An SDK object becomes a dict of the fields that are
 /// set, which every SDK accepts in its place.
-fn shallow_copy<'py>(object: &Bound<'py, PyAny>) -> Fallible<Bound<'py, PyAny>> {
+fn shallow_copy<'py>(object: &Bound<'py, PyAny>) -> Result<Bound<'py, PyAny>> {
     Ok(match Classifier::default().node(object, 0)? {
         Node::Dict(dict) => dict.copy()?.into_any(),
         Node::Mapping(dict) => dict.into_any(),
         Node::List(list) => list.get_slice(0, list.len()).into_any(),
         Node::Tuple(tuple) => tuple.to_list().into_any(),
-        Node::Object { fields, extra, .. } => {
+        Node::Object { fields, extra } => {
             let dict = PyDict::new(object.py());
             let entries = node::public_entries(&fields).chain(extra.iter().flat_map(raw::entries));
             for (key, value) in entries.filter(|(_, value)| !value.is_none()) {
@@ -53,80 +54,45 @@ fn shallow_copy<'py>(object: &Bound<'py, PyAny>) -> Fallible<Bound<'py, PyAny>> 
             }
             dict.into_any()
         }
+        Node::Null => PyDict::new(object.py()).into_any(),
         _ => return Err(changed(())),
     })
 }
 
-/// The few keys that a format has, as Python strings that are made and hashed once.
-#[derive(Default)]
-pub struct Keys(Vec<(Box<str>, Py<PyString>)>);
-
-impl Keys {
-    pub fn text<'py>(&mut self, py: Python<'py>, key: &str) -> Bound<'py, PyAny> {
-        let at = self.0.iter().position(|(known, _)| **known == *key).unwrap_or_else(|| {
-            self.0.push((key.into(), PyString::intern(py, key).unbind()));
-            self.0.len() - 1
-        });
-        self.0[at].1.bind(py).clone().into_any()
+fn key(py: Python<'_>, step: Step) -> PyResult<Bound<'_, PyAny>> {
+    match step {
+        Step::Key(key) => key.into_bound_py_any(py),
+        Step::Index(at) => at.into_bound_py_any(py),
     }
-
-    fn step<'py>(&mut self, py: Python<'py>, step: Step) -> PyResult<Bound<'py, PyAny>> {
-        match step {
-            Step::Key(key) => Ok(self.text(py, key)),
-            Step::Index(at) => at.into_bound_py_any(py),
-        }
-    }
-}
-
-fn is_plain(object: &Bound<'_, PyAny>) -> bool {
-    object.is_exact_instance_of::<PyDict>() || object.is_exact_instance_of::<PyList>()
 }
 
 /// The caller's own object at `path`.
-pub fn follow<'py>(
-    root: &Bound<'py, PyAny>,
-    path: &[Step],
-    keys: &mut Keys,
-) -> Fallible<Bound<'py, PyAny>> {
+pub fn follow<'py>(root: &Bound<'py, PyAny>, path: &[Step]) -> Result<Bound<'py, PyAny>> {
     path.iter().try_fold(root.clone(), |object, &step| {
-        let container = if is_plain(&object) { object } else { shallow_copy(&object)? };
-        container.get_item(keys.step(root.py(), step)?).map_err(changed)
+        shallow_copy(&object)?.get_item(key(root.py(), step)?).map_err(changed)
     })
 }
 
-/// A copy of `message` with `patches` applied, sharing all that they leave alone.
-/// `None` if they remove the message.
-pub fn patched<'a, 'py>(
-    message: &Bound<'py, PyAny>,
-    patches: impl IntoIterator<Item = (&'a [Step], Option<&'a Value>)>,
-    keys: &mut Keys,
-) -> Fallible<Option<Bound<'py, PyAny>>> {
-    let py = message.py();
-    let mut root = message.clone();
-    // The copies along the last patch's path. Neighbouring patches share most of it.
-    let mut copies = smallvec::SmallVec::<[Bound<'py, PyAny>; 4]>::new();
-    let mut last_path: &[Step] = &[];
-    for (path, value) in patches {
-        let value = value.map(|value| to_python(py, value)).transpose()?;
-        let Some((&last, parents)) = path.split_last() else { return Ok(value) };
-        if copies.is_empty() {
-            root = shallow_copy(&root)?;
-            copies.push(root.clone());
+/// A copy of `old` with `change` made, sharing all that it leaves alone.
+pub fn applied<'py>(
+    py: Python<'py>,
+    old: Option<&Bound<'py, PyAny>>,
+    change: &Change,
+) -> Result<Bound<'py, PyAny>> {
+    let copy = match (change, old) {
+        (Change::Put(value), _) => return Ok(to_python(py, value)?),
+        (_, Some(old)) => shallow_copy(old)?,
+        (_, None) => PyDict::new(py).into_any(),
+    };
+    for (step, change) in change.members() {
+        let key = key(py, *step)?;
+        let old = copy.get_item(&key).ok();
+        match (change, copy.cast::<PyList>()) {
+            (Change::Remove, _) => copy.del_item(key),
+            (_, Ok(list)) if old.is_none() => list.append(applied(py, None, change)?),
+            _ => copy.set_item(key, applied(py, old.as_ref(), change)?),
         }
-        let shared = last_path.iter().zip(parents).take_while(|(a, b)| a == b).count();
-        copies.truncate(shared + 1);
-        for (depth, &step) in parents.iter().enumerate().skip(shared) {
-            let key = keys.step(py, step)?;
-            let child = shallow_copy(&copies[depth].get_item(&key).map_err(changed)?)?;
-            copies[depth].set_item(key, &child)?;
-            copies.push(child);
-        }
-        last_path = parents;
-        let (container, key) = (&copies[parents.len()], keys.step(py, last)?);
-        match value {
-            Some(value) => container.set_item(key, value).map_err(changed)?,
-            None => container.del_item(key).map_err(changed)?,
-        }
+        .map_err(changed)?;
     }
-    Ok(Some(root))
+    Ok(copy)
 }

@@ -1,12 +1,12 @@
 //! The caller's messages and their ledger, kept in step with the caller's list.
 
 use pyo3::prelude::*;
+use tokenweir_core::error::Result;
 use pyo3::types::PyList;
 use tokenweir_core::edits::Decisions;
 use tokenweir_core::ledger::{Ledger, Reading};
 
 use super::recall::Archive;
-use crate::errors::Fallible;
 use crate::objects::{Changes, Source, Watched};
 use crate::pricing::Pricing;
 
@@ -31,7 +31,7 @@ impl History {
         list: &Bound<'_, PyList>,
         pricing: &mut Pricing,
         decisions: &Decisions,
-    ) -> Fallible<Changes<Reading>> {
+    ) -> Result<Changes<Reading>> {
         let unsent =
             decisions.summary.as_ref().map_or((&(0..0), &[][..]), |s| (&s.range, &s.kept[..]));
         self.watched.compare(list, unsent, |message| pricing.read(message))

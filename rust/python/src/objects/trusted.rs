@@ -8,9 +8,9 @@ use pyo3::types::{PyDict, PyList, PyType};
 /// A subclass of `list`, so that it is a history like any other to everything else.
 static CLASS: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
 
-pub fn sealed<'py>(py: Python<'py>, messages: &[Py<PyAny>]) -> PyResult<Bound<'py, PyList>> {
+pub fn trusted<'py>(py: Python<'py>, messages: &[Py<PyAny>]) -> PyResult<Bound<'py, PyList>> {
     let class = CLASS.get_or_try_init(py, || {
-        let definition = ("Sealed", (py.get_type::<PyList>(),), PyDict::new(py));
+        let definition = ("Trusted", (py.get_type::<PyList>(),), PyDict::new(py));
         py.get_type::<PyType>().call1(definition).map(Bound::unbind)
     })?;
     let list = class.bind(py).call0()?.cast_into::<PyList>()?;
@@ -20,10 +20,10 @@ pub fn sealed<'py>(py: Python<'py>, messages: &[Py<PyAny>]) -> PyResult<Bound<'p
 
 /// An empty one.
 #[pyfunction]
-pub fn sealed_list(py: Python<'_>) -> PyResult<Bound<'_, PyList>> {
-    sealed(py, &[])
+pub fn trusted_list(py: Python<'_>) -> PyResult<Bound<'_, PyList>> {
+    trusted(py, &[])
 }
 
-pub fn is_sealed(list: &Bound<'_, PyList>) -> bool {
+pub fn is_trusted(list: &Bound<'_, PyList>) -> bool {
     CLASS.get(list.py()).is_some_and(|class| list.get_type_ptr().cast() == class.as_ptr())
 }

@@ -1,14 +1,6 @@
-//! What many slots share, stored once for a conversation.
+//! The names of a conversation's tools.
 
-use std::collections::HashMap;
-
-use super::template::Templates;
-
-#[derive(Default)]
-pub struct Catalogue {
-    pub tools: Tools,
-    pub templates: Templates,
-}
+use foldhash::HashMap;
 
 pub type ToolId = u32;
 

@@ -1,0 +1,77 @@
+//! Changes to a message or a request, as data. Each source carries them out on what it holds.
+
+use bumpalo::Bump;
+use bumpalo::collections::Vec as BumpVec;
+use serde_json::Value;
+
+use crate::json::{Json, Patch, Step};
+
+#[derive(Debug, PartialEq)]
+pub enum Change {
+    Put(Value),
+    Remove,
+    /// Of a list's items the last comes first, so a removal moves none that is still to change.
+    /// A missing key is added, an index past the end appends, and a missing map is made.
+    Within(Vec<(Step, Change)>),
+}
+
+impl Change {
+    /// `None` if there are no patches.
+    pub fn of(patches: impl IntoIterator<Item = Patch>) -> Option<Self> {
+        let mut root = None;
+        for Patch { path, value } in patches {
+            let leaf = value.map_or(Self::Remove, Self::Put);
+            root.get_or_insert(Self::Within(Vec::new())).insert(&path, leaf);
+        }
+        root
+    }
+
+    pub fn members(&self) -> &[(Step, Self)] {
+        if let Self::Within(inner) = self { inner } else { &[] }
+    }
+
+    fn insert(&mut self, path: &[Step], leaf: Self) {
+        let Some((&step, rest)) = path.split_first() else { return *self = leaf };
+        let Self::Within(inner) = self else { return };
+        let at = inner.binary_search_by(|(known, _)| step.cmp(known)).unwrap_or_else(|at| {
+            // Most hold one change, and thousands of them are kept.
+            inner.reserve_exact(usize::from(inner.is_empty()));
+            inner.insert(at, (step, Self::Within(Vec::new())));
+            at
+        });
+        inner[at].1.insert(rest, leaf);
+    }
+
+    /// What `json` becomes; `None` if it is removed.
+    pub fn applied<'a>(&'a self, json: Json<'a>, arena: &'a Bump) -> Option<Json<'a>> {
+        let inner = match self {
+            Self::Put(value) => return Some(Json::from_value(value, arena)),
+            Self::Remove => return None,
+            Self::Within(inner) => inner,
+        };
+        let mut items = BumpVec::from_iter_in(json.items().iter().copied(), arena);
+        let mut entries = BumpVec::from_iter_in(json.entries().iter().copied(), arena);
+        for (step, change) in inner {
+            let new = change.applied(json.at(&[*step]), arena);
+            match *step {
+                Step::Index(at) => put(&mut items, at, new),
+                Step::Key(key) => {
+                    let at = entries.iter().position(|entry| entry.0 == key);
+                    put(&mut entries, at.unwrap_or(usize::MAX), new.map(|new| (key, new)));
+                }
+            }
+        }
+        Some(match json {
+            Json::List(_) => Json::List(items.into_bump_slice()),
+            _ => Json::Map(entries.into_bump_slice()),
+        })
+    }
+}
+
+fn put<T>(members: &mut BumpVec<T>, at: usize, new: Option<T>) {
+    match (members.get_mut(at), new) {
+        (Some(old), Some(new)) => *old = new,
+        (Some(_), None) => drop(members.remove(at)),
+        (None, new) => members.extend(new),
+    }
+}

@@ -1,0 +1,116 @@
+//! What the policy is told about the view.
+
+use super::Session;
+use crate::edits::{Hash, LastRequest};
+use crate::fingerprints::end_hashes;
+use crate::ledger::{Kind, Traits};
+use crate::source::Source;
+
+/// The request as it would be sent now. Counts are local: no usage has corrected them.
+#[derive(Clone, Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
+pub struct Status {
+    pub tokens: u64,
+    /// The part of `tokens` that is messages.
+    pub message_tokens: u64,
+    /// What `tokens` would be without our decisions.
+    pub unedited_tokens: u64,
+    pub bytes: u64,
+    pub estimated: bool,
+    pub guesses: u32,
+    pub max_output: Option<u64>,
+    pub cache_seconds: Option<u32>,
+    pub caches_by_default: bool,
+    pub history_on_server: bool,
+    /// Against the request sent last: it is the same; it lost or changed messages; its system
+    /// prompt or tools changed; it begins with another message.
+    pub is_repeat: bool,
+    pub history_changed: bool,
+    pub preamble_changed: bool,
+    pub root_changed: bool,
+    /// Our edits changed the history since then, or were undone.
+    pub edited: bool,
+    pub drops_stale_thinking: bool,
+    /// The history positions of new results that answer a call a second time.
+    pub duplicates: Vec<usize>,
+    /// Of the caller's history, and of what is sent.
+    pub end_hashes: [(u64, Option<u64>); 2],
+}
+
+/// What stands in the way of a request that does not fit.
+pub struct Sizes {
+    /// The latest reply and all after it, which no summary can replace.
+    pub newest_tokens: u64,
+    /// The largest message: its position in the history, its tokens, and those of its calls.
+    pub largest: Option<(Option<usize>, u32, u32)>,
+}
+
+impl<S: Source> Session<S> {
+    pub fn status(&self) -> Status {
+        let (ledger, preamble, now) = (self.ledger(), &self.preamble, self.last_request());
+        let sent = self.sent.unwrap_or(now);
+        let preamble_changed =
+            sent.preamble != now.preamble || sent.tools.or(now.tools) != now.tools;
+        Status {
+            tokens: ledger.tokens(preamble),
+            message_tokens: ledger.tokens_in(0..ledger.len(), preamble),
+            unedited_tokens: self.history.ledger.tokens(preamble),
+            bytes: ledger.bytes() + preamble.bytes,
+            estimated: preamble.estimated || ledger.is_estimate(),
+            guesses: ledger.guesses(),
+            max_output: preamble.max_output,
+            cache_seconds: ledger.cache_seconds().or(preamble.cache_seconds),
+            caches_by_default: preamble.caches_by_default,
+            history_on_server: preamble.history_on_server,
+            is_repeat: self.sent.is_some() && sent.identity == now.identity && !preamble_changed,
+            history_changed: self.sent.is_some() && !self.extends_sent(),
+            preamble_changed,
+            root_changed: sent.root != now.root,
+            edited: self.edited_from.is_some(),
+            drops_stale_thinking: self.decisions.drops_stale_thinking,
+            duplicates: self.new_duplicates(),
+            end_hashes: [&self.history.ledger, ledger].map(end_hashes),
+        }
+    }
+
+    pub fn sizes(&self) -> Sizes {
+        let ledger = self.ledger();
+        let rows = ledger.rows().iter().enumerate().skip(ledger.first_read());
+        let largest = rows.max_by_key(|(_, row)| row.tokens).map(|(at, row)| {
+            let calls = ledger.slots_in(Kind::Call, at..at + 1).iter();
+            let in_calls = calls.map(|call| call.tokens).fold(0, u32::saturating_add);
+            (self.view.origin(at), row.tokens, in_calls)
+        });
+        let newest_tokens = ledger.tokens_in(ledger.seen_end()..ledger.len(), &self.preamble);
+        Sizes { newest_tokens, largest }
+    }
+
+    pub(super) fn extends_sent(&self) -> bool {
+        let ledger = self.ledger();
+        self.sent.is_some_and(|sent| {
+            sent.messages <= ledger.len() && ledger.identity(0..sent.messages) == sent.identity.0
+        })
+    }
+
+    /// The view, as the next request will be compared with it.
+    pub(super) fn last_request(&self) -> LastRequest {
+        let ledger = self.ledger();
+        let last_cleared = self.last_cleared_by_server(ledger.len());
+        LastRequest {
+            messages: ledger.len(),
+            identity: Hash(ledger.identity(0..ledger.len())),
+            root: Hash(ledger.rows().get(ledger.head()).map_or(0, |row| row.identity)),
+            preamble: Hash(self.preamble.wording),
+            tools: Some(Hash(self.preamble.tools)),
+            last_cleared: last_cleared.map(|(_, slot)| Hash(slot.reference.into())),
+        }
+    }
+
+    fn new_duplicates(&self) -> Vec<usize> {
+        let ledger = self.ledger();
+        let start = self.sent.map_or(0, |sent| sent.messages).min(ledger.len());
+        let results = ledger.slots_in(Kind::Result, start..ledger.len()).iter();
+        let duplicates = results.filter(|slot| slot.traits.contains(Traits::DUPLICATE));
+        duplicates.filter_map(|slot| self.view.origin(slot.message as usize)).collect()
+    }
+}

@@ -1,0 +1,173 @@
+//! One conversation. The policy decides; this counts, and carries the decisions out.
+//!
+//! History plus decisions gives the view, which is what is sent. Every public method leaves the
+//! three in step and bound reasoning valid, so they can be called in any order.
+
+mod clearing;
+mod findings;
+mod history;
+mod intake;
+mod reasoning;
+mod recall;
+mod rewritten;
+mod saving;
+mod sending;
+mod summary;
+#[cfg(test)]
+mod tests;
+mod view;
+
+use std::sync::Arc;
+
+pub use self::clearing::{Clearable, Survey};
+pub use self::findings::{Sizes, Status};
+use self::history::History;
+pub use self::intake::Intake;
+pub use self::recall::Recalled;
+pub use self::saving::Checkpoint;
+use self::saving::Loaded;
+pub use self::summary::PlannedCut;
+use self::view::View;
+use crate::counting::framing::Framing;
+use crate::counting::vocabulary::Tokenizer;
+use crate::edits::{Decisions, Hash, LastRequest};
+use crate::error::Result;
+use crate::formats::{Format, Preamble};
+use crate::json::Json;
+use crate::ledger::{Ledger, Reader, call_key};
+use crate::marker::Ref;
+use crate::source::Source;
+
+pub struct Session<S: Source> {
+    pub clearable: Clearable,
+    /// The model refuses reasoning that follows an edit.
+    pub binds_reasoning: bool,
+    reader: Reader,
+    preamble: Preamble,
+    history: History<S>,
+    /// Shared with checkpoints.
+    decisions: Arc<Decisions>,
+    view: View,
+    sent: Option<LastRequest>,
+    /// The first history position that our decisions changed since `sent`.
+    edited_from: Option<usize>,
+    /// Saved state, until there is a request to check it against.
+    loaded: Option<Loaded>,
+    /// The counts of the preamble, and of the history, are for the reader and the source as they are.
+    is_preamble_counted: bool,
+    is_history_counted: bool,
+}
+
+/// What a call did.
+pub struct Outcome {
+    pub touched: Touched,
+    /// After the edit itself.
+    pub status: Status,
+    /// If bound reasoning was at risk: how many messages lost theirs, and the status after that.
+    pub unbound: Option<(usize, Status)>,
+}
+
+/// The parts that an edit touched, and the ids of their calls.
+#[derive(Default)]
+pub struct Touched {
+    pub refs: Vec<Ref>,
+    pub call_ids: Vec<String>,
+}
+
+/// What is to be kept word for word.
+pub enum Pin<'a> {
+    /// Every call and result with this id.
+    Call(&'a str),
+    Message(Json<'a>),
+}
+
+impl<S: Source> Session<S> {
+    pub fn new(format: &'static dyn Format, tokenizer: Arc<dyn Tokenizer>) -> Self {
+        let reader = Reader::new(format, Framing::of(format.name(), ""), tokenizer);
+        Self {
+            clearable: Clearable::default(),
+            binds_reasoning: false,
+            history: History::new(&reader),
+            reader,
+            preamble: Preamble::default(),
+            decisions: Arc::default(),
+            view: View::default(),
+            sent: None,
+            edited_from: None,
+            loaded: None,
+            is_preamble_counted: false,
+            is_history_counted: false,
+        }
+    }
+
+    pub fn format(&self) -> &'static dyn Format {
+        self.reader.format
+    }
+
+    pub fn source(&self) -> &S {
+        &self.history.source
+    }
+
+    /// Frees spare room, and returns the source so that it can free its own.
+    pub fn rest(&mut self) -> &mut S {
+        self.history.ledger.shrink_to_fit();
+        self.view.shrink_to_fit();
+        &mut self.history.source
+    }
+
+    /// The next request is counted afresh, for a model of `family`. Decisions stay.
+    pub fn count_with(&mut self, family: &str, tokenizer: Arc<dyn Tokenizer>) {
+        self.reader.framing = Framing::of(self.format().name(), family);
+        self.reader.tokenizer = tokenizer;
+        (self.is_preamble_counted, self.is_history_counted) = (false, false);
+    }
+
+    pub fn set_pinned(&mut self, pin: Pin, pinned: bool) -> Result<()> {
+        fn set<T: Ord>(pins: &mut Vec<T>, pin: T, pinned: bool) {
+            match (pins.binary_search(&pin), pinned) {
+                (Err(at), true) => pins.insert(at, pin),
+                (Ok(at), false) => drop(pins.remove(at)),
+                _ => {}
+            }
+        }
+        let loaded = self.loaded.as_mut().map(|loaded| &mut loaded.decisions);
+        let pins = &mut loaded.unwrap_or_else(|| Arc::make_mut(&mut self.decisions)).pins;
+        match pin {
+            Pin::Call(id) => set(&mut pins.calls, call_key(id), pinned),
+            Pin::Message(message) => {
+                let reading = self.reader.read(message)?;
+                set(&mut pins.messages, Hash(reading.row.identity), pinned);
+            }
+        }
+        Ok(())
+    }
+
+    fn decide(&mut self) -> &mut Decisions {
+        Arc::make_mut(&mut self.decisions)
+    }
+
+    /// The ledger of what is sent.
+    fn ledger(&self) -> &Ledger {
+        self.view.ledger(&self.history.ledger)
+    }
+
+    /// Visits the message at `at` in the view.
+    fn read_sent<T>(&self, at: usize, visit: impl FnOnce(Json) -> Result<T>) -> Result<T> {
+        self.view.read(&self.history.source, at, visit)
+    }
+
+    fn refresh(&mut self) -> Result<Vec<rewritten::CallId>> {
+        self.view.extend(&self.history, &self.decisions, &mut self.reader)
+    }
+
+    fn note_edit(&mut self, position: usize) {
+        self.edited_from = Some(self.edited_from.map_or(position, |earlier| earlier.min(position)));
+    }
+
+    /// Ends every call that may have edited the view.
+    fn conclude(&mut self, touched: Touched) -> Result<Outcome> {
+        let status = self.status();
+        let unbound = self.settle_reasoning()?.map(|messages| (messages, self.status()));
+        Ok(Outcome { touched, status, unbound })
+    }
+}

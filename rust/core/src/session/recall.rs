@@ -1,0 +1,153 @@
+//! Finds the original behind a ref.
+
+use foldhash::HashMap;
+
+use super::Session;
+use super::history::History;
+use crate::edits::Edit;
+use crate::error::Result;
+use crate::formats::Format;
+use crate::identity::{self, Known};
+use crate::json::Step;
+use crate::ledger::{Kind, Reading, Slot, Traits};
+use crate::marker::{Mark, Ref};
+use crate::message::{Message, Part};
+use crate::source::Source;
+
+/// Originals that have left the caller's history.
+pub struct Archive<S: Source> {
+    messages: Vec<S::Held>,
+    /// A position in `messages`, and a part.
+    places: HashMap<Ref, (usize, u32)>,
+}
+
+impl<S: Source> Default for Archive<S> {
+    fn default() -> Self {
+        Self { messages: Vec::new(), places: HashMap::default() }
+    }
+}
+
+impl<S: Source> Archive<S> {
+    pub fn keep(&mut self, message: S::Held, reading: &Reading, edits: &[Edit]) {
+        let has_ref = |slot: &&Slot| {
+            slot.kind == Kind::Result || edits.iter().any(|edit| edit.part == slot.part)
+        };
+        let (at, mut is_needed) = (self.messages.len(), false);
+        for slot in reading.slots.iter().filter(has_ref) {
+            let is_first = !self.places.contains_key(&slot.reference);
+            if !is_derived(slot) || (is_first && slot.traits.contains(Traits::SHORTENED)) {
+                self.places.insert(slot.reference, (at, slot.part));
+                is_needed = true;
+            }
+        }
+        self.messages.extend(is_needed.then_some(message));
+    }
+}
+
+/// Where a message is.
+#[derive(Clone, Copy)]
+enum Place {
+    History(usize),
+    Archive(usize),
+}
+
+pub struct Recalled<T> {
+    /// What was made of the message that holds the original, and of the path to it.
+    pub original: T,
+    pub text: String,
+}
+
+fn is_derived(slot: &Slot) -> bool {
+    slot.traits.intersects(Traits::CLEARED | Traits::SHORTENED)
+}
+
+impl<S: Source> Session<S> {
+    pub fn archived(&self) -> &[S::Held] {
+        &self.history.archive.messages
+    }
+
+    pub fn recall<T>(
+        &self,
+        reference: Ref,
+        follow: impl FnOnce(&S::Held, &[Step]) -> Result<T>,
+    ) -> Result<Option<Recalled<T>>> {
+        let (history, format) = (&self.history, self.format());
+        let slots = [Kind::Result, Kind::Call, Kind::Media].map(|kind| history.ledger.slots(kind));
+        let slots = slots.into_iter().flatten().filter(|slot| slot.reference == reference);
+        for (place, at) in history.places(reference, slots) {
+            let found = history.visit(format, place, |message| {
+                let part = message.parts.get(at).filter(|p| original_in(p) == Some(reference))?;
+                Some((format.payload(message, part), part.content.readable().into_owned()))
+            })?;
+            if let Some((path, text)) = found {
+                let original = match place {
+                    Place::History(at) => follow(&history.source.hold(at), &path),
+                    Place::Archive(at) => follow(&history.archive.messages[at], &path),
+                };
+                return Ok(Some(Recalled { original: original?, text }));
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl<S: Source> History<S> {
+    /// Where the original may be, best first. `slots` are the history's that carry `reference`.
+    fn places<'a>(
+        &self,
+        reference: Ref,
+        slots: impl Iterator<Item = &'a Slot>,
+    ) -> Vec<(Place, usize)> {
+        let (derived, whole): (Vec<&Slot>, _) = slots.partition(|slot| is_derived(slot));
+        let place = |slot: &Slot| (Place::History(slot.message as usize), slot.part as usize);
+        let archived = self.archive.places.get(&reference);
+        let archived = archived.map(|&(at, part)| (Place::Archive(at), part as usize));
+        // A shortened copy is better than nothing, when another process holds the original.
+        whole.into_iter().map(place).chain(archived).chain(derived.into_iter().map(place)).collect()
+    }
+
+    fn visit<T>(
+        &self,
+        format: &dyn Format,
+        place: Place,
+        visit: impl FnOnce(&Message) -> T,
+    ) -> Result<T> {
+        match place {
+            Place::History(at) => self.source.read(at, |raw| Ok(visit(&format.parse(raw)?))),
+            Place::Archive(at) => {
+                S::read_held(&self.archive.messages[at], |raw| Ok(visit(&format.parse(raw)?)))
+            }
+        }
+    }
+
+    /// Gives the text behind one ref after another, reading each message once for all its results.
+    pub fn recaller<'a>(
+        &'a self,
+        format: &'a dyn Format,
+    ) -> impl FnMut(Ref) -> Option<String> + 'a {
+        let mut index: Option<HashMap<Ref, &Slot>> = None;
+        let mut texts = HashMap::<Ref, String>::default();
+        move |reference| {
+            if !texts.contains_key(&reference) {
+                let index = index.get_or_insert_with(|| {
+                    let results = self.ledger.slots(Kind::Result).iter();
+                    let held = results.filter(|slot| !slot.traits.contains(Traits::CLEARED));
+                    held.map(|slot| (slot.reference, slot)).collect()
+                });
+                let slot = index.get(&reference).copied();
+                let (place, _) = *self.places(reference, slot.into_iter()).first()?;
+                let text =
+                    |part: &Part| Some((original_in(part)?, part.content.readable().into_owned()));
+                let all = |message: &Message| message.parts.iter().filter_map(text).collect();
+                texts = self.visit(format, place, all).ok()?;
+            }
+            texts.get(&reference).cloned()
+        }
+    }
+}
+
+/// The ref of what `part` holds now: the caller may have edited it in place since we read it.
+fn original_in(part: &Part) -> Option<Ref> {
+    let Known { mark, original, .. } = identity::know(&part.content);
+    (mark != Some(Mark::Cleared)).then_some(original.reference)
+}

@@ -1,0 +1,111 @@
+//! What one message's edits come to: a change for the source to make, and the count after it.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use bumpalo::Bump;
+
+use super::history::History;
+use crate::change::Change;
+use crate::edits::{Edit, Op, patches};
+use crate::error::Result;
+use crate::json::Json;
+use crate::ledger::{Kind, Ledger, Reader, Reading};
+use crate::message::{Content, Role};
+use crate::source::Source;
+
+pub struct Rewritten {
+    recipe: u64,
+    /// `None` if the caller's own message is sent, and the provider clears it.
+    pub change: Option<Arc<Change>>,
+    /// What the model reads. `None` if nothing is left of the message.
+    pub reading: Option<Reading>,
+}
+
+/// The message and part that an edit touched, and the id of its call.
+pub type CallId = (u32, u32, String);
+
+/// The edits to one message.
+#[derive(Clone, Copy, Hash)]
+pub struct Recipe<'a> {
+    pub at: usize,
+    pub edits: &'a [Edit],
+    pub by_server: bool,
+}
+
+impl Recipe<'_> {
+    fn follows_system(&self, history: &Ledger) -> bool {
+        self.at > 0 && history.rows()[self.at - 1].role == Role::System
+    }
+
+    /// Covers all that a rewrite depends on but the message itself.
+    fn hash(&self, history: &Ledger) -> u64 {
+        let tools =
+            history.slots_of(self.at).fold(0u32, |all, slot| all.rotate_left(7) ^ slot.tool);
+        foldhash::quality::FixedState::default().hash_one((
+            self,
+            tools,
+            self.follows_system(history),
+        ))
+    }
+}
+
+impl Rewritten {
+    pub fn follows(&self, recipe: Recipe, history: &Ledger) -> bool {
+        self.recipe == recipe.hash(history)
+    }
+
+    pub fn new<S: Source>(
+        recipe: Recipe,
+        history: &History<S>,
+        reader: &mut Reader,
+        call_ids: &mut Vec<CallId>,
+    ) -> Result<Self> {
+        let rewrite = |raw: Json| Self::of(raw, recipe, &history.ledger, reader, call_ids);
+        history.source.read(recipe.at, rewrite)
+    }
+
+    fn of(
+        raw: Json,
+        recipe: Recipe,
+        history: &Ledger,
+        reader: &mut Reader,
+        call_ids: &mut Vec<CallId>,
+    ) -> Result<Self> {
+        let Recipe { at, edits, by_server } = recipe;
+        let (message, original) = (reader.format.parse(raw)?, history.reading(at));
+        let content = |edit: &Edit| message.parts.get(edit.part as usize).map(|part| &part.content);
+        call_ids.extend(edits.iter().filter_map(|edit| match content(edit)? {
+            Content::Result(result) => Some((edit.message, edit.part, result.id.to_owned())),
+            Content::Call(call) => Some((edit.message, edit.part, call.id.to_owned())),
+            _ => None,
+        }));
+        let change_for = |edits: &[Edit], reader: &Reader| {
+            let message = (&message, recipe.follows_system(history));
+            Change::of(patches(reader.format, message, edits, &original.slots, &reader.tools))
+        };
+        let (mut change, arena) = (change_for(edits, reader), Bump::new());
+        let edited = change.as_ref().map_or(Some(raw), |change| change.applied(raw, &arena));
+        let mut reading = edited.map(|edited| reader.read(edited)).transpose()?;
+
+        if let Some(reading) = &mut reading {
+            // Removing reasoning moves the calls, and later edits address the caller's parts.
+            let calls = reading.slots.iter_mut().filter(|slot| slot.kind == Kind::Call);
+            for (call, own) in calls.zip(history.slots_in(Kind::Call, at..at + 1)) {
+                call.part = own.part;
+            }
+            for slot in &mut reading.slots {
+                let cleared = Edit { message: at as u32, part: slot.part, op: Op::Clear };
+                slot.gain *= u32::from(edits.binary_search(&cleared).is_err());
+            }
+            let is_ours = |edit: &&Edit| {
+                edit.op != Op::Clear || !matches!(content(edit), Some(Content::Result(_)))
+            };
+            if by_server && !edits.iter().all(|edit| is_ours(&edit)) {
+                let ours: Vec<Edit> = edits.iter().filter(is_ours).copied().collect();
+                (change, reading.row.bytes) = (change_for(&ours, reader), original.row.bytes);
+            }
+        }
+        Ok(Self { recipe: recipe.hash(history), change: change.map(Arc::new), reading })
+    }
+}

@@ -1,0 +1,61 @@
+//! Describes the request to send. The source writes it.
+
+use super::{PlannedCut, Session};
+use crate::change::Change;
+use crate::error::Result;
+use crate::formats::{Carrier, Needs, ServerClearing};
+use crate::source::{Outgoing, Request, Source};
+
+impl<S: Source> Session<S> {
+    /// Gives `write` the request to send, and notes it as sent.
+    pub fn send<T>(
+        &mut self,
+        request: &S::Request<'_>,
+        carrier: Carrier,
+        write: impl FnOnce(&mut S, &Outgoing) -> Result<T>,
+    ) -> Result<T> {
+        let written = self.write(request, carrier, self.ledger().len(), write)?;
+        (self.sent, self.edited_from) = (Some(self.last_request()), None);
+        Ok(written)
+    }
+
+    /// Gives `write` the request up to the cut, for a summariser. Also returns the positions in it
+    /// of the messages that the summary replaces.
+    pub fn before_cut<T>(
+        &mut self,
+        request: &S::Request<'_>,
+        carrier: Carrier,
+        PlannedCut { cut, .. }: &PlannedCut,
+        write: impl FnOnce(&mut S, &Outgoing) -> Result<T>,
+    ) -> Result<(T, Vec<usize>)> {
+        let read = self.ledger().first_read()..self.ledger().len().min(cut.range.end);
+        let removed = cut.removed().filter(|at| read.contains(at)).collect();
+        Ok((self.write(request, carrier, read.end, write)?, removed))
+    }
+
+    fn write<T>(
+        &mut self,
+        request: &S::Request<'_>,
+        carrier: Carrier,
+        len: usize,
+        write: impl FnOnce(&mut S, &Outgoing) -> Result<T>,
+    ) -> Result<T> {
+        let exempt_tools = &self.clearable.exempt_tools;
+        let needs = Needs {
+            drops_stale_reasoning: self.decisions.drops_stale_thinking,
+            server_clearing: (self.last_cleared_by_server(len))
+                .map(|(keep, _)| ServerClearing { keep, exempt_tools }),
+            betas: self.ledger().betas(),
+        };
+        let format = self.format();
+        let (patches, headers) = if needs.is_empty() {
+            Default::default()
+        } else {
+            request
+                .fields(format.amended_keys(), |given| Ok(format.amend(given, &needs, carrier)))?
+        };
+        let outgoing =
+            Outgoing { entries: self.view.entries(), len, fields: Change::of(patches), headers };
+        write(&mut self.history.source, &outgoing)
+    }
+}

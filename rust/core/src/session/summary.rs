@@ -1,0 +1,167 @@
+//! Plans a compaction, and commits a summary if the plan still holds.
+
+use std::sync::Arc;
+
+use bumpalo::Bump;
+use serde_json::Value;
+
+use crate::digest::Digest;
+use crate::ledger::{Cut, CutRules, Holds, Opening};
+use crate::marker;
+
+use super::{Outcome, Session, Touched};
+use crate::error::{Error, Result};
+use crate::json::Json;
+use crate::source::Source;
+
+/// Which messages of the view a summary is to replace.
+pub struct PlannedCut {
+    pub(super) cut: Cut,
+    /// Of the messages in the cut's range; with the positions, it names this piece of work.
+    pub identity: u64,
+    /// What a summary with no text would save.
+    pub gain: i64,
+    pub tail_tokens: u64,
+}
+
+impl<S: Source> Session<S> {
+    /// `most_tokens` bounds what is kept word for word.
+    pub fn plan_cut(&mut self, tail_tokens: u64, most_tokens: u64) -> Result<Option<PlannedCut>> {
+        let empty = self.summary_message("");
+        let frame = self.reader.read(Json::from_value(&empty, &Bump::new()))?.row.tokens;
+        let opening = match (self.format().turn_opens_with_reasoning(), self.binds_reasoning) {
+            (false, _) => Opening::NotNeeded,
+            (true, false) => Opening::First,
+            (true, true) => Opening::Nearest,
+        };
+        let ledger = self.ledger();
+        let rules = CutRules {
+            tail_tokens,
+            most_tokens,
+            opening,
+            pins: &self.decisions.pins,
+            preamble: &self.preamble,
+        };
+        Ok(ledger.plan_cut(&rules).map(|cut| PlannedCut {
+            identity: ledger.identity(cut.range.clone()),
+            gain: cut.removed_tokens as i64 - i64::from(frame),
+            tail_tokens: ledger.tokens_in(cut.range.end..ledger.len(), rules.preamble),
+            cut,
+        }))
+    }
+
+    /// Messages may have arrived since the plan; any other change makes it stale.
+    fn still_holds(&self, PlannedCut { cut, identity, .. }: &PlannedCut) -> bool {
+        let ledger = self.ledger();
+        cut.range.end < ledger.len()
+            && ledger.identity(cut.range.clone()) == *identity
+            && ledger.begins_unit(cut.range.end)
+            && ledger
+                .last_holding(Holds::REQUEST)
+                .is_none_or(|at| at >= cut.range.end || cut.kept.contains(&at))
+    }
+
+    /// A digest of what `planned` removes, or without it of the whole conversation.
+    pub fn digest(
+        &self,
+        planned: Option<&PlannedCut>,
+        budget: usize,
+        focus: &str,
+    ) -> Result<String> {
+        let (format, ledger) = (self.format(), self.ledger());
+        let (mut digest, mut recall) = (Digest::default(), self.history.recaller(format));
+        let positions: Vec<usize> = match planned {
+            Some(planned) => planned.cut.removed().collect(),
+            None => (ledger.head()..ledger.len()).collect(),
+        };
+        let read = ledger.first_read()..ledger.len();
+        for at in positions.into_iter().filter(|at| read.contains(at)) {
+            self.read_sent(at, |raw| {
+                digest.add(&format.parse(raw)?, &mut recall);
+                Ok(())
+            })?;
+        }
+        self.reader.with_meter(|meter| digest.write(budget, focus, meter.count))
+    }
+
+    /// Puts `text` in place of what `planned` removes. `None` if the plan is stale.
+    pub fn summarise(&mut self, planned: &PlannedCut, text: &str) -> Result<Option<Outcome>> {
+        let message = self.summary_message(text);
+        self.still_holds(planned)
+            .then(|| self.commit(&planned.cut, vec![message], false))
+            .transpose()
+    }
+
+    /// The same for the messages that a provider wrote from everything before the cut.
+    pub fn adopt_summary(&mut self, planned: &PlannedCut, given: Json) -> Result<Option<Outcome>> {
+        if !self.still_holds(planned) {
+            return Ok(None);
+        }
+        let mut messages = Vec::new();
+        for (at, &message) in given.items().iter().enumerate() {
+            let row = self.reader.read(message).map_err(|e| e.in_item(at).in_key("summary"))?.row;
+            // It may repeat the leading system messages, which are sent anyway.
+            let ledger = &self.history.ledger;
+            if ledger.rows()[..ledger.head()].iter().all(|own| own.identity != row.identity) {
+                messages.push(message.to_value());
+            }
+        }
+        if messages.is_empty() {
+            return Err(Error::malformed("is empty").in_key("summary"));
+        }
+        self.commit(&planned.cut, messages, true).map(Some)
+    }
+
+    fn summary_message(&self, text: &str) -> Value {
+        self.format().user_message(&marker::summary(text))
+    }
+
+    fn commit(
+        &mut self,
+        cut: &Cut,
+        mut messages: Vec<Value>,
+        by_provider: bool,
+    ) -> Result<Outcome> {
+        let (ledger, history) = (self.ledger(), &self.history.ledger);
+        let earlier = self.decisions.summary.as_ref();
+        let tail = (cut.range.end..ledger.len()).find_map(|at| self.view.origin(at));
+        let range = history.head()
+            ..tail.unwrap_or(history.len()).max(earlier.map_or(0, |summary| summary.range.end));
+
+        let is_replaced =
+            |at: &usize| by_provider && ledger.rows()[*at].holds.contains(Holds::SUMMARY);
+        let (leading, others): (Vec<usize>, _) =
+            cut.kept.iter().partition(|at| cut.leading.contains(at));
+        let copy = |at| self.read_sent(at, |raw| Ok(raw.to_value()));
+        if !by_provider {
+            messages.splice(0..0, leading.iter().map(|&at| copy(at)).collect::<Result<Vec<_>>>()?);
+        }
+        let mut kept: Vec<usize> = history.last_holding(Holds::REQUEST).into_iter().collect();
+        for at in (0..cut.range.start)
+            .chain(others.into_iter().filter(|at| !is_replaced(at)))
+            .chain(cut.range.end..ledger.len())
+        {
+            match self.view.origin(at) {
+                Some(origin) => kept.push(origin),
+                None => messages.push(copy(at)?),
+            }
+        }
+        kept.retain(|at| range.contains(at));
+        kept.sort_unstable();
+        kept.dedup();
+
+        let follows_directly = kept.is_empty()
+            && ledger.rows()[cut.range.end - 1].role != ledger.rows()[cut.range.end].role;
+        let start = range.start;
+        Arc::make_mut(&mut self.decisions).summarise(range, kept, messages, &self.history.ledger);
+        self.view.rewind(0);
+        self.refresh()?;
+        // A block that the provider signed vouches for the thinking in a tail right behind it.
+        let is_signed = by_provider
+            && !self.ledger().rows().iter().any(|row| row.holds.contains(Holds::HIDES_EARLIER));
+        if !(is_signed && follows_directly) {
+            self.note_edit(start);
+        }
+        self.conclude(Touched::default())
+    }
+}

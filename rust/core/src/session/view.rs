@@ -1,0 +1,197 @@
+//! The messages as they are sent: the history with the decisions applied.
+//!
+//! The policy looks only at this, so a caller who adopts it as the history gets the same answers.
+
+use std::sync::Arc;
+
+use bumpalo::Bump;
+
+use super::history::History;
+use super::rewritten::{CallId, Recipe, Rewritten};
+use crate::change::Change;
+use crate::edits::{Decisions, Summary};
+use crate::error::Result;
+use crate::json::Json;
+use crate::ledger::{Ledger, Reader};
+use crate::source::{Differences, Entry, Source};
+
+#[derive(Default)]
+pub struct View {
+    /// `None` while there are no decisions, and the history is the view.
+    ledger: Option<Ledger>,
+    entries: Vec<Entry>,
+    /// By position in the history. They outlast a rewind, so that each is worked out once.
+    rewrites: Vec<Option<Box<Rewritten>>>,
+    /// The view covers the history before this position.
+    covered: usize,
+    /// The end of the summary's range, once the summary is in the view.
+    summarised: usize,
+}
+
+impl View {
+    pub fn ledger<'a>(&'a self, history: &'a Ledger) -> &'a Ledger {
+        self.ledger.as_ref().unwrap_or(history)
+    }
+
+    pub fn entries(&self) -> Option<&[Entry]> {
+        self.ledger.as_ref().map(|_| &self.entries[..])
+    }
+
+    /// A message's position in the history. A summary's has none.
+    pub fn origin(&self, at: usize) -> Option<usize> {
+        self.entries().map_or(Some(at), |entries| entries[at].origin.map(|at| at as usize))
+    }
+
+    /// Where the messages from history position `start` on begin in the view.
+    pub fn find(&self, start: usize) -> usize {
+        let is_earlier = |entry: &Entry| entry.origin.is_none_or(|at| (at as usize) < start);
+        match self.entries() {
+            None => start,
+            Some(entries) if start < self.summarised => {
+                entries.iter().take_while(|entry| is_earlier(entry)).count()
+            }
+            Some(entries) => entries.partition_point(is_earlier),
+        }
+    }
+
+    pub fn read<T>(
+        &self,
+        source: &impl Source,
+        at: usize,
+        visit: impl FnOnce(Json) -> Result<T>,
+    ) -> Result<T> {
+        let change = self.entries().and_then(|entries| entries[at].change.as_ref());
+        let changed = |raw: Json| match change {
+            Some(change) => visit(change.applied(raw, &Bump::new()).unwrap_or(Json::Null)),
+            None => visit(raw),
+        };
+        match self.origin(at) {
+            Some(origin) => source.read(origin, changed),
+            None => changed(Json::Null),
+        }
+    }
+
+    /// Forgets the view from history position `start` on.
+    pub fn rewind(&mut self, start: usize) {
+        let start = if start < self.summarised { 0 } else { start };
+        if start >= self.covered && start > 0 {
+            return;
+        }
+        if start == 0 {
+            (self.ledger, self.summarised) = (None, 0);
+        }
+        let len = self.find(start);
+        self.entries.truncate(len);
+        self.ledger.iter_mut().for_each(|ledger| ledger.truncate(len));
+        self.covered = start;
+    }
+
+    /// Forgets all that was made from the messages that differ.
+    pub fn forget<T>(&mut self, differences: &Differences<T>) {
+        self.rewind(differences.first());
+        self.rewrites.truncate(differences.len);
+        for (at, _) in &differences.found {
+            self.rewrites.get_mut(*at).map(Option::take);
+        }
+    }
+
+    pub fn shrink_to_fit(&mut self) {
+        self.ledger.iter_mut().for_each(Ledger::shrink_to_fit);
+        self.entries.shrink_to_fit();
+        self.rewrites.shrink_to_fit();
+    }
+
+    /// Brings the view up to the end of the history. After an error, a second call resumes.
+    pub fn extend<S: Source>(
+        &mut self,
+        history: &History<S>,
+        decisions: &Decisions,
+        reader: &mut Reader,
+    ) -> Result<Vec<CallId>> {
+        let mut call_ids = Vec::new();
+        if decisions.is_empty() {
+            *self = Self::default();
+            return Ok(call_ids);
+        }
+        let (len, by_server) = (history.ledger.len(), decisions.cleared_by_server);
+        let hidden = decisions.summary.as_ref().map_or(0, |summary| summary.range.len());
+        self.ledger
+            .get_or_insert_with(|| reader.ledger().with_capacity(len.saturating_sub(hidden)));
+        if let Some(summary) = decisions.summary.as_ref().filter(|_| self.summarised == 0) {
+            self.open_with(summary, history, decisions, reader, &mut call_ids)
+                .inspect_err(|_| self.rewind(0))?;
+        }
+        let mut later = decisions.edits_from(self.covered);
+        while self.covered < len {
+            let (at, edits);
+            at = self.covered;
+            (edits, later) =
+                later.split_at(later.iter().take_while(|e| e.message as usize == at).count());
+            self.push(Recipe { at, edits, by_server }, history, reader, &mut call_ids)?;
+            self.covered += 1;
+        }
+        Ok(call_ids)
+    }
+
+    /// Pushes all that comes before the summary's tail.
+    fn open_with<S: Source>(
+        &mut self,
+        summary: &Summary,
+        history: &History<S>,
+        decisions: &Decisions,
+        reader: &mut Reader,
+        call_ids: &mut Vec<CallId>,
+    ) -> Result<()> {
+        (self.summarised, self.covered) = (summary.range.end, summary.range.end);
+        let by_server = decisions.cleared_by_server;
+        let recipe = |at| Recipe { at, edits: decisions.edits_of(at), by_server };
+        for (at, rewrite) in self.rewrites.iter_mut().enumerate().take(summary.range.end) {
+            rewrite.take_if(|_| decisions.hides(at));
+        }
+        for at in 0..summary.range.start {
+            self.push(recipe(at), history, reader, call_ids)?;
+        }
+        let mut said = Vec::new();
+        for message in &summary.messages {
+            let reading = reader.read(Json::from_value(message, &Bump::new()))?;
+            self.ledger.iter_mut().for_each(|ledger| ledger.push(&reading));
+            let change = Some(Arc::new(Change::Put(message.clone())));
+            self.entries.push(Entry { origin: None, change });
+            said.push(reading.row.identity);
+        }
+        // A provider's summary may repeat the user's messages itself.
+        let is_unsaid = |at: &&usize| !said.contains(&history.ledger.rows()[**at].identity);
+        let mut kept = summary.kept.iter().filter(is_unsaid);
+        kept.try_for_each(|&at| self.push(recipe(at), history, reader, call_ids))
+    }
+
+    fn push<S: Source>(
+        &mut self,
+        recipe: Recipe,
+        history: &History<S>,
+        reader: &mut Reader,
+        call_ids: &mut Vec<CallId>,
+    ) -> Result<()> {
+        let Some(ledger) = &mut self.ledger else { return Ok(()) };
+        let (at, origin) = (recipe.at, Some(recipe.at as u32));
+        if recipe.edits.is_empty() {
+            self.rewrites.get_mut(at).map(Option::take);
+            ledger.push(&history.ledger.reading(at));
+            self.entries.push(Entry { origin, change: None });
+            return Ok(());
+        }
+        if self.rewrites.len() <= at {
+            self.rewrites.resize_with(at + 1, || None);
+        }
+        let rewritten = match &mut self.rewrites[at] {
+            Some(known) if known.follows(recipe, &history.ledger) => known,
+            stale => stale.insert(Rewritten::new(recipe, history, reader, call_ids)?.into()),
+        };
+        if let Some(reading) = &mut rewritten.reading {
+            reading.row.set_report(history.ledger.rows()[at].report());
+            ledger.push(reading);
+            self.entries.push(Entry { origin, change: rewritten.change.clone() });
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,131 @@
+//! What Python needs to know of a format, so that it need know none of its keys.
+
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyString};
+use tokenweir_core::formats::{self, FORMATS, Format};
+use tokenweir_core::{fingerprints, source, transcript as transcripts};
+
+use crate::errors::{guarded, raise};
+use crate::objects::{read, to_python};
+use crate::sources::Either;
+use crate::text::utf8;
+
+type Object<'py> = Bound<'py, PyAny>;
+
+pub fn format_named(name: &str) -> PyResult<&'static dyn Format> {
+    formats::named(name).ok_or_else(|| {
+        let known = format_names();
+        raise::InvalidOption::new_err(format!("format must be one of {known:?}, not {name:?}"))
+    })
+}
+
+#[pyfunction(name = "formats")]
+pub fn format_names() -> Vec<&'static str> {
+    FORMATS.iter().map(|format| format.name()).collect()
+}
+
+#[pyfunction]
+pub fn history_key(format: &str) -> PyResult<&'static str> {
+    Ok(format_named(format)?.history_key())
+}
+
+#[pyfunction]
+pub fn sniff(request: &Object) -> PyResult<Option<&'static str>> {
+    guarded(|| read(request, |request| Ok(formats::sniff(request).map(Format::name))))
+}
+
+#[pyfunction]
+pub fn model_name(format: &str, request: &Object) -> PyResult<String> {
+    let format = format_named(format)?;
+    guarded(|| Either::new(format, request)?.model(format))
+}
+
+#[pyfunction]
+pub fn prefix_hashes(format: &str, request: &Object) -> PyResult<fingerprints::Prefixes> {
+    let format = format_named(format)?;
+    guarded(|| fingerprints::prefix_hashes(format, &Either::new(format, request)?))
+}
+
+#[pyfunction]
+pub fn recent_hashes(format: &str, request: &Object) -> PyResult<(u64, Vec<(u64, u64)>)> {
+    let format = format_named(format)?;
+    guarded(|| fingerprints::recent_hashes(format, &Either::new(format, request)?))
+}
+
+/// The fields of `tokenweir.Usage`, in order.
+type Usage = (Option<u64>, Option<u64>, Option<u64>, Option<u64>, Option<u64>, Option<u32>, bool);
+
+/// The usage in a reply, or in each event of a reply given as bytes.
+#[pyfunction]
+pub fn read_usage(format: &str, reply: &Object) -> PyResult<Vec<Usage>> {
+    let (format, mut found) = (format_named(format)?, Vec::new());
+    let mut add = |reply: tokenweir_core::json::Json| {
+        found.extend(format.usage(reply).map(|u| {
+            (
+                u.prompt,
+                u.output,
+                u.cache_read,
+                u.cache_write,
+                u.reasoning,
+                u.cache_seconds,
+                u.summed,
+            )
+        }));
+        Ok(())
+    };
+    guarded(|| match reply.cast::<PyBytes>() {
+        Ok(bytes) => source::read_reply(bytes.as_bytes(), add),
+        Err(_) => read(reply, &mut add).map_err(|error| error.in_key("reply")),
+    })?;
+    Ok(found)
+}
+
+#[pyfunction]
+pub fn user_message<'py>(format: &str, text: &Bound<'py, PyString>) -> PyResult<Object<'py>> {
+    to_python(text.py(), &format_named(format)?.user_message(&utf8(text)?))
+}
+
+#[pyfunction]
+pub fn tool_definition<'py>(
+    format: &str,
+    name: &str,
+    description: &str,
+    schema: &Object<'py>,
+) -> PyResult<Object<'py>> {
+    let value = guarded(|| read(schema, |schema| Ok(schema.to_value())))?;
+    to_python(schema.py(), &format_named(format)?.tool_definition(name, description, value))
+}
+
+/// A call's name, and its arguments as text. `None` if `call` is no call.
+#[pyfunction]
+pub fn read_call(format: &str, call: &Object) -> PyResult<Option<(String, String)>> {
+    let format = format_named(format)?;
+    guarded(|| {
+        read(call, |raw| Ok(format.tool_call(raw).map(|c| (c.name.into(), c.readable().into()))))
+    })
+}
+
+#[pyfunction]
+pub fn tool_result<'py>(
+    format: &str,
+    call: &Object<'py>,
+    text: &str,
+    is_error: bool,
+) -> PyResult<Object<'py>> {
+    let format = format_named(format)?;
+    to_python(
+        call.py(),
+        &guarded(|| read(call, |raw| Ok(format.tool_result(raw, text, is_error))))?,
+    )
+}
+
+#[pyfunction]
+pub fn transcript(format: &str, messages: Vec<Object>) -> PyResult<Vec<(&'static str, String)>> {
+    let (format, mut entries) = (format_named(format)?, Vec::new());
+    let mut add = |message| {
+        read(message, |raw| Ok(transcripts::entries(&format.parse(raw)?)))
+            .map(|new| entries.extend(new))
+    };
+    guarded(|| messages.iter().try_for_each(&mut add))?;
+    Ok(entries)
+}

@@ -1,0 +1,224 @@
+//! The core's `Session` for Python. Its methods are documented there.
+
+use std::sync::Arc;
+
+use pyo3::PyVisit;
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyString};
+use tokenweir_core::error::Result;
+use tokenweir_core::marker::Ref;
+use tokenweir_core::session::{self, Clearable, Intake, Pin};
+use tokenweir_core::source::Outgoing;
+
+use crate::Traversed;
+use crate::errors::guarded_on;
+use crate::figures::{Checkpoint, Outcome, PlannedCut, Sizes, Status, Survey, outcome};
+use crate::formats::format_named;
+use crate::objects::{read, to_python};
+use crate::sources::{Either, Held, Sources};
+use crate::text::utf8;
+use crate::tokenizer::Counter;
+
+type Core = session::Session<Sources>;
+type Object<'py> = Bound<'py, PyAny>;
+/// The request to send, and the values to add to its headers.
+type Written<'py> = (Object<'py>, Vec<(&'static str, String)>);
+
+/// Not for concurrent use: `Engine` has a lock for it.
+#[pyclass(module = "tokenweir._core")]
+pub struct Session {
+    core: Core,
+    counter: Arc<Counter>,
+    /// The last `take_in`'s, which the next one usually has too.
+    counting: Option<Py<PyAny>>,
+    policy: Option<Py<PyAny>>,
+}
+
+impl Session {
+    fn run<T>(&mut self, work: impl FnOnce(&mut Core) -> Result<T>) -> PyResult<T> {
+        guarded_on(&mut self.core, work, Core::start_over)
+    }
+
+    fn configure(&mut self, counting: &Object, policy: &Object) -> PyResult<()> {
+        if !self.counting.as_ref().is_some_and(|known| known.is(counting)) {
+            let (family, tokenizer): (String, Object) = counting.extract()?;
+            self.counter = Counter::new(&tokenizer)?;
+            self.core.count_with(&family, self.counter.clone());
+            self.counting = Some(counting.clone().unbind());
+        }
+        if !self.policy.as_ref().is_some_and(|known| known.is(policy)) {
+            self.core.clearable = Clearable {
+                keep_recent: policy.getattr("keep_recent")?.extract()?,
+                exempt_tools: policy.getattr("exempt_tools")?.extract()?,
+                only_tools: policy.getattr("only_tools")?.extract()?,
+                shrink_arguments: policy.getattr("shrink_arguments")?.extract()?,
+                clear_on_server: policy.getattr("clear_on_server")?.extract()?,
+            };
+            self.policy = Some(policy.clone().unbind());
+        }
+        Ok(())
+    }
+}
+
+/// Each sent message's place in the history, as little-endian `u32`s; the largest for a summary's.
+fn origins<'py>(py: Python<'py>, outgoing: &Outgoing) -> Option<Bound<'py, PyBytes>> {
+    let places = outgoing.entries?.iter().map(|e| e.origin.unwrap_or(u32::MAX).to_le_bytes());
+    Some(PyBytes::new(py, places.collect::<Vec<_>>().as_flattened()))
+}
+
+#[pymethods]
+impl Session {
+    #[new]
+    fn new(format: &str, tokenizer: &Object) -> PyResult<Self> {
+        let (format, counter) = (format_named(format)?, Counter::new(tokenizer)?);
+        Ok(Self { core: Core::new(format, counter.clone()), counter, counting: None, policy: None })
+    }
+
+    /// `counting` is the model's family and the tokenizer: a new object makes all count again.
+    fn take_in(
+        &mut self,
+        request: &Object,
+        settings: (Object, Object, bool),
+        reply: Option<(u64, Option<u64>)>,
+        must_continue: bool,
+        distrusts_reasoning: bool,
+    ) -> PyResult<Outcome> {
+        let (counting, policy, binds_reasoning) = settings;
+        self.configure(&counting, &policy)?;
+        self.core.binds_reasoning = binds_reasoning;
+        let intake = Intake { reply, must_continue, distrusts_reasoning };
+        self.run(|core| core.take_in(&Either::new(core.format(), request)?, intake).map(outcome))
+    }
+
+    fn survey(&mut self) -> PyResult<Survey> {
+        self.run(|core| Ok(Survey(core.survey())))
+    }
+
+    fn sizes(&mut self) -> PyResult<Sizes> {
+        self.run(|core| Ok(Sizes(core.sizes())))
+    }
+
+    fn clear(&mut self) -> PyResult<Outcome> {
+        self.run(|core| core.clear().map(outcome))
+    }
+
+    fn shorten(&mut self, excess: u64, unseen_only: bool) -> PyResult<Outcome> {
+        self.run(|core| core.shorten(excess, unseen_only).map(outcome))
+    }
+
+    fn drop_media(&mut self, excess_bytes: u64) -> PyResult<Outcome> {
+        self.run(|core| core.drop_media(excess_bytes).map(outcome))
+    }
+
+    fn checkpoint(&mut self) -> PyResult<Checkpoint> {
+        self.run(|core| Ok(Checkpoint(core.checkpoint())))
+    }
+
+    fn roll_back(&mut self, checkpoint: &Checkpoint) -> PyResult<Status> {
+        self.run(|core| core.roll_back(&checkpoint.0).map(Status))
+    }
+
+    fn plan_cut(&mut self, tail_tokens: u64, most_tokens: u64) -> PyResult<Option<PlannedCut>> {
+        self.run(|core| Ok(core.plan_cut(tail_tokens, most_tokens)?.map(PlannedCut)))
+    }
+
+    fn before_cut<'py>(
+        &mut self,
+        request: &Object<'py>,
+        planned: &PlannedCut,
+    ) -> PyResult<(Written<'py>, Vec<usize>)> {
+        self.run(|core| {
+            let (format, request) = (core.format(), Either::new(core.format(), request)?);
+            core.before_cut(&request, request.carrier(), &planned.0, |sources, outgoing| {
+                Ok((sources.write(format, &request, outgoing)?, outgoing.headers.clone()))
+            })
+        })
+    }
+
+    fn digest(
+        &mut self,
+        planned: Option<&PlannedCut>,
+        budget: usize,
+        focus: &Bound<'_, PyString>,
+    ) -> PyResult<String> {
+        self.run(|core| core.digest(planned.map(|planned| &planned.0), budget, &utf8(focus)?))
+    }
+
+    /// `summary` is text, or a provider's own messages.
+    fn summarise(&mut self, planned: &PlannedCut, summary: &Object) -> PyResult<Option<Outcome>> {
+        let done = self.run(|core| match summary.cast::<PyString>() {
+            Ok(text) => core.summarise(&planned.0, &utf8(text)?),
+            Err(_) => read(summary, |messages| core.adopt_summary(&planned.0, messages)),
+        });
+        Ok(done?.map(outcome))
+    }
+
+    /// An adapter's request also gets its `origins`, unless the history is sent as it is.
+    fn send<'py>(
+        &mut self,
+        request: &Object<'py>,
+    ) -> PyResult<(Written<'py>, Option<Bound<'py, PyBytes>>)> {
+        self.run(|core| {
+            let (py, format) = (request.py(), core.format());
+            let request = Either::new(format, request)?;
+            let is_adapter = matches!(&request, Either::Dict(dict) if dict.is_trusted());
+            core.send(&request, request.carrier(), |sources, outgoing| {
+                let written =
+                    (sources.write(format, &request, outgoing)?, outgoing.headers.clone());
+                Ok((written, is_adapter.then(|| origins(py, outgoing)).flatten()))
+            })
+        })
+    }
+
+    /// The original object and its text.
+    fn recall<'py>(
+        &mut self,
+        name: &Bound<'py, PyString>,
+    ) -> PyResult<Option<(Object<'py>, String)>> {
+        self.run(|core| {
+            let Some(reference) = Ref::parse(utf8(name)?.trim()) else { return Ok(None) };
+            let found = core.recall(reference, |held, path| held.follow(name.py(), path))?;
+            Ok(found.map(|found| (found.original, found.text)))
+        })
+    }
+
+    /// `target` is a call's id or a message.
+    fn set_pinned(&mut self, target: &Object, pinned: bool) -> PyResult<()> {
+        self.run(|core| match target.cast::<PyString>() {
+            Ok(id) => core.set_pinned(Pin::Call(&utf8(id)?), pinned),
+            Err(_) => read(target, |message| core.set_pinned(Pin::Message(message), pinned))
+                .map_err(|error| error.in_key("message")),
+        })
+    }
+
+    fn save<'py>(&mut self, py: Python<'py>) -> PyResult<Object<'py>> {
+        self.run(|core| Ok(to_python(py, &core.save())?))
+    }
+
+    fn load(&mut self, saved: &str) -> PyResult<()> {
+        self.run(|core| core.load(saved))
+    }
+
+    /// Frees the edited copies of messages, which the next `send` makes again.
+    fn rest(&mut self) {
+        let sources = self.core.rest();
+        sources.objects.rest();
+        sources.bodies.rest();
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Traversed {
+        for held in self.core.archived() {
+            if let Held::Object(message) = held {
+                visit.call(message)?;
+            }
+        }
+        visit.call(&self.counting)?;
+        visit.call(&self.policy)?;
+        self.counter.traverse(visit)?;
+        self.core.source().objects.traverse(visit)
+    }
+
+    fn __clear__(&mut self) {
+        self.core.start_over();
+    }
+}

@@ -1,0 +1,214 @@
+//! A request is a dict or raw bytes, and one session takes either.
+
+use std::io::Write;
+
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::PyBytes;
+use tokenweir_core::error::Result;
+use tokenweir_core::formats::{Carrier, Format};
+use tokenweir_core::json::{Json, Step};
+use tokenweir_core::source::{self, Bodies, Differences, Outgoing, Request, Search, Shape, Source};
+
+use crate::errors::guarded;
+use crate::formats::format_named;
+use crate::objects::{self, DictRequest, Objects, follow, to_python};
+
+/// It recognises what the bodies that are still in use have in common with a new one.
+#[pyclass(frozen, module = "tokenweir._core")]
+#[derive(Default)]
+pub struct BodyReader(source::BodyReader);
+
+#[pymethods]
+impl BodyReader {
+    #[new]
+    fn new() -> Self {
+        Self::default()
+    }
+
+    fn read(
+        &self,
+        format: &str,
+        data: Bound<'_, PyBytes>,
+        model: Option<String>,
+    ) -> PyResult<Body> {
+        let bytes = Box::new(PyBackedBytes::from(data.clone()));
+        let body = guarded(|| self.0.read(format_named(format)?, bytes))?;
+        Ok(Body { body, data: data.unbind(), model })
+    }
+}
+
+#[pyclass(frozen, module = "tokenweir._core")]
+pub struct Body {
+    body: source::Body,
+    #[pyo3(get)]
+    data: Py<PyBytes>,
+    /// In place of the body's own, as when the URL names it.
+    model: Option<String>,
+}
+
+pub enum Either<'r> {
+    Dict(DictRequest<'r>),
+    Body(Bound<'r, Body>),
+}
+
+macro_rules! on_either {
+    ($either:expr, $request:ident => $call:expr) => {
+        match $either {
+            Either::Dict($request) => $call,
+            Either::Body(body) => {
+                let $request = &body.get().body;
+                $call
+            }
+        }
+    };
+}
+
+impl<'r> Either<'r> {
+    pub fn new(format: &dyn Format, request: &Bound<'r, PyAny>) -> PyResult<Self> {
+        match request.cast::<Body>() {
+            Ok(body) => Ok(Self::Body(body.clone())),
+            Err(_) => DictRequest::new(format, request.clone().cast_into()?).map(Self::Dict),
+        }
+    }
+
+    pub fn carrier(&self) -> Carrier {
+        if matches!(self, Self::Dict(_)) { Carrier::Sdk } else { Carrier::Wire }
+    }
+
+    pub fn model(&self, format: &dyn Format) -> Result<String> {
+        let given = if let Self::Body(body) = self { body.get().model.clone() } else { None };
+        given.map_or_else(|| self.model_name(format), Ok)
+    }
+}
+
+impl Request for Either<'_> {
+    fn shape(&self) -> Shape {
+        on_either!(self, request => request.shape())
+    }
+
+    fn message_count(&self) -> usize {
+        on_either!(self, request => request.message_count())
+    }
+
+    fn has(&self, key: &str) -> bool {
+        on_either!(self, request => request.has(key))
+    }
+
+    fn fields<T>(&self, keys: &[&'static str], visit: impl FnOnce(Json) -> Result<T>) -> Result<T> {
+        on_either!(self, request => request.fields(keys, visit))
+    }
+
+    fn message<T>(&self, at: usize, visit: impl FnOnce(Json) -> Result<T>) -> Result<T> {
+        on_either!(self, request => request.message(at, visit))
+    }
+}
+
+/// Only the source of the last request holds anything.
+#[derive(Default)]
+pub struct Sources {
+    pub objects: Objects,
+    pub bodies: Bodies,
+    last_was_bytes: bool,
+}
+
+pub enum Update {
+    Objects(objects::Update),
+    Body(source::BodyUpdate),
+}
+
+pub enum Held {
+    Object(Py<PyAny>),
+    Bytes(Box<[u8]>),
+}
+
+impl Held {
+    /// The caller's own object at `path`; from bytes, a new one.
+    pub fn follow<'py>(&self, py: Python<'py>, path: &[Step]) -> Result<Bound<'py, PyAny>> {
+        match self {
+            Self::Object(message) => follow(message.bind(py), path),
+            Self::Bytes(_) => {
+                Sources::read_held(self, |m| Ok(to_python(py, &m.at(path).to_value())?))
+            }
+        }
+    }
+}
+
+impl Source for Sources {
+    type Request<'r> = Either<'r>;
+    type Update = Update;
+    type Held = Held;
+
+    fn has_same_fields(&mut self, request: &Either, keys: &[&'static str]) -> bool {
+        match request {
+            // Counting the fields meets the same fault, and names its key.
+            Either::Dict(dict) => {
+                self.objects.has_same_fields(dict, keys).unwrap_or(false) && !self.last_was_bytes
+            }
+            Either::Body(body) => self.bodies.has_same_fields(&&body.get().body, keys),
+        }
+    }
+
+    fn compare<T>(
+        &mut self,
+        request: &Either,
+        search: &Search,
+        read: impl FnMut(Json) -> Result<T>,
+    ) -> Result<(Differences<T>, Update)> {
+        match request {
+            Either::Dict(dict) => (self.objects.compare(dict, search, read))
+                .map(|(found, update)| (found, Update::Objects(update))),
+            Either::Body(body) => (self.bodies.compare(&&body.get().body, search, read))
+                .map(|(found, update)| (found, Update::Body(update))),
+        }
+    }
+
+    fn commit(&mut self, update: Update) {
+        let last_was_bytes = matches!(update, Update::Body(_));
+        if last_was_bytes != self.last_was_bytes {
+            *self = Self { last_was_bytes, ..Self::default() };
+        }
+        match update {
+            Update::Objects(update) => self.objects.messages.commit(update),
+            Update::Body(update) => self.bodies.commit(update),
+        }
+    }
+
+    fn hold(&self, at: usize) -> Held {
+        match self.objects.messages.objects().get(at) {
+            Some(message) => Held::Object(Python::attach(|py| message.clone_ref(py))),
+            None => Held::Bytes(self.bodies.hold(at)),
+        }
+    }
+
+    fn read_held<T>(held: &Held, visit: impl FnOnce(Json) -> Result<T>) -> Result<T> {
+        match held {
+            Held::Object(message) => Python::attach(|py| objects::read(message.bind(py), visit)),
+            Held::Bytes(bytes) => source::read_json(bytes, visit),
+        }
+    }
+}
+
+impl Sources {
+    /// The request to send, as a dict or as bytes.
+    pub fn write<'py>(
+        &mut self,
+        format: &dyn Format,
+        request: &Either<'py>,
+        outgoing: &Outgoing,
+    ) -> Result<Bound<'py, PyAny>> {
+        let body = match request {
+            Either::Dict(dict) => return self.objects.write(format, dict, outgoing),
+            Either::Body(body) => body,
+        };
+        let (py, pieces) = (body.py(), self.bodies.write(format, outgoing)?);
+        if pieces.len() == 1 {
+            return Ok(body.get().data.bind(py).clone().into_any());
+        }
+        let len = pieces.iter().map(|piece| piece.len()).sum();
+        let written = PyBytes::new_with_writer(py, len, |out| {
+            Ok(pieces.iter().try_for_each(|piece| out.write_all(piece))?)
+        });
+        Ok(written?.into_any())
+    }
+}
