@@ -1,6 +1,3 @@
-import json
-from pathlib import Path
-
 import pytest
 
 import tokenweir
@@ -153,10 +150,8 @@ def test_a_vocabulary_needs_a_name_that_tells_it():
         vocabulary_of("my-model")
 
 
-def test_every_model_in_the_table_has_a_row_of_framing():
-    framing = json.loads(
-        (Path(__file__).parents[1] / "rust/core/src/counting/framing.json").read_text()
-    )
+def test_every_model_in_the_table_has_a_family_and_a_vocabulary():
     models = [lookup(name) for name in _models._table()]
-    assert len(models) > 100
-    assert [m.name for m in models if m.family not in framing or not m.input_limit] == []
+    assert len(models) > 400
+    assert [m.name for m in models if not (m.family and m.input_limit) or m.takes_after] == []
+    assert {model.vocabulary for model in models} == set(_models.VOCABULARIES)

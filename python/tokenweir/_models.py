@@ -5,70 +5,17 @@ import re
 from functools import cache, lru_cache
 from typing import NamedTuple
 
+from tokenweir import _core
 from tokenweir._errors import UnknownModel
 from tokenweir._model_names import NEWEST, Version, canonical, line_and_version, undated
 
-VOCABULARIES = ("o200k_base", "cl100k_base", "claude-v3", "claude-v4.7", "gemini-estimate")
+_FAMILIES = _core.families()
+VOCABULARIES = tuple(sorted({vocabulary for _, _, vocabulary, _ in _FAMILIES}))
 
 #: Models that refuse a request whose input and requested output do not fit the window together.
 _SHARED_WINDOW = r"(chat)?gpt-[34]|o\d|claude-sonnet-3-7|claude-\w+-4($|-1\b|-\d\d|-v)"
 #: The formats in which a model that we cannot place is most likely Claude.
 _CLAUDE_FORMATS = ("anthropic", "bedrock-converse")
-
-# Rows of rust/core/src/counting/framing.json: name, pattern of names, vocabulary, whether exact.
-_FAMILIES = (
-    ("claude-4.5", r"claude-\w+-4-5\b", "claude-v3", True),
-    ("claude-4", r"claude-\w+-(3-7|4)", "claude-v3", True),
-    ("claude-3.5-haiku", r"claude-([a-z]+-3|[12]\b|instant)", "claude-v3", True),
-    ("claude-3-opus", r"claude-opus-3", "claude-v3", True),
-    ("claude-3.5-sonnet", r"claude-sonnet-3-5", "claude-v3", True),
-    ("claude-4.6", r"claude-(\w+-4-6|opus-4-5)\b", "claude-v3", True),
-    ("claude-4.7", r"claude-\w+-4-7\b", "claude-v4.7", True),
-    ("claude-4.8", r"claude(-\w+-4-([89]|\d\d)\b)?", "claude-v4.7", True),
-    ("claude-opus-5", r"claude-opus(?!-[34]\b)", "claude-v4.7", True),
-    ("claude-sonnet-5", r"claude-sonnet(?!-[34]\b)", "claude-v4.7", True),
-    ("gpt-4o", r"(chat)?gpt-(4o|4-[15]\b|audio|realtime)|computer-use", "o200k_base", True),
-    ("gpt-4", r"gpt-[34]\b", "cl100k_base", True),
-    ("gpt-4o-mini", r"gpt-4o-mini", "o200k_base", True),
-    ("gpt-4.1-mini", r"gpt-4-1-mini", "o200k_base", True),
-    ("gpt-4.1-nano", r"gpt-4-1-nano", "o200k_base", True),
-    ("o3", r"o\d\b", "o200k_base", True),
-    ("o4-mini", r"(o4|codex)-mini", "o200k_base", True),
-    ("gpt-oss", r"gpt-oss", "o200k_base", True),
-    ("gpt-5", r"gpt-5\b", "o200k_base", True),
-    ("gpt-5-mini", r"gpt-5-mini", "o200k_base", True),
-    ("gpt-5-nano", r"gpt-5-nano", "o200k_base", True),
-    ("gpt-5.2", r"gpt-5-[23]\b", "o200k_base", True),
-    ("gpt-5.4", r"gpt-5-4\b", "o200k_base", True),
-    ("gpt-5.5", r"gpt-5-5\b", "o200k_base", True),
-    ("gpt-5.6", r"gpt-5-([6-9]|\d\d)\b", "o200k_base", True),
-    ("gpt-6", r"gpt-([6-9]|\d\d|chat|daybreak)", "o200k_base", False),
-    ("gemini-2.5", r"gemini-2-5", "gemini-estimate", False),
-    ("gemini-2", r"gemini-(\D+-)?[12]\b", "gemini-estimate", False),
-    ("gemini-3", r"gemini-3", "gemini-estimate", False),
-    ("gemini-3-pro", r"gemini-3(-[0-4])?-pro", "gemini-estimate", False),
-    ("gemini-3.5", r"gemini(-3-[5-9]\b)?", "gemini-estimate", False),
-    (
-        "chat-template",
-        r"command|granite|jamba|minimax|muse|nemotron|palmyra|phi-|smollm|sonar|titan-text",
-        "o200k_base",
-        False,
-    ),
-    ("deepseek", r"deepseek", "o200k_base", False),
-    ("gemma", r"(code|med)?gemma", "gemini-estimate", False),
-    ("glm", r"glm", "cl100k_base", False),
-    ("grok", r"grok", "o200k_base", False),
-    ("kimi", r"kimi|moonshot", "o200k_base", False),
-    ("llama-3", r"(code)?llama", "cl100k_base", False),
-    ("llama-4", r"llama-[4-9]\b", "o200k_base", False),
-    ("mistral", r"(open-)?(mi[sx]|codes|devs|magis|minis|pix|vox)tral", "gemini-estimate", False),
-    ("nova", r"nova-(micro|lite|pro|premier)", "gemini-estimate", False),
-    ("nova-2", r"nova-\d", "gemini-estimate", False),
-    ("qwen", r"qwen|qwq", "gemini-estimate", False),
-    ("qwen-3.5", r"qwen-(3-[5-9]|[4-9]|3-coder)\b", "gemini-estimate", False),
-    ("anthropic", None, "claude-v3", False),
-    ("gemini", None, "gemini-estimate", False),
-)
 
 
 class Model(NamedTuple):

@@ -2,6 +2,7 @@
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
+use tokenweir_core::counting::framing;
 use tokenweir_core::formats::{self, FORMATS, Format};
 use tokenweir_core::{fingerprints, source, transcript as transcripts};
 
@@ -22,6 +23,11 @@ pub fn format_named(name: &str) -> PyResult<&'static dyn Format> {
 #[pyfunction(name = "formats")]
 pub fn format_names() -> Vec<&'static str> {
     FORMATS.iter().map(|format| format.name()).collect()
+}
+
+#[pyfunction]
+pub fn families() -> Vec<framing::Family> {
+    framing::families()
 }
 
 #[pyfunction]

@@ -21,7 +21,7 @@ mod _core {
         count::count,
         figures::{Checkpoint, PlannedCut, Sizes, Status, Survey},
         formats::{
-            format_names, history_key, model_name, prefix_hashes, read_call, read_usage,
+            families, format_names, history_key, model_name, prefix_hashes, read_call, read_usage,
             recent_hashes, sniff, tool_definition, tool_result, transcript, user_message,
         },
         ledger::Ledger,

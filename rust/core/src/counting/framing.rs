@@ -1,6 +1,6 @@
 //! The tokens that each provider adds around content, by model family.
 //!
-//! The figures are in `framing.json`; `scripts/fit_framing.py` derives them from recorded requests.
+//! The figures are in `families.json`; `scripts/fit_framing.py` derives them from recorded requests.
 
 use std::collections::BTreeMap;
 use std::sync::{LazyLock, Mutex, PoisonError};
@@ -8,7 +8,8 @@ use std::sync::{LazyLock, Mutex, PoisonError};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-/// A row is named for a family, and takes what it lacks from the row that it is `like`.
+/// A row is named for a family, or for a format whose unknown models it serves. It takes what it
+/// lacks from the row that it is `like`, and its `names` are a pattern of its models' names.
 /// A row named `family@format` overrides its family's in that format.
 pub type Table = Map<String, Value>;
 
@@ -136,14 +137,29 @@ pub struct Framing {
 
 #[expect(clippy::missing_panics_doc, reason = "the table is compiled in")]
 pub fn table() -> Table {
-    serde_json::from_str(include_str!("framing.json")).expect("a test reads the table")
+    serde_json::from_str(include_str!("families.json")).expect("a test reads the table")
+}
+
+static TABLE: LazyLock<Table> = LazyLock::new(table);
+
+/// A row's name, its pattern of model names, its vocabulary, and whether that is the real one.
+pub type Family = (&'static str, Option<&'static str>, &'static str, bool);
+
+pub fn families() -> Vec<Family> {
+    let family = |(name, row): (&'static String, &'static Value)| {
+        let rows = lineage(&TABLE, "", name);
+        let field = |key| rows.iter().find_map(|&row| TABLE[row].get(key));
+        let is_exact = field("exact").is_some_and(|exact| exact == true);
+        let vocabulary = field("vocabulary").and_then(Value::as_str).unwrap_or_default();
+        (name.as_str(), row["names"].as_str(), vocabulary, is_exact)
+    };
+    TABLE.iter().filter(|(name, _)| !name.contains('@')).map(family).collect()
 }
 
 impl Framing {
     /// The constants for a `Model.family`. An unknown family gets the format's default.
     #[expect(clippy::missing_panics_doc, reason = "the table is compiled in")]
     pub fn of(format: &str, family: &str) -> &'static Self {
-        static TABLE: LazyLock<Table> = LazyLock::new(table);
         // Keyed by rows of the table, so it is bounded whatever names callers pass.
         static RESOLVED: Mutex<BTreeMap<Vec<&str>, &Framing>> = Mutex::new(BTreeMap::new());
         let mut resolved = RESOLVED.lock().unwrap_or_else(PoisonError::into_inner);
@@ -156,7 +172,7 @@ impl Framing {
     pub fn resolve(table: &Table, rows: &[&str]) -> serde_json::Result<Self> {
         let mut fields = Map::new();
         for (key, value) in rows.iter().filter_map(|&row| table[row].as_object()).flatten() {
-            if key != "like" {
+            if !matches!(key.as_str(), "like" | "names" | "vocabulary" | "exact") {
                 fields.entry(key).or_insert_with(|| value.clone());
             }
         }
