@@ -3,10 +3,11 @@
 import zlib
 
 from tests.support.recorded import log_paths, request_rows
+from tokenweir import _core
 from tokenweir.replay import read_logs
 
 #: The files of recordings. The last holds both OpenAI formats, as other hosts serve them.
-GROUPS = ("anthropic", "openai-chat", "openai-responses", "gemini", "openai-compatible")
+GROUPS = (*_core.formats(), "openai-compatible")
 #: With these, the provider counts content that the request does not show.
 UNSCORED_TAGS = {"server_tools", "server_state", "documents", "compaction"}
 
@@ -21,10 +22,13 @@ def is_scored(row):
 
 
 def rows_of(group):
-    """The recorded calls, with the model in each request: Gemini's is in the URL."""
-    return [
-        {**row, "request": {**row["request"], "model": row["model"]}} for row in request_rows(group)
-    ]
+    """The recorded calls, with the model in each request: Gemini's and Bedrock's is in the URL."""
+    rows = request_rows(group)
+    for row in rows:
+        if row["endpoint"] == "count-tokens":
+            row["request"] = row["request"]["input"]["converse"]
+        row["request"]["modelId" if group == "bedrock-converse" else "model"] = row["model"]
+    return rows
 
 
 def recorded_logs():

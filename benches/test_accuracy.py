@@ -26,13 +26,14 @@ TARGETS = {
     "openai-chat": (0.1, 3),
     "openai-responses": (0.5, 5),
     "gemini": (8, 30),
+    "bedrock-converse": (5, 30),
     "openai-compatible": (15, 50),
 }
 STEP_TARGETS = {"anthropic": 2, "openai-responses": 0.5}
 #: The fewest tokens in a large request or step.
 LARGE = 2000
 PROMPT_KEYS = {"messages", "input", "contents", "system", "instructions", "systemInstruction"}
-PROMPT_KEYS |= {"tools", "functions"}
+PROMPT_KEYS |= {"tools", "functions", "toolConfig"}
 
 
 def characters(data):
@@ -68,9 +69,11 @@ def as_chat(request, format):
 
 
 def by_litellm(request, format):
-    """`None` where LiteLLM refuses the request."""
+    """`None` where LiteLLM refuses the request. It cannot read Converse."""
     import litellm
 
+    if format == "bedrock-converse":
+        return None
     try:
         messages, tools = as_chat(request, format)
         choice = request.get("tool_choice") if format == "openai-chat" else None
@@ -86,7 +89,7 @@ def spread(errors):
 
 
 def cell(errors):
-    return "{:7.2f}% {:6.1f}%".format(*spread(errors))
+    return "{:7.2f}% {:6.1f}%".format(*spread(errors)) if errors else " " * 16
 
 
 @pytest.fixture(scope="module")
@@ -129,7 +132,7 @@ def test_requests_are_counted_better_than_by_the_alternatives(group, request_err
         refused = f"  (LiteLLM refused {n})" if (n := len(ours) - len(others[0])) else ""
         print(f"  {name:20}{len(ours):5} rows   ", *map(cell, (ours, *others)), refused)
         if name in ("fit", "held out"):
-            assert all((spread(ours) <= spread(errors)).all() for errors in others)
+            assert all((spread(ours) <= spread(errors)).all() for errors in others if errors)
 
 
 @pytest.mark.parametrize("group", GROUPS)

@@ -1,4 +1,4 @@
-"""Derives the constants in rust/core/src/counting/framing.json from recorded requests and logs.
+"""Derives the constants in rust/core/src/counting/families.json from recorded requests and logs.
 
     TOKENWEIR_DATA=... python -m scripts.fit_framing
 
@@ -24,6 +24,7 @@ from scipy.sparse import csr_array, eye_array, hstack
 
 from benches import accuracy_rows as recorded
 from scripts.refresh_models import CLOSED
+from tokenweir import _core
 from tokenweir._model_names import canonical
 from tokenweir._models import lookup
 from tokenweir.replay import Step
@@ -31,7 +32,7 @@ from tokenweir.replay import Step
 Json = dict[str, Any]
 
 ROOT = Path(__file__).parent.parent
-TABLE = ROOT / "rust/core/src/counting/framing.json"
+TABLE = ROOT / "rust/core/src/counting/families.json"
 #: The cost of moving a constant by one token, against errors as shares of a request.
 INERTIA = 2e-4
 #: A long conversation multiplies these, so short recordings must show more to move them.
@@ -117,7 +118,7 @@ def measure(requests: list[tuple[str, Json]]) -> list[Json]:
     """Each request's count under the present table, and its slope in every constant."""
 
     def case(format: str, request: Json) -> str:
-        model = lookup(request["model"], format)
+        model = lookup(_core.model_name(format, request), format)
         known = {"family": model.family, "vocabulary": model.vocabulary}
         return json.dumps({"format": format, "request": request, **known})
 
@@ -161,6 +162,12 @@ def best_moves(
     return np.round(solution.x[:constants] - solution.x[constants : 2 * constants])
 
 
+def least_size(observation: Observation) -> int:
+    if observation.base:
+        return STEP_SCALE
+    return OPEN_SCALE if is_open(_core.model_name(observation.format, observation.request)) else 1
+
+
 def main() -> None:
     everything = [*from_requests(), *from_logs()]
     observations = [o for o in everything if not recorded.is_held_out(o.conversation)]
@@ -175,10 +182,7 @@ def main() -> None:
         places.append((reduce(dict.__getitem__, parents, table), key))
     # A long recording of one test counts for no more than a few short ones.
     lengths = Counter(o.conversation for o in observations)
-    sizes = [
-        max(o.tokens, STEP_SCALE if o.base else OPEN_SCALE if is_open(o.request["model"]) else 1)
-        for o in observations
-    ]
+    sizes = [max(o.tokens, least_size(o)) for o in observations]
     moves = best_moves(
         [[found[path] for path in paths] for found in slopes],
         errors,

@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::formats::is_cache_marker;
+use crate::formats::{is_cache_block, is_cache_marker};
 use crate::json::Json;
 use crate::marker::{self, Mark, Original, Ref};
 use crate::message::{Content, Message, Role};
@@ -18,6 +18,10 @@ pub fn of_text(text: &str) -> u64 {
 
 pub fn pair(first: u64, second: u64) -> u64 {
     xxh3_64(&(u128::from(first) << 64 | u128::from(second)).to_le_bytes())
+}
+
+fn said<'a>(items: &[Json<'a>]) -> impl Iterator<Item = Json<'a>> {
+    items.iter().copied().filter(|&item| !is_cache_block(item))
 }
 
 pub fn of_json(json: Json) -> u64 {
@@ -33,9 +37,7 @@ fn of_entries(json: Json, matter: fn(&str, Json) -> bool) -> u64 {
         Json::Float(n) => n.to_bits() ^ 3,
         Json::Text(text) => of_text(text),
         Json::Bytes(bytes) => of_text(&STANDARD.encode(bytes)),
-        Json::List(items) => {
-            items.iter().fold(4, |hash, &item| pair(hash, of_entries(item, matter)))
-        }
+        Json::List(items) => said(items).fold(4, |hash, item| pair(hash, of_entries(item, matter))),
         Json::Map(entries) => entries
             .iter()
             .filter(|&&(key, value)| matter(key, value))
@@ -124,7 +126,7 @@ pub fn of_message(message: &Message) -> u64 {
 pub fn of_wording(json: Json) -> u64 {
     match json {
         Json::Text(text) => of_text(text),
-        Json::List(items) => items.iter().fold(0, |hash, &item| pair(hash, of_wording(item))),
+        Json::List(items) => said(items).fold(0, |hash, item| pair(hash, of_wording(item))),
         Json::Map(entries) => entries
             .iter()
             // Our own additions go in `extra_body`, and callers may adopt them.

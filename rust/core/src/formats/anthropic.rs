@@ -16,6 +16,7 @@ use crate::message::{
 const NAME: &str = "anthropic";
 /// The SDK's `create` and `beta.create` both lay this over the body.
 const EXTRA: &str = "extra_body";
+pub const BINDING_BETA: &str = "thinking-binding-controls-2026-08-01";
 
 pub struct Anthropic;
 
@@ -180,8 +181,10 @@ impl Format for Anthropic {
     fn amend(&self, request: Json, needs: &Needs, carrier: Carrier) -> Amendments {
         let (mut patches, mut betas) = (Vec::new(), Vec::new());
         if needs.drops_stale_reasoning {
-            patches.extend(drop_stale_thinking(request));
-            betas.push("thinking-binding-controls-2026-08-01");
+            let in_extra = !request.get(EXTRA).get("thinking").is_null();
+            let place: &[_] = if in_extra { &[EXTRA, "thinking"] } else { &["thinking"] };
+            patches.extend(drop_stale_thinking(request, place));
+            betas.push(BINDING_BETA);
         }
         if let Some(clearing) = &needs.server_clearing {
             patches.extend(clear_on_server(request, clearing, carrier));
@@ -313,15 +316,14 @@ fn setting<'a>(request: Json<'a>, key: &str) -> Json<'a> {
     read::first_set([request.get(EXTRA).get(key), request.get(key)])
 }
 
-fn drop_stale_thinking(request: Json) -> Vec<Patch> {
-    let extra = (!request.get(EXTRA).get("thinking").is_null()).then_some(EXTRA);
-    let path =
-        |keys: &[&'static str]| extra.iter().chain(keys).map(|&key| Step::Key(key)).collect();
-    let behavior = path(&["thinking", "block_binding", "prefix_mismatch_behavior"]);
+/// `place` is the path to the request's `thinking`.
+pub fn drop_stale_thinking(request: Json, place: &[&'static str]) -> Vec<Patch> {
+    let path = |keys: &[_]| place.iter().chain(keys).copied().map(Step::Key).collect();
+    let behavior = path(&["block_binding", "prefix_mismatch_behavior"]);
     let mut patches = read::set(behavior, "drop_block".into());
     // Thinking in the history with no `thinking` parameter means a model that thinks by default.
-    if setting(request, "thinking").get("type").is_null() {
-        patches.extend(read::set(path(&["thinking", "type"]), "adaptive".into()));
+    if request.under(place).get("type").is_null() {
+        patches.extend(read::set(path(&["type"]), "adaptive".into()));
     }
     patches
 }

@@ -1,6 +1,7 @@
 //! Wire formats. Only a format's own file knows its keys.
 
 mod anthropic;
+mod bedrock_converse;
 mod gemini;
 mod openai;
 mod openai_chat;
@@ -22,6 +23,7 @@ pub const FORMATS: &[&dyn Format] = &[
     &openai_chat::OpenAiChat,
     &openai_responses::OpenAiResponses,
     &gemini::Gemini,
+    &bedrock_converse::BedrockConverse,
 ];
 
 pub fn named(name: &str) -> Option<&'static dyn Format> {
@@ -31,6 +33,11 @@ pub fn named(name: &str) -> Option<&'static dyn Format> {
 /// Whether `key`, on a block, only asks for caching and is no part of what the block says.
 pub fn is_cache_marker(key: &str) -> bool {
     key == read::CACHE_CONTROL
+}
+
+/// Whether `block` is nothing but a request for caching.
+pub fn is_cache_block(block: Json) -> bool {
+    matches!(block.entries(), [(bedrock_converse::CACHE_POINT, _)])
 }
 
 /// Counts content for one model.
@@ -195,6 +202,11 @@ pub trait Format: Sync {
 
     /// Whether the provider wants a turn that reasoned to keep its opening reasoning.
     fn turn_opens_with_reasoning(&self) -> bool {
+        false
+    }
+
+    /// Whether the provider may refuse two messages in a row with the same role.
+    fn roles_alternate(&self) -> bool {
         false
     }
 

@@ -73,6 +73,7 @@ fn tool(raw: Json) -> Tool {
 pub fn choice(raw: Json) -> Choice {
     match (raw.text(), body(raw).get("name").text()) {
         (Some("required"), _) => Choice::Any,
+        (Some("none"), _) => Choice::Barred,
         (_, Some(name)) => Choice::Named(name),
         _ => Choice::Free,
     }

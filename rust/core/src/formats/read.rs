@@ -155,7 +155,11 @@ pub fn seconds(lifetime: Json) -> Option<u32> {
 
 /// The lifetime of the `cache_control` marker on `holder`.
 pub fn marker_seconds(holder: Json) -> Option<u32> {
-    let marker = holder.get(CACHE_CONTROL);
+    lifetime(holder.get(CACHE_CONTROL))
+}
+
+/// The lifetime of a cache marker, if there is one.
+pub fn lifetime(marker: Json) -> Option<u32> {
     (!marker.is_null()).then(|| seconds(marker.get("ttl")).unwrap_or(300))
 }
 

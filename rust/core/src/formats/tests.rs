@@ -119,6 +119,7 @@ fn every_format_reads_the_messages_that_it_writes() {
         json!({"id": "a", "type": "function", "function": {"name": "f", "arguments": "{}"}}),
         json!({"type": "function_call", "call_id": "a", "name": "f", "arguments": "{}"}),
         json!({"functionCall": {"name": "f", "args": {}}}),
+        json!({"toolUse": {"toolUseId": "a", "name": "f", "input": {}}}),
     ];
     for (format, raw) in FORMATS.iter().zip(&calls) {
         let user = format.user_message("hi");
@@ -127,7 +128,7 @@ fn every_format_reads_the_messages_that_it_writes() {
 
         let raw = Json::from_value(raw, &arena);
         let mut answer = format.tool_result(raw, "out", false);
-        if format.name() == "anthropic" {
+        if matches!(format.name(), "anthropic" | "bedrock-converse") {
             answer = json!({"role": "user", "content": [answer]});
         }
         let answer = format.parse(Json::from_value(&answer, &arena)).unwrap();
@@ -143,6 +144,7 @@ fn cached_tokens_are_counted_once() {
         json!({"prompt_tokens": 1000, "prompt_tokens_details": {"cached_tokens": 900}}),
         json!({"input_tokens": 1000, "input_tokens_details": {"cached_tokens": 900}}),
         json!({"promptTokenCount": 1000, "cachedContentTokenCount": 900}),
+        json!({"inputTokens": 5, "cacheReadInputTokens": 900, "cacheWriteInputTokens": 95}),
     ];
     for (format, bare) in FORMATS.iter().zip(replies) {
         let key = if format.name() == "gemini" { "usage_metadata" } else { "usage" };

@@ -1,0 +1,293 @@
+//! Amazon Bedrock's Converse: the arguments of boto3's `converse`, or the HTTP body.
+
+use bumpalo::Bump;
+use serde_json::{Value, json};
+
+use super::{
+    Amendments, Carrier, Format, Meter, Needs, Preamble, Rewrite, Sign, Usage, anthropic, read,
+};
+use crate::counting::{Choice, Definition, Setup, Tool};
+use crate::error::Malformed;
+use crate::json::{Json, Patch, Step};
+use crate::message::{Call, Content, Media, MediaKind, Message, Part, Role, ToolResult};
+
+const NAME: &str = "bedrock-converse";
+/// Holds the model's own parameters, such as Claude's `thinking`.
+const MODEL_FIELDS: &str = "additionalModelRequestFields";
+/// Claude's `thinking` goes by either name.
+const THINKING: [&str; 2] = ["thinking", "reasoning_config"];
+/// A block of its own, which marks the one before it.
+pub const CACHE_POINT: &str = "cachePoint";
+
+pub struct BedrockConverse;
+
+impl Format for BedrockConverse {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    fn claims(&self, sign: Sign) -> bool {
+        match sign {
+            Sign::RequestKey(key) => {
+                matches!(key, "modelId" | "system" | "toolConfig" | "inferenceConfig")
+            }
+            Sign::Block(block) => !block.entries().is_empty() && block.get("type").is_null(),
+            _ => false,
+        }
+    }
+
+    fn model_key(&self) -> &'static str {
+        "modelId"
+    }
+
+    fn history_key(&self) -> &'static str {
+        "messages"
+    }
+
+    fn preamble_keys(&self) -> &'static [&'static str] {
+        &["system", "toolConfig", "inferenceConfig", "outputConfig", MODEL_FIELDS]
+    }
+
+    fn system_paths(&self) -> &'static [&'static [&'static str]] {
+        &[&["system"]]
+    }
+
+    fn tool_paths(&self) -> &'static [&'static [&'static str]] {
+        &[&["toolConfig", "tools"]]
+    }
+
+    fn parse<'a>(&self, raw: Json<'a>) -> Result<Message<'a>, Malformed> {
+        read::refuse_foreign_keys(read::map(raw, "a message")?, NAME)?;
+        let role = match raw.get("role").text() {
+            Some("user") => Role::User,
+            Some("assistant") => Role::Assistant,
+            Some("system") => Role::System,
+            _ => return Err(read::unknown_role(raw, "user, assistant or system")),
+        };
+        let content = raw.get("content");
+        if !matches!(content, Json::List(_)) {
+            return Err(read::expected("a list", content).in_key("content"));
+        }
+        let cache_seconds = longest_cache_point(content.items());
+        Ok(Message { cache_seconds, ..read::message(raw, role, parts_at(raw, "content")?) })
+    }
+
+    fn preamble(&self, request: Json, meter: Meter) -> Result<Preamble, Malformed> {
+        let config = request.get("toolConfig");
+        let listed = read::list_at(config, "tools").map_err(|e| e.in_key("toolConfig"))?;
+        let tools = read::each(listed, tool).map_err(|e| e.in_key("tools").in_key("toolConfig"))?;
+        let choice = config.get("toolChoice");
+        // The output schema comes as JSON text.
+        let output = request.under(&["outputConfig", "textFormat", "structure", "jsonSchema"]);
+        let schema = output.get("schema").text().and_then(|text| serde_json::from_str(text).ok());
+        let arena = Bump::new();
+        let thinking = read::first_of(request.get(MODEL_FIELDS), &THINKING).get("type").text();
+        let setup = Setup {
+            system: parts_at(request, "system")?.into_iter().map(|part| part.content).collect(),
+            tools: tools.into_iter().flatten().collect(),
+            choice: match choice.get("tool").get("name").text() {
+                Some(name) => Choice::Named(name),
+                None if choice.get("any").is_null() => Choice::Free,
+                None => Choice::Any,
+            },
+            output: schema.as_ref().map(|it| Definition::of(output, Json::from_value(it, &arena))),
+            thinking: thinking == Some("enabled"),
+            task_budget: !request.under(&[MODEL_FIELDS, "output_config", "task_budget"]).is_null(),
+        };
+        let system = request.get("system").items();
+        Ok(Preamble {
+            max_output: request.get("inferenceConfig").get("maxTokens").count(),
+            cache_seconds: longest_cache_point(system).max(longest_cache_point(listed)),
+            can_drop_reasoning: matches!(thinking, None | Some("adaptive")),
+            ..setup.count(meter)
+        })
+    }
+
+    fn usage(&self, reply: Json) -> Option<Usage> {
+        let usage =
+            read::first_set([reply.get("usage"), reply.get("metadata").get("usage"), reply]);
+        let [fresh, cache_read, cache_write, output] =
+            ["inputTokens", "cacheReadInputTokens", "cacheWriteInputTokens", "outputTokens"]
+                .map(|key| usage.get(key).count());
+        let written = usage.get("cacheDetails").items().iter();
+        let written = written.filter(|entry| entry.get("inputTokens").count() > Some(0));
+        let blocks = reply.under(&["output", "message", "content"]).items();
+        fresh.or(output).map(|_| Usage {
+            prompt: fresh.and_then(|_| read::sum(&[fresh, cache_read, cache_write])),
+            cache_read,
+            cache_write,
+            output,
+            cache_seconds: written.filter_map(|entry| read::seconds(entry.get("ttl"))).max(),
+            summed: blocks.iter().any(|&block| self.tool_call(block).is_some_and(|c| c.fixed)),
+            ..Usage::default()
+        })
+    }
+
+    fn payload(&self, _: &Message, part: &Part) -> Vec<Step> {
+        let inner: &[_] = match part.content {
+            Content::Result(_) => &["toolResult", "content"],
+            Content::Call(_) => &["toolUse", "input"],
+            _ => &[],
+        };
+        let block = [Step::Key("content"), Step::Index(part.index)];
+        block.into_iter().chain(inner.iter().copied().map(Step::Key)).collect()
+    }
+
+    fn rewrite(&self, message: &Message, part: &Part, rewrite: Rewrite) -> Vec<Patch> {
+        let path = self.payload(message, part);
+        match rewrite {
+            Rewrite::Result(text) => read::set(path, json!([{"text": text}])),
+            Rewrite::Arguments(arguments) => read::set(path, arguments),
+            Rewrite::Media(text) => read::set(path, json!({"text": text})),
+            Rewrite::Remove => read::remove(message, part, path),
+        }
+    }
+
+    fn result_block(&self, text: &str, _: &[Json]) -> Option<Value> {
+        Some(json!({"text": text}))
+    }
+
+    fn turn_opens_with_reasoning(&self) -> bool {
+        true
+    }
+
+    fn roles_alternate(&self) -> bool {
+        true
+    }
+
+    fn amended_keys(&self) -> &'static [&'static str] {
+        &[MODEL_FIELDS]
+    }
+
+    /// Converse takes Claude's settings, and its betas, among the model's own fields.
+    fn amend(&self, request: Json, needs: &Needs, _: Carrier) -> Amendments {
+        if !needs.drops_stale_reasoning {
+            return Amendments::default();
+        }
+        let fields = request.get(MODEL_FIELDS);
+        let key = THINKING.into_iter().find(|key| !fields.get(key).is_null());
+        let mut patches =
+            anthropic::drop_stale_thinking(request, &[MODEL_FIELDS, key.unwrap_or(THINKING[0])]);
+        let betas = fields.get("anthropic_beta").items().iter().filter_map(|beta| beta.text());
+        let beta = anthropic::BINDING_BETA;
+        let betas: Value = betas.filter(|&other| other != beta).chain([beta]).collect();
+        patches.extend(read::set([MODEL_FIELDS, "anthropic_beta"].map(Step::Key).into(), betas));
+        (patches, Vec::new())
+    }
+
+    fn user_message(&self, text: &str) -> Value {
+        json!({"role": "user", "content": [{"text": text}]})
+    }
+
+    fn tool_definition(&self, name: &str, description: &str, schema: Value) -> Value {
+        json!({"toolSpec": {
+            "name": name, "description": description, "inputSchema": {"json": schema},
+        }})
+    }
+
+    fn tool_call<'a>(&self, raw: Json<'a>) -> Option<Call<'a>> {
+        call(call_body(raw)).ok()
+    }
+
+    fn tool_result(&self, raw: Json, text: &str, is_error: bool) -> Value {
+        let id = call_body(raw).get("toolUseId");
+        let mut result = json!({"toolUseId": id, "content": [{"text": text}]});
+        if is_error {
+            result["status"] = "error".into();
+        }
+        json!({"toolResult": result})
+    }
+}
+
+fn longest_cache_point(blocks: &[Json]) -> Option<u32> {
+    blocks.iter().filter_map(|block| read::lifetime(block.get(CACHE_POINT))).max()
+}
+
+/// A cache point is no part, so moving one changes no message.
+fn parts_at<'a>(holder: Json<'a>, key: &str) -> Result<Vec<Part<'a>>, Malformed> {
+    let blocks = read::list_at(holder, key)?;
+    let mut parts = read::parts_at(holder, key, block)?;
+    parts.retain(|part| blocks[part.index].get(CACHE_POINT).is_null());
+    Ok(parts)
+}
+
+/// A block has one key, which names its kind.
+fn block(raw: Json) -> Result<Content, Malformed> {
+    if let Some(kind) = read::map(raw, "a content block")?.get("type").text() {
+        read::unknown_block(raw, kind, NAME)?;
+        return Err(read::foreign("this key", "anthropic").in_key("type"));
+    }
+    let Some(&(kind, body)) = raw.entries().iter().find(|(_, body)| !body.is_null()) else {
+        return Ok(Content::Other(raw));
+    };
+    let guarded = body.get("text").get("text");
+    Ok(match kind {
+        "text" => Content::Text(read::text_at(raw, kind)?),
+        "guardContent" => match guarded.text() {
+            Some(text) => Content::Text(text),
+            None => attachment(MediaKind::Image, body.get("image"), raw),
+        },
+        "json" => Content::Data(body),
+        "toolUse" => Content::Call(call(body).map_err(|e| e.in_key(kind))?),
+        "toolResult" => result(body).map_err(|e| e.in_key(kind))?,
+        "reasoningContent" => {
+            let readable = body.get("reasoningText");
+            Content::Reasoning {
+                text: readable.get("text").text().unwrap_or_default().into(),
+                opaque: read::first_set([readable.get("signature"), body.get("redactedContent")]),
+            }
+        }
+        "image" => attachment(MediaKind::Image, body, raw),
+        "document" => attachment(MediaKind::Document, body, raw),
+        "audio" => attachment(MediaKind::Audio, body, raw),
+        "video" => attachment(MediaKind::Video, body, raw),
+        "searchResult" | "citationsContent" => Content::Other(body),
+        _ => Content::Other(raw),
+    })
+}
+
+/// The call in a block, or `raw` itself.
+fn call_body(raw: Json) -> Json {
+    read::first_set([raw.get("toolUse"), raw])
+}
+
+fn call(body: Json) -> Result<Call, Malformed> {
+    Ok(Call {
+        id: read::text_at(body, "toolUseId")?,
+        name: read::text_at(body, "name")?,
+        arguments: body.get("input"),
+        fixed: body.get("type").text() == Some("server_tool_use"),
+    })
+}
+
+fn result(body: Json) -> Result<Content, Malformed> {
+    Ok(Content::Result(ToolResult {
+        id: read::text_at(body, "toolUseId")?,
+        content: read::contents_at(body, "content", block)?,
+        is_error: body.get("status").text() == Some("error"),
+        running: false,
+        // Only the results of the server's own tools have a type.
+        fixed: !body.get("type").is_null(),
+    }))
+}
+
+fn attachment<'a>(kind: MediaKind, body: Json<'a>, block: Json<'a>) -> Content<'a> {
+    let source = body.get("source");
+    let words = read::first_of(source, &["text", "content"]);
+    let data = read::first_set([words, source.get("bytes"), source.under(&["s3Location", "uri"])]);
+    Content::Media(Media {
+        plain: !words.is_null(),
+        cited: body.get("citations").get("enabled").is_true(),
+        ..Media::new(kind, data, block)
+    })
+}
+
+/// `None` for a cache point.
+fn tool(raw: Json) -> Result<Option<Tool>, Malformed> {
+    let spec = read::map(raw, "a tool")?.get("toolSpec");
+    Ok(match raw.get("systemTool").get("name").text() {
+        Some(name) => Some(Tool::BuiltIn(name)),
+        None if spec.is_null() => None,
+        None => Some(Tool::Function(Definition::of(spec, spec.under(&["inputSchema", "json"])))),
+    })
+}
