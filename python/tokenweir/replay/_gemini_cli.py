@@ -6,6 +6,8 @@ from tokenweir.replay._log import NO_RESULT, UNRECORDED, History, Json, Log, Ste
 from tokenweir.replay._records import Record
 
 _RESPONSE = "functionResponse"
+#: Shown to the user, and not to the model.
+_NOTICES = ("info", "warning", "error")
 
 
 class _Node(NamedTuple):
@@ -48,6 +50,8 @@ def read(records: list[Record], name: str) -> list[Log]:
                     time, "gemini", parameters, history, usage, added[:1], line, message.get("id")
                 )
             ready = max(filter(None, map(record.time, [message, *calls])), default=None)
+        elif message.get("type") not in _NOTICES:
+            raise record.error(f'"type" is not one of user, gemini, {", ".join(_NOTICES)}')
         after[at] = history.plus(added), ready
     is_subagent = any(record.value.get("kind") == "subagent" for record in records)
     return [
