@@ -64,7 +64,7 @@ def recorded_requests():
             request, now = step.request, step.time
             began = time.perf_counter()
             window.prepare(request)
-            window.record(step.usage)
+            window.record(step.reported)
             times.append(time.perf_counter() - began)
     return times
 

@@ -146,8 +146,8 @@ def step_errors(log):
     window, before = ContextWindow(log.format, policy=Policy.off()), None
     for step in log:
         predicted = window.prepare(step.request).tokens
-        if step.usage:
-            window.record(step.usage)
+        if step.reported:
+            window.record(step.reported)
         added = before and added_messages(before, step)
         if added and (size := prompt_tokens(step) - prompt_tokens(before)) >= LARGE:
             by_length = before.usage["output_tokens"] + characters(added[len(before.reply) :]) / 4

@@ -7,9 +7,7 @@ import pytest
 
 from tests.support.recorded import DATA, log_paths, needs_data
 from tokenweir import Policy
-from tokenweir.replay import CostModel, read_logs, simulate
-from tokenweir.replay._demo import demo_log
-from tokenweir.replay._log import HISTORY_KEYS
+from tokenweir.replay import CostModel, demo_log, read_logs, simulate
 
 NO_LIMIT = 10**8
 KEPT = 5
@@ -153,7 +151,7 @@ def _results(messages):
 
 def test_the_last_five_results_stay_whole_and_no_edit_goes_unbilled():
     for log in main_logs().values():
-        key, previous = HISTORY_KEYS[log.format], []
+        key, previous = log.steps[0].history_key, []
 
         def check(step, plan, key=key, previous=previous):
             sent = plan.request[key]

@@ -105,7 +105,7 @@ def from_step(name: str, before: Step, added: list[Json], size: int) -> Iterator
     if before.format == "openai-responses":
         if added[-1].get("type", "").endswith("_output"):
             visible = [item for item in added if item.get("type") != "reasoning"]
-            hidden = usage["output_tokens_details"]["reasoning_tokens"]
+            hidden = usage["reasoning_output_tokens"]
             yield observed(size - hidden, [user, *visible], [user])
     elif len(added) == 2 and added[1]["content"][-1]["type"] == "tool_result":
         yield observed(size, [user, *added], [user])

@@ -5,9 +5,7 @@ import pytest
 from tests.support.logs import ClaudeLog, claude_session, jsonl, output, text
 from tests.support.recorded import log_paths, needs_data
 from tokenweir import Policy, count_request
-from tokenweir.replay import CostModel, parse_logs, read_logs, simulate
-from tokenweir.replay._demo import DemoSummarizer, demo_log
-from tokenweir.replay._log import HISTORY_KEYS
+from tokenweir.replay import CostModel, DemoSummarizer, demo_log, parse_logs, read_logs, simulate
 from tokenweir.testing import FakeProvider
 
 
@@ -84,25 +82,6 @@ def test_a_request_that_cannot_fit_is_counted_and_the_replay_goes_on():
     assert "the limit is 100" in outcome.requests[0].warning
 
 
-def test_a_very_long_history_is_timed_by_sample_and_billed_in_full():
-    messages = [{"role": ("user", "assistant")[at % 2], "content": f"{at}"} for at in range(2999)]
-    (log,) = parse_logs(jsonl([{"model": "gpt-5", "messages": messages}]), "log")
-    outcome = simulate(log)
-    assert 500 < len(outcome.timings) < 1000 < len(outcome.requests)
-    for step, sent in zip(log.steps[-4:], outcome.requests[-4:], strict=True):
-        assert sent.tokens == count_request(step.request, "openai-chat")
-
-
-def test_sampling_changes_no_figure():
-    log = parse_logs(claude_session(700, pause_before=600).bytes(), "log")[0]
-    sampled = simulate(log, input_limit=40_000)
-    whole = simulate(log, input_limit=40_000, on_request=lambda step, plan: None)
-    assert len(sampled.timings) < len(whole.timings)
-    assert [sent._replace(seconds=None) for sent in sampled.requests] == [
-        sent._replace(seconds=None) for sent in whole.requests
-    ]
-
-
 def test_the_demo_shows_both_tracks_a_summary_and_the_breaker():
     fake = FakeProvider("anthropic")
     outcome = simulate(
@@ -128,7 +107,7 @@ def test_every_recorded_request_is_made_to_fit_and_is_accepted(path, limit):
     (log,) = read_logs(path)
     fake = FakeProvider(log.format, input_limit=limit)
 
-    key, plans = HISTORY_KEYS[log.format], []
+    key, plans = log.steps[0].history_key, []
     outcome = simulate(log, input_limit=limit, on_request=lambda step, plan: plans.append(plan))
     assert outcome.over_limit == 0
     assert max(plan.tokens for plan in plans) <= limit

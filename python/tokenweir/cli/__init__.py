@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from tokenweir._errors import TokenweirError
+from tokenweir import TokenweirError, _core
 from tokenweir.cli._text import complain, print_json
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 EXIT_BAD_INPUT = 1
 EXIT_OVER_LIMIT = 3
 
-_FORMATS = click.Choice(["anthropic", "openai-chat", "openai-responses", "gemini"])
+_FORMATS = click.Choice(_core.formats())
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 
@@ -142,17 +142,18 @@ def replay(
     input_limit: int | None,
     **output: Any,
 ) -> None:
-    """Simulate each policy on the logs in PATHS, and compare their cost.
+    """Simulate each policy on the logs in PATHS, and compare saving and misses.
 
     PATHS are files or folders of Claude Code logs (~/.claude/projects), Codex logs
-    (~/.codex/sessions), pi logs, or JSON or JSON Lines of plain requests or messages.
+    (~/.codex/sessions), Gemini CLI or pi logs, or any JSON or JSON Lines that holds
+    requests, messages or saved runs.
     """
     from tokenweir.cli._comparison import Comparison
     from tokenweir.cli._policies import load_policies
 
     comparison = Comparison(load_policies(policy_files), input_limit, model)
     comparison.add_paths(paths, format)
-    _report(comparison, **output)
+    _present(comparison, **output)
 
 
 @main.command()
@@ -164,32 +165,35 @@ def demo(policy_files: tuple[Path, ...], input_limit: int | None, **output: Any)
     """
     from tokenweir.cli._comparison import Comparison
     from tokenweir.cli._policies import load_policies
-    from tokenweir.replay._demo import DemoSummarizer, demo_log
+    from tokenweir.replay import DemoSummarizer, demo_log
 
     comparison = Comparison(load_policies(policy_files), input_limit, None)
     comparison.add(demo_log(), DemoSummarizer)
-    _report(comparison, **output)
+    _present(comparison, **output)
 
 
-def _report(
+def _present(
     comparison: "Comparison", *, every_request: bool, as_json: bool, page: Path | None
 ) -> None:
+    from tokenweir.cli._report import Report
+
+    report = Report(comparison)
     if as_json:
-        print_json(comparison.to_json())
-    elif comparison.replays:
+        print_json(report.to_json())
+    elif report.replays:
         from tokenweir.cli._tables import show
 
-        show(comparison, every_request=every_request)
-    if page and comparison.replays:
+        show(report, every_request=every_request)
+    if page and report.replays:
         from tokenweir.cli._page import render
 
         try:
-            page.write_text(render(comparison), encoding="utf-8")
+            page.write_text(render(report), encoding="utf-8")
         except OSError as error:
             complain(f"{page}: {error.strerror}")
             sys.exit(EXIT_BAD_INPUT)
         complain(f"wrote {page}")
     if comparison.errors:
         sys.exit(EXIT_BAD_INPUT)
-    if comparison.totals()["default"].over_limit:
+    if report.sums["default"]["over_limit"]:
         sys.exit(EXIT_OVER_LIMIT)

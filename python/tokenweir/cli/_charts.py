@@ -1,7 +1,7 @@
 """The page's charts, drawn by leather as inline SVG. The page's style sheet colours them."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import accumulate, pairwise
 from typing import Any
 from xml.etree import ElementTree
@@ -9,17 +9,16 @@ from xml.etree import ElementTree
 import leather  # type: ignore[import-untyped]
 from markupsafe import Markup
 
-from tokenweir._policy import DEFAULT_POLICY
-from tokenweir.cli._comparison import Outcomes
-from tokenweir.cli._rows import describe
+from tokenweir import Policy
+from tokenweir.cli._advice import MOST_MISSES
+from tokenweir.cli._comparison import Outcomes, Replay
+from tokenweir.cli._report import Report
+from tokenweir.cli._rows import describe, describe_miss
 from tokenweir.cli._text import duration, inert
-from tokenweir.replay._breakdown import ToolShare
+from tokenweir.replay import Sent
 
 _WIDTH, _HEIGHT = 960, 340
-_BAR_HEIGHT = 26
 _MOST_POINTS = 600
-_MOST_BARS = 12
-_LABEL_CHARS = 28
 _SHORTEST_PAUSE = 300
 _COLOURS = 6
 _MARKED = {
@@ -33,19 +32,24 @@ _FULLEST = 1.2
 Point = tuple[float, float | None]
 
 
+def _colour_number(position: int) -> int:
+    return position if position < _COLOURS else 3 + position % 3
+
+
 def policy_colour(position: int) -> str:
-    return f"var(--policy-{position if position < _COLOURS else 3 + position % 3})"
+    return f"var(--policy-{_colour_number(position)})"
 
 
 class _Scale(leather.Linear):  # type: ignore[misc]
-    """From zero to exactly `top`, where leather's own would round that up a long way."""
+    """From `bottom` to exactly `top`, where leather's own would round them out a long way."""
 
-    def __init__(self, top: float) -> None:
-        super().__init__(0, top)
-        self._top = top
+    def __init__(self, top: float, bottom: float = 0) -> None:
+        super().__init__(bottom, top)
+        self._top, self._bottom = top, bottom
 
     def project(self, value: float, range_min: float, range_max: float) -> float:
-        return round(range_min + (range_max - range_min) * float(value) / self._top, 1)
+        share = (float(value) - self._bottom) / (self._top - self._bottom)
+        return round(range_min + (range_max - range_min) * share, 1)
 
 
 class _Line(leather.Line):  # type: ignore[misc]
@@ -56,7 +60,7 @@ class _Line(leather.Line):  # type: ignore[misc]
 
 
 class _Marks(leather.Shape):  # type: ignore[misc]
-    """Dots, pauses and thresholds. Each row is x, y, a style class and a text."""
+    """Dots, labels, pauses and thresholds. Each row is x, y, a style class and a text."""
 
     def validate_series(self, series: Any) -> None:
         pass
@@ -80,20 +84,63 @@ class _Marks(leather.Shape):  # type: ignore[misc]
                 add("line", style, x1=0, x2=x, y1=y, y2=y)
                 add("text", style, x=x + 6, y=y).text = text
                 continue
-            if style == "pause":
+            if style.startswith("label"):
+                add("text", style, x=x, y=y).text = inert(text)
+                continue
+            if style in ("pause", "bound"):
                 mark = add("line", style, x1=x, x2=x, y1=0, y2=height)
+            elif style == "miss":
+                mark = add("line", style, x1=x, x2=x, y1=height - 12, y2=height)
             else:
                 mark = add("circle", style, cx=x, cy=y, r=5)
             ElementTree.SubElement(mark, "title").text = inert(text)
         return group
 
 
-def fill_chart(outcomes: Outcomes) -> Markup:
+def dial_chart(report: Report) -> Markup:
+    """The settings of the dial are joined by a line. Points that coincide share a label."""
+    settings = [(each.miss_rate, each.net_saving) for each in report.dial]
+    others = [
+        (sums["miss_rate"], sums["net_saving"], f"policy-{_colour_number(position)}", name)
+        for position, (name, sums) in enumerate(report.sums.items())
+        if name != "default"
+    ]
+    rates, savings = zip(*settings, *(each[:2] for each in others), strict=True)
+    across = _ticks(max(*rates, MOST_MISSES) * 1.1)
+    up = _ticks(max(*savings, 0.04) * 1.1, min(savings))
+    chart = leather.Chart()
+    chart.set_x_scale(_Scale(across[-1]))
+    chart.set_y_scale(_Scale(up[-1], up[0]))
+    chart.add_x_axis(across, lambda value, *_: f"{value * 100:g}%", name="Requests with a miss")
+    chart.add_y_axis(up, lambda value, *_: f"{value * 100:g}%")
+    chart.add_series(leather.Series(settings), _Line(policy_colour(2)))
+
+    marks = [(MOST_MISSES, 0.0, "bound", "The most misses that a suggested setting may have")]
+    marks += others
+    for each in report.dial:
+        style = "policy-2" + " suggested" * (each.thrift == report.suggestion.thrift)
+        marks.append((each.miss_rate, each.net_saving, style, f"thrift={each.thrift:g}"))
+    labels: dict[tuple[float, float], list[str]] = {}
+    for x, y, _, name in marks[1:]:
+        is_near = (
+            at
+            for at in labels
+            if abs(at[0] - x) < across[-1] / 10 and abs(at[1] - y) < (up[-1] - up[0]) / 16
+        )
+        names = labels.setdefault(next(is_near, (x, y)), [])
+        names.append(name.removeprefix("thrift=") if "thrift=" in "".join(names) else name)
+    marks += [(x, y, "label", ", ".join(names)) for (x, y), names in labels.items()]
+    chart.add_series(leather.Series(marks), _Marks())
+    return _svg(chart, _HEIGHT, "Net saving against misses, for each setting of the dial")
+
+
+def fill_chart(replay: Replay) -> Markup:
+    outcomes = replay.outcomes
     requests = outcomes["default"].requests
     lines = [[sent.fill for sent in outcome.requests] for outcome in outcomes.values()]
     top = _FULLEST if max(map(max, lines)) > 1 else 1
     chart = _line_chart(outcomes, lines, top, lambda fill: f"{fill:.0%}")
-    policy, last = DEFAULT_POLICY, len(requests)
+    policy, last = Policy(), len(requests)
     marks: list[tuple[float, float, str, str]] = [
         (last, policy.advise_at, "threshold", f"{policy.advise_at:.0%}"),
         (last, policy.target, "threshold below", f"{policy.target:.0%}"),
@@ -109,35 +156,23 @@ def fill_chart(outcomes: Outcomes) -> Markup:
             for event in sent.events
             if event.kind in _MARKED
         ]
+    for number, sent in enumerate(replay.net["default"].requests, 1):
+        if sent.missed:
+            marks.append((number, 0, "miss", f"Request {number}: {describe_miss(sent.missed)}"))
     chart.add_series(leather.Series(marks), _Marks())
     return _svg(chart, _HEIGHT, "Fill of the context window on each request")
 
 
 def cost_chart(outcomes: Outcomes) -> Markup:
     is_priced = outcomes["none"].dollars is not None
-    lines = [
-        list(accumulate((sent.dollars or 0) if is_priced else sent.cost for sent in each.requests))
-        for each in outcomes.values()
-    ]
+
+    def cost(sent: Sent | None) -> float:
+        return ((sent.dollars or 0) if is_priced else sent.cost) + cost(sent.again) if sent else 0
+
+    lines = [list(accumulate(map(cost, each.requests))) for each in outcomes.values()]
     top = max(line[-1] for line in lines)
     chart = _line_chart(outcomes, lines, top, lambda cost: f"{'$' * is_priced}{cost:,.10g}")
     return _svg(chart, _HEIGHT * 3 // 4, "Cumulative input cost of each policy")
-
-
-def tool_chart(shares: Sequence[ToolShare]) -> Markup:
-    bars = [(share.tokens, inert(share.tool)) for share in shares[:_MOST_BARS]]
-    if rest := shares[_MOST_BARS:]:
-        bars.append((sum(share.tokens for share in rest), f"{len(rest)} others"))
-    # Names are shortened only on the axis, where two may then look alike.
-    names = [name if len(name) <= _LABEL_CHARS else f"…{name[-_LABEL_CHARS:]}" for _, name in bars]
-    chart = leather.Chart()
-    ticks = _ticks(max(tokens for tokens, _ in bars))
-    chart.set_x_scale(_Scale(ticks[-1]))
-    chart.add_x_axis(ticks, lambda value, *_: f"{value:,.0f}")
-    chart.add_y_axis(tick_formatter=lambda value, *_: names[int(value)])
-    rows = [(tokens, str(position)) for position, (tokens, _) in enumerate(bars)]
-    chart.add_bars(rows, fill_color=policy_colour(2))
-    return _svg(chart, 60 + _BAR_HEIGHT * len(bars), "Tokens of each tool's results")
 
 
 def _line_chart(
@@ -165,12 +200,13 @@ def _line_chart(
     return chart
 
 
-def _ticks(top: float) -> list[float]:
-    """Round values from zero to `top` or just past it."""
+def _ticks(top: float, bottom: float = 0) -> list[float]:
+    """Round values from `bottom` to `top`, or just past them."""
     top = top or 1
-    unit = 10 ** math.floor(math.log10(top / 6))
-    step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor * 6.001 >= top)
-    return [round(step * count, 12) for count in range(math.ceil(round(top / step, 9)) + 1)]
+    unit = 10 ** math.floor(math.log10((top - bottom) / 6))
+    step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor * 6.001 >= top - bottom)
+    first, last = math.floor(round(bottom / step, 9)), math.ceil(round(top / step, 9))
+    return [round(step * count, 12) for count in range(first, last + 1)]
 
 
 def _thinned(values: list[float], top: float) -> list[Point]:

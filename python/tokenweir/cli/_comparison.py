@@ -1,26 +1,65 @@
 """Every policy on every conversation: the figures behind the tables, the JSON and the page."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from statistics import median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from tokenweir._errors import InvalidLog, UnknownModel
-from tokenweir._policy import Policy
-from tokenweir._summary import Summarizer
+from tokenweir import Policy, SummaryJob, UnknownModel
 from tokenweir.cli._input import STDIN, source_of
 from tokenweir.cli._text import complain, with_progress
-from tokenweir.replay import Log, LogReader, NoRequests, Outcome, Sent, find_logs, simulate
-from tokenweir.replay._breakdown import ToolShare, tools_of
-from tokenweir.replay._log import Json
+from tokenweir.replay import (
+    InvalidLog,
+    Log,
+    LogReader,
+    NoRequests,
+    Outcome,
+    Recorded,
+    ToolShare,
+    find_logs,
+    recorded,
+    simulate,
+    summed,
+    tools_of,
+)
 
-SIMULATED = (
-    "These figures are simulated: input cost at list prices, with the agent acting as it did in "
-    "the log. Re-reading of cleared results, the cost of summaries and answer quality are left out."
+#: The settings of `Policy.thrift` that are compared.
+DIAL = (0.0, 0.25, 0.5, 0.75, 1.0)
+#: For a saved run that names no model.
+_ASSUMED_LIMIT = 200_000
+_NO_MODEL = (
+    f"It names no model, so the input limit is taken to be {_ASSUMED_LIMIT:,} and counts are "
+    "estimates. Pass --model to name one."
+)
+_NO_RESULTS = (
+    "It has no tool results, so there is nothing to clear. Output that an agent sends as user "
+    "messages is taken for the user's words."
 )
 
 Outcomes = Mapping[str, Outcome]
+Figures = dict[str, Any]
+Summarizer = Callable[[SummaryJob], str]
+
+
+class Spent(NamedTuple):
+    """The sums of a simulation that is not shown request by request."""
+
+    #: In uncached input tokens, and in dollars if every price is known.
+    cost: float
+    dollars: float | None
+    misses: int
+
+    @classmethod
+    def of(cls, outcomes: Iterable["Outcome | Spent"]) -> "Spent":
+        each = [(outcome.cost, outcome.dollars, outcome.misses) for outcome in outcomes]
+        costs, dollars, misses = zip(*each, strict=True) if each else ((), (), ())
+        return cls(sum(costs), None if None in dollars else sum(dollars), sum(misses))
+
+    def saving(self, unmanaged: "Spent") -> float:
+        whole = unmanaged.dollars or unmanaged.cost
+        return 1 - (self.dollars or self.cost) / whole if whole else 0.0
 
 
 class Replay(NamedTuple):
@@ -32,7 +71,13 @@ class Replay(NamedTuple):
     models: list[str]
     notes: list[str]
     tools: list[ToolShare]
+    recorded: Recorded
+    #: By policy: with the agent acting as in the log, and fetching again what it misses.
     outcomes: Outcomes
+    net: Outcomes
+    dial: Mapping[float, Spent]
+    #: With cache markers and no other management.
+    with_markers: Spent
 
     @property
     def title(self) -> str:
@@ -48,6 +93,8 @@ class Comparison:
         self.errors: list[str] = []
         #: Files in folders that hold no model call.
         self.skipped: list[str] = []
+        #: Calls that are in more than one log, and were left out of all but one.
+        self.copies = 0
         self._input_limit, self._model = input_limit, model
 
     def add_paths(self, paths: Sequence[str], format: str | None) -> None:
@@ -70,77 +117,78 @@ class Comparison:
                 continue
             for log in logs:
                 self.add(log)
-        for log in reader.finish():
+        for log in with_progress(reader.finish(), "Replaying requests"):
             self.add(log)
+        self.copies = reader.copies
         if not (self.replays or self.errors):
-            self._fail(f"{', '.join(paths)}: no .jsonl or .json file there holds a model call")
+            self._fail(f"{', '.join(paths)}: no file there holds a model call of its own")
 
     def add(self, log: Log, new_summarizer: Callable[[], Summarizer] | None = None) -> None:
-        named = (self._model or str(step.parameters.get("model") or "") for step in log.steps)
-        models = [name for name, _ in Counter(named).most_common()]
         try:
-            outcomes = {
-                name: simulate(
-                    log,
-                    policy,
-                    input_limit=self._input_limit,
-                    model=self._model,
-                    summarizer=new_summarizer() if new_summarizer else None,
-                )
-                for name, policy in self.policies.items()
-            }
+            self.replays.append(self._replay(log, new_summarizer or (lambda: None)))
         except UnknownModel as error:
             cause = str(error).rpartition("; ")[0]
-            return self._fail(f"{log.name}: {cause}; pass --model or --input-limit")
+            self._fail(f"{log.name}: {cause}; pass --model or --input-limit")
         except InvalidLog as error:
-            return self._fail(str(error))
-        notes = [*log.notes, *outcomes["none"].notes]
+            self._fail(str(error))
+
+    def _replay(self, log: Log, new_summarizer: Callable[[], Summarizer | None]) -> Replay:
+        named = Counter(self._model or step.model for step in log)
+        models, notes, limit = [name for name, _ in named.most_common()], [], self._input_limit
+        if log.kind == "run" and models == [""] and limit is None:
+            notes, limit = [_NO_MODEL], _ASSUMED_LIMIT
+        simulated = partial(simulate, log, input_limit=limit, model=self._model)
+
+        def run(policy: Policy, *, fetch_again: bool = True) -> Outcome:
+            return simulated(policy, summarizer=new_summarizer(), fetch_again=fetch_again)
+
+        net = {name: run(policy) for name, policy in self.policies.items()}
+        outcomes = {
+            name: run(policy, fetch_again=False) if net[name].misses else net[name]
+            for name, policy in self.policies.items()
+        }
+        default, none = self.policies["default"], outcomes["none"]
+        dial = {
+            at: Spent.of([net["default"] if at == default.thrift else run(Policy(thrift=at))])
+            for at in DIAL
+        }
+        marked = none
         tools = tools_of(log, models[0])
-        self.replays.append(Replay(log.name, log.kind, log.source, models, notes, tools, outcomes))
-        return None
-
-    def totals(self) -> Outcomes:
-        return {
-            name: Outcome([sent for each in self.replays for sent in each.outcomes[name].requests])
-            for name in self.policies
-        }
-
-    def tools(self) -> list[ToolShare]:
-        results: Counter[str] = Counter()
-        tokens: Counter[str] = Counter()
-        for share in (share for replay in self.replays for share in replay.tools):
-            results[share.tool] += share.results
-            tokens[share.tool] += share.tokens
-        return [ToolShare(tool, results[tool], total) for tool, total in tokens.most_common()]
-
-    def to_json(self) -> Json:
-        return {
-            "simulated": True,
-            "notice": SIMULATED,
-            "policies": figures(self.totals()),
-            "conversations": [_replay_json(replay) for replay in self.replays],
-            "skipped": self.skipped,
-            "errors": self.errors,
-        }
+        notes = [*log.notes, *notes, *none.notes, *([] if tools else [_NO_RESULTS])]
+        about = log.name, log.kind, log.source, models, notes, tools, recorded(log, self._model)
+        return Replay(*about, outcomes, net, dial, Spent.of([marked]))
 
     def _fail(self, message: str) -> None:
         self.errors.append(message)
         complain(message)
 
 
-def figures(outcomes: Outcomes) -> dict[str, Json]:
+def figures(replays: Sequence[Replay], names: Iterable[str]) -> dict[str, Figures]:
     """Each policy's sums. Savings are against `none`, in dollars if every price is known."""
-    baseline = outcomes["none"]
-    unmanaged, tokens = baseline.dollars or baseline.cost, baseline.tokens
-    return {
-        name: {
+    unmanaged = Spent.of(each.outcomes["none"] for each in replays)
+    whole_tokens = sum(each.outcomes["none"].tokens for each in replays)
+    sums = {}
+    for name in names:
+        outcome = Outcome([sent for each in replays for sent in each.outcomes[name].requests])
+        spent, net = Spent.of([outcome]), Spent.of(each.net[name] for each in replays)
+        cleared = summed(share for each in replays for share in each.outcomes[name].cleared)
+        requests = (sent for each in replays for sent in each.net[name].requests)
+        missed = Counter(tool for sent in requests for tool in set(sent.missed))
+        sums[name] = {
             "requests": len(outcome.requests),
-            "dollars": outcome.dollars,
-            "cost_in_tokens": round(outcome.cost),
-            "saving": 1 - (outcome.dollars or outcome.cost) / unmanaged if unmanaged else 0.0,
+            "dollars": spent.dollars,
+            "cost_in_tokens": round(spent.cost),
+            "saving": spent.saving(unmanaged),
+            "misses": net.misses,
+            "miss_rate": net.misses / max(len(outcome.requests), 1),
+            "net_dollars": net.dollars,
+            "net_cost_in_tokens": round(net.cost),
+            "net_saving": net.saving(unmanaged),
+            "cleared_by_tool": [share._asdict() for share in cleared],
+            "misses_by_tool": dict(missed.most_common()),
             "cache_hit_rate": outcome.cache_hit_rate,
             "tokens": outcome.tokens,
-            "tokens_saved": tokens - outcome.tokens,
+            "tokens_saved": whole_tokens - outcome.tokens,
             "peak_fill": outcome.peak_fill,
             "clearings": outcome.count("cleared"),
             "summaries": outcome.count("compacted"),
@@ -149,33 +197,19 @@ def figures(outcomes: Outcomes) -> dict[str, Json]:
             "median_seconds": median(outcome.timings or [0.0]),
             "slowest_seconds": max(outcome.timings, default=0.0),
         }
-        for name, outcome in outcomes.items()
-    }
+    return sums
 
 
-def _replay_json(replay: Replay) -> Json:
+def recorded_figures(replays: Sequence[Replay]) -> Figures | None:
+    """The logs' own usage, of the requests that have any."""
+    parts = [each.recorded for each in replays if each.recorded.requests]
+    if not parts:
+        return None
+    tokens, dollars = sum(part.tokens for part in parts), [part.dollars for part in parts]
     return {
-        "name": replay.name,
-        "kind": replay.kind,
-        "source": replay.source,
-        "models": replay.models,
-        "notes": replay.notes,
-        "tool_results": [share._asdict() for share in replay.tools],
-        "policies": {
-            name: {**sums, "timeline": list(map(_sent_json, replay.outcomes[name].requests))}
-            for name, sums in figures(replay.outcomes).items()
-        },
-    }
-
-
-def _sent_json(sent: Sent) -> Json:
-    return {
-        "time": sent.time,
-        "tokens": sent.tokens,
-        "cached": sent.cached,
-        "fill": sent.fill,
-        "dollars": sent.dollars,
-        "seconds": sent.seconds,
-        "events": [event.to_dict() for event in sent.events],
-        "warning": sent.warning,
+        "requests": sum(part.requests for part in parts),
+        "dollars": None if None in dollars else sum(filter(None, dollars)),
+        "cost_in_tokens": round(sum(part.cost for part in parts)),
+        "cache_hit_rate": sum(part.cached for part in parts) / tokens,
+        "tokens": tokens,
     }

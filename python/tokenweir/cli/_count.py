@@ -1,24 +1,24 @@
 """`tokenweir count`."""
 
 import heapq
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import click
 
-from tokenweir import _core
-from tokenweir._errors import InvalidLog, InvalidRequest, TokenweirError, UnknownModel
-from tokenweir._ledger import Ledger
+from tokenweir import InvalidRequest, Ledger, TokenweirError, UnknownModel, _core
 from tokenweir._models import VOCABULARIES, lookup, vocabulary_of
-from tokenweir.cli._input import read_input
+from tokenweir.cli._input import source_of
 from tokenweir.cli._text import complain, console, inert, plural, table, with_progress
-from tokenweir.replay import _shapes
-from tokenweir.replay._breakdown import tool_shares
-from tokenweir.replay._log import HISTORY_KEYS, Json
-from tokenweir.replay._records import decode, parse
+from tokenweir.replay import InvalidLog, read_text, request_in_text, tool_shares
+
+Json = dict[str, Any]
 
 _DEFAULT_VOCABULARY = "o200k_base"
 _EXCERPT_CHARS = 48
+_JSON_START = re.compile(r'\s*(\[\s*)*\{\s*"')
+_BARE_JSON = "this JSON is no single request or list of messages, so it was counted as bare text"
 
 
 def count_files(
@@ -26,36 +26,36 @@ def count_files(
 ) -> Json:
     inputs, errors = [], []
     for path in with_progress(paths, "Counting") if len(paths) > 1 else paths:
+        source, name = source_of(path)
         try:
-            name, data = read_input(path)
-            text = decode(data, name)
-            request = None if as_text else _request(text, name, format)
-            if request is None:
-                inputs.append({"name": name, **_count_text(text, model or _DEFAULT_VOCABULARY)})
+            text = read_text(source, name)
+            found, is_json = (None, False) if as_text else _request(text, name, format, model)
+            if found:
+                inputs.append({"name": name, **_count_request(*found, model, top)})
             else:
-                inputs.append({"name": name, **_count_request(request, model, format, top)})
+                notes = [_BARE_JSON] if is_json else []
+                counted = _count_text(text, model or _DEFAULT_VOCABULARY)
+                inputs.append({"name": name, **counted, "notes": notes})
         except TokenweirError as error:
             errors.append(str(error) if isinstance(error, InvalidLog) else f"{name}: {error}")
             complain(errors[-1])
     return {"tokens": sum(each["tokens"] for each in inputs), "inputs": inputs, "errors": errors}
 
 
-def _request(text: str, name: str, format: str | None) -> Json | None:
-    """The request that `text` holds. With a format, or in a .json file, it must be sound JSON."""
+def _request(
+    text: str, name: str, format: str | None, model: str | None
+) -> tuple[tuple[Json, str] | None, bool]:
+    """The request that `text` holds with its format, and whether `text` looks like JSON.
+
+    With a format, or in a .json file, it must be sound JSON.
+    """
+    is_json = _JSON_START.match(text) is not None
     try:
-        records, cut_line = parse(text, name)
+        return request_in_text(text, name, format, model), is_json
     except InvalidLog as error:
         if format or name.lower().removesuffix(".gz").endswith(".json"):
             raise InvalidLog(f"{error}; to count it as bare text, pass --text") from None
-        return None
-    value = records[0].value if len(records) == 1 and not cut_line else None
-    if isinstance(value, list) and value and all(map(_shapes.is_message, value)):
-        return _shapes.request_of(value, format)
-    if not format:
-        return _shapes.request_in(value)
-    if not isinstance(value, dict):
-        raise InvalidLog(f"{name}: expected one JSON request body or list of messages")
-    return _shapes.request_in(value) or value
+        return None, is_json
 
 
 def _count_text(text: str, model: str) -> Json:
@@ -65,12 +65,10 @@ def _count_text(text: str, model: str) -> Json:
     return {"kind": "text", "model": model, "tokens": tokens, "estimated": not is_exact}
 
 
-def _count_request(request: Json, model: str | None, format: str | None, top: int) -> Json:
+def _count_request(request: Json, format: str, model: str | None, top: int) -> Json:
     vocabulary = model if model in VOCABULARIES else None
-    model = model if model and not vocabulary else None
-    format = format or _shapes.format_of({**request, "model": model} if model else request)
-    model = model or _core.model_name(format, request)
-    key = HISTORY_KEYS[format]
+    model = model if model and not vocabulary else _core.model_name(format, request)
+    key = _core.history_key(format)
     if key not in request:
         raise InvalidRequest(key, f"is missing, so this is no {format} request")
     ledger = Ledger.from_request(request, format, model=model, tokenizer=vocabulary)
@@ -84,7 +82,7 @@ def _count_request(request: Json, model: str | None, format: str | None, top: in
     system = ledger.system_tokens + sum(
         tokens
         for message, tokens in zip(messages, counts, strict=False)
-        if _shapes.is_setup(message)
+        if any(speaker == "system" for speaker, _ in _core.transcript(format, [message]))
     )
     named = system + ledger.tool_tokens + sum(share.tokens for share in shares)
     largest = heapq.nlargest(top, range(len(messages)), counts.__getitem__)
@@ -122,6 +120,8 @@ def show(report: Json) -> None:
             _show_request(each)
         else:
             click.echo(f"{each['tokens']}\t{inert(each['name'])}")
+            for note in each["notes"]:
+                complain(f"{each['name']}: {note}")
     if len(inputs) > 1:
         click.echo(f"{report['tokens']}\ttotal")
     if guessed := next((e for e in inputs if e["kind"] == "text" and e["estimated"]), None):

@@ -2,17 +2,11 @@
 
 import sys
 from pathlib import Path
-
-from tokenweir.replay._records import Source, read_bytes
+from typing import BinaryIO
 
 STDIN = "-"
 
 
-def source_of(path: str) -> tuple[Source, str]:
+def source_of(path: str) -> tuple[Path | BinaryIO, str]:
     """What to read, and the name to show."""
     return (sys.stdin.buffer, "standard input") if path == STDIN else (Path(path), path)
-
-
-def read_input(path: str) -> tuple[str, bytearray]:
-    source, name = source_of(path)
-    return name, read_bytes(source, name)

@@ -5,9 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from tokenweir._errors import InvalidOption
-from tokenweir._policy import Policy
-from tokenweir.replay._records import decode, read_bytes
+from tokenweir import InvalidOption, Policy
+from tokenweir.replay import read_text
 
 
 def load_policies(files: Iterable[Path]) -> dict[str, Policy]:
@@ -25,7 +24,7 @@ def load_policies(files: Iterable[Path]) -> dict[str, Policy]:
 
 def _tables(path: Path) -> dict[str, Any]:
     """Each table is a policy. A file with no table is one policy, named after the file."""
-    text = decode(read_bytes(path, str(path)), str(path))
+    text = read_text(path, str(path))
     try:
         document = tomllib.loads(text)
     except (ValueError, RecursionError) as error:

@@ -1,14 +1,16 @@
 """The report's tables as rows of text, shared by the terminal and the page."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import PurePath
 from typing import NamedTuple
 
-from tokenweir._events import Event
-from tokenweir.cli._comparison import Comparison, Outcomes, Replay, figures
+from tokenweir import Event
+from tokenweir.cli._comparison import Figures, Replay, figures
+from tokenweir.cli._report import Report
 from tokenweir.cli._text import duration, plural
-from tokenweir.replay._log import Json
 
+#: Further tools share one row.
+_MOST_TOOLS = 12
 _REASONS = {
     "break_even": "at break-even",
     "count": "by count",
@@ -30,55 +32,105 @@ class Grid(NamedTuple):
     align: str = "l"
 
 
-def cost(sums: Json) -> str:
-    dollars = sums["dollars"]
-    if dollars is None:
-        return f"{sums['cost_in_tokens']:,}"
+def cost(sums: Figures, *, is_priced: bool = True, prefix: str = "") -> str:
+    dollars = sums[f"{prefix}dollars"]
+    if dollars is None or not is_priced:
+        return f"{sums[f'{prefix}cost_in_tokens']:,}"
     return f"${dollars:,.2f}" if dollars >= 0.1 else f"${dollars:.4f}"
 
 
-def _microseconds(seconds: float | None) -> str:
-    return "" if seconds is None else f"{seconds * 1e6:,.0f} µs"
+def _microseconds(seconds: float) -> str:
+    return f"{seconds * 1e6:,.0f} µs"
 
 
-_MEASURES: dict[str, Callable[[Json], str]] = {
-    "Saving": lambda sums: f"{sums['saving']:.1%}",
-    "Cache hit rate": lambda sums: f"{sums['cache_hit_rate']:.1%}",
-    "Tokens sent": lambda sums: f"{sums['tokens']:,}",
-    "Tokens saved": lambda sums: f"{sums['tokens_saved']:,}",
-    "Peak fill": lambda sums: f"{sums['peak_fill']:.0%}",
-    "Clearings": lambda sums: f"{sums['clearings']:,}",
-    "Summaries": lambda sums: f"{sums['summaries']:,}",
-    "Requests over the limit": lambda sums: f"{sums['over_limit']:,}",
-    "Time per request (median)": lambda sums: _microseconds(sums["median_seconds"]),
+def _misses(count: int, rate: float) -> str:
+    return f"{count:,} ({rate:.1%})" if count else "0"
+
+
+#: By the figure that each shows.
+_MEASURES: dict[str, tuple[str, Callable[[Figures], str]]] = {
+    "saving": ("Saving", lambda sums: f"{sums['saving']:.1%}"),
+    "misses": ("Misses", lambda sums: _misses(sums["misses"], sums["miss_rate"])),
+    "net_saving": ("Saving net of fetching again", lambda sums: f"{sums['net_saving']:.1%}"),
+    "requests": ("Requests", lambda sums: f"{sums['requests']:,}"),
+    "cache_hit_rate": ("Cache hit rate", lambda sums: f"{sums['cache_hit_rate']:.1%}"),
+    "tokens": ("Tokens sent", lambda sums: f"{sums['tokens']:,}"),
+    "tokens_saved": ("Tokens saved", lambda sums: f"{sums['tokens_saved']:,}"),
+    "peak_fill": ("Peak fill", lambda sums: f"{sums['peak_fill']:.0%}"),
+    "clearings": ("Clearings", lambda sums: f"{sums['clearings']:,}"),
+    "summaries": ("Summaries", lambda sums: f"{sums['summaries']:,}"),
+    "over_limit": ("Requests over the limit", lambda sums: f"{sums['over_limit']:,}"),
+    "median_seconds": (
+        "Time per request (median)",
+        lambda sums: _microseconds(sums["median_seconds"]),
+    ),
 }
 
 
-def cost_title(outcomes: Outcomes) -> str:
-    return "Input cost" if outcomes["none"].dollars is not None else "Input cost (uncached tokens)"
+def cost_title(is_priced: bool) -> str:
+    return "Input cost" if is_priced else "Input cost (uncached tokens)"
 
 
-def policy_grid(outcomes: Outcomes) -> Grid:
-    sums = figures(outcomes)
-    measures = {cost_title(outcomes): cost, **_MEASURES}
-    rows = [[title, *map(measure, sums.values())] for title, measure in measures.items()]
-    return Grid(["Policy", *sums], rows)
+def policy_grid(sums: Mapping[str, Figures], recorded: Figures | None) -> Grid:
+    is_priced = sums["none"]["dollars"] is not None
+    columns = [*([("log's usage", recorded)] if recorded else []), *sums.items()]
+    rows = [[cost_title(is_priced), *(cost(each, is_priced=is_priced) for _, each in columns)]]
+    for key, (title, show) in _MEASURES.items():
+        rows.append([title, *(show(each) if key in each else "" for _, each in columns)])
+    return Grid(["Policy", *(name for name, _ in columns)], rows)
 
 
-def conversation_grid(comparison: Comparison) -> Grid:
-    managed = [name for name in comparison.policies if name != "none"]
+def dial_grid(report: Report) -> Grid:
+    savings = [f"{each.net_saving:.1%}" for each in report.dial]
+    misses = [_misses(each.misses, each.miss_rate) for each in report.dial]
+    header = ["Policy(thrift=…)", *(f"{each.thrift:g}" for each in report.dial)]
+    return Grid(header, [["Net saving", *savings], ["Misses", *misses]])
+
+
+def tool_grid(report: Report) -> Grid:
+    """Each tool's results, and what the default policy does to them."""
+    default = report.sums["default"]
+    cleared = {
+        each["tool"]: (each["results"], each["tokens"]) for each in default["cleared_by_tool"]
+    }
+    missed = default["misses_by_tool"]
+    lines: list[tuple[str, tuple[int, ...]]] = [
+        (tool, (results, tokens, *cleared.get(tool, (0, 0)), missed.get(tool, 0)))
+        for tool, results, tokens in report.tools
+    ]
+    # A tool that lost anything is never among the others.
+    lines.sort(key=lambda line: not any(line[1][2:]))
+    shown = max(_MOST_TOOLS, sum(any(counts[2:]) for _, counts in lines))
+    if rest := [counts for _, counts in lines[shown:]]:
+        lines[shown:] = [(f"{len(rest)} others", tuple(map(sum, zip(*rest, strict=True))))]
+    rows = [[tool, *(f"{count:,}" for count in counts)] for tool, counts in lines]
+    if "" in missed:
+        rows.append(["(no result)", "", "", "", "", f"{missed['']:,}"])
+    return Grid(["Tool", "Results", "Tokens", "Cleared", "Tokens cleared", "Misses"], rows)
+
+
+def conversation_grid(report: Report) -> Grid:
+    managed = [name for name in report.sums if name != "none"]
     rows = []
-    for replay in comparison.replays:
-        sums = figures(replay.outcomes)
-        savings = [f"{sums[name]['saving']:.1%}" for name in managed]
+    for replay in report.replays:
+        sums = figures([replay], report.sums)
         unmanaged = cost(sums["none"]) + " tokens" * (sums["none"]["dollars"] is None)
-        rows.append([short_title(replay), f"{sums['none']['requests']:,}", unmanaged, *savings])
-    return Grid(["Conversation", "Requests", "Cost", *(f"{name} saves" for name in managed)], rows)
+        row = [short_title(replay), f"{sums['none']['requests']:,}", unmanaged]
+        for name in managed:
+            row += f"{sums[name]['net_saving']:.1%}", f"{sums[name]['misses']:,}"
+        rows.append(row)
+    titles = [title for name in managed for title in (f"{name} saves", "misses")]
+    return Grid(["Conversation", "Requests", "Cost", *titles], rows)
 
 
 def short_title(replay: Replay) -> str:
     name = PurePath(replay.name).name.replace(".jsonl", "").replace(".gz", "")
     return name if replay.source == "main" or name.startswith("agent") else f"{name} (subagent)"
+
+
+def describe_miss(tools: tuple[str, ...]) -> str:
+    sources = (f"a result of {tool}" if tool else "an earlier message" for tool in tools)
+    return f"miss: the reply needs {' and '.join(dict.fromkeys(sources))}"
 
 
 def describe(event: Event) -> str:
@@ -110,7 +162,10 @@ def _actions(replay: Replay, every_request: bool) -> Iterator[list[str]]:
             actions.append("advice: compact at a natural break")
         is_news = actions and (actions != previous or any(e.refs for e in sent.events))
         is_failure = any(event.kind == "compaction_failed" for event in sent.events)
-        if every_request or is_news or is_failure or number == len(requests):
+        previous, missed = actions, replay.net["default"].requests[number - 1].missed
+        if missed:
+            actions = [*(actions if is_news else []), describe_miss(missed)]
+        if every_request or is_news or is_failure or missed or number == len(requests):
             yield [
                 f"{number:,}",
                 duration(sent.time - requests[0].time),
@@ -120,11 +175,10 @@ def _actions(replay: Replay, every_request: bool) -> Iterator[list[str]]:
                 _microseconds(sent.seconds),
                 "; ".join(actions) or "last request" * (number == len(requests)),
             ]
-        previous = actions
 
 
-def heading(comparison: Comparison) -> str:
-    replays = comparison.replays
+def heading(report: Report) -> str:
+    replays = report.replays
     requests = plural(sum(len(each.outcomes["none"].requests) for each in replays), "request")
     if len(replays) > 1:
         return f"{plural(len(replays), 'conversation')}, {requests}"
@@ -133,8 +187,9 @@ def heading(comparison: Comparison) -> str:
     return f"{replays[0].title}: {requests}, {model}, input limit {limit:,}"
 
 
-def notes(comparison: Comparison) -> list[str]:
+def notes(report: Report) -> list[str]:
     """Each note once, with the conversations that it is about if there are several."""
+    comparison = report.comparison
     about: dict[str, list[Replay]] = {}
     for replay in comparison.replays:
         for note in replay.notes:
@@ -143,10 +198,11 @@ def notes(comparison: Comparison) -> list[str]:
     for note, replays in about.items():
         subject = plural(len(replays), "conversation") if replays[1:] else short_title(replays[0])
         lines.append(f"{subject}: {note}" if comparison.replays[1:] else note)
-    totals = comparison.totals()
-    if any(outcome.over_limit for outcome in totals.values()):
+    if comparison.copies:
+        lines.append(f"Left out {plural(comparison.copies, 'call')} copied from another log.")
+    if any(sums["over_limit"] for sums in report.sums.values()):
         lines.append("Requests over the limit would be refused. They are priced as if accepted.")
-    if totals["none"].dollars is None:
+    if report.sums["none"]["dollars"] is None:
         lines.append("A model has no known price, so cost is in uncached input tokens.")
     if comparison.skipped:
         lines.append(f"Skipped {plural(len(comparison.skipped), 'file')} with no model call.")

@@ -1,25 +1,23 @@
 """A provider's prompt cache and bill, in figures only."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tokenweir._engine.clearing import cache_prices
 from tokenweir._models import Model, lookup
-from tokenweir.replay._log import Json
+from tokenweir.replay._log import Log
 
-#: Prices that stand for every Claude model, and for every other.
-_FLAT_CLAUDE = lookup("", "anthropic")
-_FLAT_OTHER = lookup("")
 _HOUR = 3600
+_MILLION = 1_000_000
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CostModel:
-    """How requests are billed. An edit to the history always rewrites the whole history."""
+    """How requests are billed."""
 
-    #: Reads at 0.1; writes at 1.25 or 2 for Anthropic and 1 elsewhere. Else each model's own.
+    #: Reads at 0.1; writes at 1.25 or 2 for Claude and 1 elsewhere, with no tiers.
     flat_prices: bool = False
-    #: The system prompt and tools stay cached across an edit to the history.
+    #: A system prompt and tools that the log lacks stay cached across an edit to the history.
     keeps_preamble: bool = True
     #: Seconds that a cache lasts where the request names no lifetime.
     unstated_lifetime: float = _HOUR
@@ -27,11 +25,44 @@ class CostModel:
     recorded_hits: bool = False
 
 
+class Breakpoint(NamedTuple):
+    #: The messages before it, and the fewest that an entry may have for it to be found from here.
+    length: int
+    reach: int
+    #: The lifetime that it names, if any.
+    seconds: int | None
+
+
+class Prompt(NamedTuple):
+    """A request as the cache sees it."""
+
+    tokens: int
+    length: int
+    #: How many leading messages are as in the last request.
+    shared: int
+    #: Shortest first.
+    breakpoints: list[Breakpoint]
+    #: Any prefix of the last request is a hit, and not only one that ended at a breakpoint.
+    is_automatic: bool
+    #: The tokens up to the end of so many messages.
+    tokens_of: Callable[[int], int]
+
+
 class Bill(NamedTuple):
     tokens: int
     cached: int
+    written: int
+    #: The lifetime of the last breakpoint.
+    seconds: int | None
     #: In uncached input tokens.
     cost: float
+    #: The part of it that went on tokens which the last request had cached and this one lost.
+    lost: float
+
+
+class _Entry(NamedTuple):
+    tokens: int
+    expires: float
 
 
 class Cache:
@@ -39,64 +70,99 @@ class Cache:
 
     def __init__(self, costs: CostModel) -> None:
         self._costs = costs
-        self._model: str | None = None
-        self._time = 0.0
-        self._tokens = 0
+        #: By the messages that they hold, all of which the last request had.
+        self._entries: dict[int, _Entry] = {}
+        self._length = 0
+        self._latest = _Entry(0, 0)
+
+    def forget(self) -> None:
+        self._entries.clear()
 
     def bill(
-        self,
-        model: Model,
-        format: str,
-        *,
-        time: float,
-        tokens: int,
-        unchanged: int | None,
-        lifetime: int | None,
-        is_used: bool,
-        recorded_hit: bool | None,
+        self, model: Model, prompt: Prompt, time: float, is_warm: bool | None, least: int
     ) -> Bill:
-        """`unchanged` is how much of the prompt is as it was; `None` means all that was sent."""
-        costs = self._costs
-        is_warm = time - self._time <= (lifetime or costs.unstated_lifetime)
-        if costs.recorded_hits and recorded_hit is not None:
-            is_warm = recorded_hit
-        cached = 0
-        if is_used and is_warm and model.name == self._model:
-            cached = min(self._tokens, tokens, tokens if unchanged is None else unchanged)
-        self._model, self._time, self._tokens = model.name, time, tokens
-        if costs.flat_prices:
-            model = _FLAT_CLAUDE if format == "anthropic" else _FLAT_OTHER
-        read, write = cache_prices(model, lifetime, is_used)
-        return Bill(tokens, cached, cached * read + (tokens - cached) * write)
+        """`is_warm` overrules the clock. `least` tokens are cached, by calls that we do not see."""
+
+        def is_live(entry: _Entry) -> bool:
+            return time <= entry.expires if is_warm is None else is_warm
+
+        had = min(self._latest.tokens, prompt.tokens) if is_live(self._latest) else 0
+        if prompt.shared < self._length:
+            self._cut(prompt)
+        cached = least if prompt.breakpoints else 0
+        for point in prompt.breakpoints:
+            for length in range(point.length, point.reach - 1, -1):
+                if (entry := self._entries.get(length)) and is_live(entry):
+                    cached = max(cached, entry.tokens)
+                    break
+        cached = end = min(cached, prompt.tokens)
+
+        model = _flat(model) if self._costs.flat_prices else model
+        cost, seconds, self._latest = cached * model.cache_read, None, _Entry(0, 0)
+        for length, _, seconds in prompt.breakpoints:
+            old = self._entries.get(length) if length < prompt.length else None
+            tokens = min(old.tokens, prompt.tokens) if old else prompt.tokens_of(length)
+            cost += max(tokens - end, 0) * _write_price(model, seconds)
+            end = max(end, tokens)
+            expires = time + (seconds or self._costs.unstated_lifetime)
+            self._latest = self._entries[length] = _Entry(tokens, expires)
+        cost += prompt.tokens - end
+        lost = max(had - cached, 0) * (_write_price(model, seconds) - model.cache_read)
+        self._length, tier = prompt.length, model.price_multiple(prompt.tokens)
+        return Bill(prompt.tokens, cached, end - cached, seconds, cost * tier, lost * tier)
+
+    def _cut(self, prompt: Prompt) -> None:
+        """Drops the entries that hold a message which has changed."""
+        last, shared = self._entries.get(self._length), prompt.shared
+        kept = prompt.tokens_of(shared)
+        self._entries = {
+            length: _Entry(min(entry.tokens, kept), entry.expires)
+            for length, entry in self._entries.items()
+            if length <= shared
+        }
+        if prompt.is_automatic and last and (shared or self._costs.keeps_preamble):
+            self._entries[shared] = _Entry(kept, last.expires)
 
 
-def usage_of(
-    format: str, bill: Bill, lifetime: int | None, output: int | None, reasoning: int | None
-) -> Json:
-    """What the provider would report."""
-    fresh = bill.tokens - bill.cached
-    if format == "anthropic":
-        written = fresh if lifetime else 0
-        kind = "1h" if (lifetime or 0) >= _HOUR else "5m"
-        return {
-            "input_tokens": fresh - written,
-            "cache_read_input_tokens": bill.cached,
-            "cache_creation_input_tokens": written,
-            "cache_creation": {f"ephemeral_{kind}_input_tokens": written},
-            "output_tokens": output,
-            "output_tokens_details": {"thinking_tokens": reasoning},
-        }
-    if format == "gemini":
-        return {
-            "promptTokenCount": bill.tokens,
-            "cachedContentTokenCount": bill.cached,
-            "candidatesTokenCount": output and output - (reasoning or 0),
-            "thoughtsTokenCount": reasoning,
-        }
-    prompt, answer = ("prompt", "completion") if format == "openai-chat" else ("input", "output")
-    return {
-        f"{prompt}_tokens": bill.tokens,
-        f"{prompt}_tokens_details": {"cached_tokens": bill.cached},
-        f"{answer}_tokens": output,
-        f"{answer}_tokens_details": {"reasoning_tokens": reasoning},
-    }
+def _write_price(model: Model, seconds: int | None) -> float:
+    return model.cache_write_long if (seconds or 0) >= _HOUR else model.cache_write
+
+
+def _flat(model: Model) -> Model:
+    write, write_long = (1.25, 2.0) if model.vocabulary.startswith("claude") else (1.0, 1.0)
+    return model._replace(
+        cache_read=0.1, cache_write=write, cache_write_long=write_long, price_tiers=()
+    )
+
+
+def in_dollars(cost: float, model: Model) -> float | None:
+    return model.input_price and cost * model.input_price / _MILLION
+
+
+class Recorded(NamedTuple):
+    """What the provider reported for the calls of a log that have usage, at list prices."""
+
+    requests: int
+    tokens: int
+    cached: int
+    #: In uncached input tokens, and in dollars if every price is known.
+    cost: float
+    dollars: float | None
+
+
+def recorded(log: Log, model: str | None = None) -> Recorded:
+    """`model` replaces the one that the log names."""
+    requests, tokens, cached, cost = 0, 0, 0, 0.0
+    dollars: float | None = 0.0
+    for step in log:
+        if not (usage := step.reported) or not usage.prompt:
+            continue
+        prices = lookup(model or step.model, step.format)
+        read = min(usage.cache_read or 0, usage.prompt)
+        written = min(usage.cache_write or 0, usage.prompt - read)
+        own = read * prices.cache_read + written * _write_price(prices, usage.cache_seconds)
+        own = (own + usage.prompt - read - written) * prices.price_multiple(usage.prompt)
+        requests, tokens, cached = requests + 1, tokens + usage.prompt, cached + read
+        cost, more = cost + own, in_dollars(own, prices)
+        dollars = None if dollars is None or more is None else dollars + more
+    return Recorded(requests, tokens, cached, cost, dollars)

@@ -1,7 +1,7 @@
 """Where the tokens of a request, or of a whole log, go."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from tokenweir._ledger import Ledger
@@ -14,14 +14,18 @@ class ToolShare(NamedTuple):
     tokens: int
 
 
-def tool_shares(ledger: Ledger) -> list[ToolShare]:
-    """Each tool's results, the largest first."""
+def summed(shares: Iterable[ToolShare]) -> list[ToolShare]:
+    """One share for each tool, the largest first."""
     results: Counter[str] = Counter()
     tokens: Counter[str] = Counter()
-    for result in ledger.results():
-        results[result.tool] += 1
-        tokens[result.tool] += result.tokens
+    for share in shares:
+        results[share.tool] += share.results
+        tokens[share.tool] += share.tokens
     return [ToolShare(tool, results[tool], total) for tool, total in tokens.most_common()]
+
+
+def tool_shares(ledger: Ledger) -> list[ToolShare]:
+    return summed(ToolShare(result.tool, 1, result.tokens) for result in ledger.results())
 
 
 def tools_of(log: Log, model: str) -> list[ToolShare]:

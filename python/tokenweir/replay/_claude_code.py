@@ -135,7 +135,7 @@ class _Tree:
         turn = self._responses.get(key)
         if turn is None:
             turn = self._responses[key] = self._new_turn(record)
-            turn.model, turn.id = model, message.get("id")
+            turn.model, turn.id = model, record.maybe(message, "id", str)
         self._link(record, turn)
         # The last line of a response has its final output count.
         turn.usage = record.usage(record.maybe(message, "usage", dict)) or turn.usage

@@ -4,6 +4,7 @@ import math
 import zlib
 from dataclasses import dataclass, field
 
+from tokenweir._usage import Usage
 from tokenweir.replay._log import NO_RESULT, History, Json, Log, Step, next_time
 from tokenweir.replay._records import Record
 
@@ -42,7 +43,10 @@ class _Response:
         return f"codex:{self.running_total}:{zlib.crc32(ascii(self.items).encode())}"
 
     def step(self, history: History) -> Step:
-        call = self.usage, self.items, self.line, self.id
+        keys = "input_tokens", "output_tokens", "cached_input_tokens", "reasoning_output_tokens"
+        prompt, output, cached, reasoning = map((self.usage or {}).get, keys)
+        reported = Usage(prompt, output, cached, reasoning=reasoning) if prompt else None
+        call = self.usage, self.items, self.line, self.id, reported
         return Step(self.time, "openai-responses", self.parameters, history, *call)
 
 
@@ -204,22 +208,17 @@ class _Reader:
         return f"{self._origin}:{self._total}" if self._total else ""
 
     def _take_usage(self, record: Record, info: Json) -> None:
-        total, last = info.get("total_token_usage"), record.maybe(info, "last_token_usage", dict)
+        total = info.get("total_token_usage")
+        last = record.usage(record.maybe(info, "last_token_usage", dict))
         is_repeat = total is not None and total == self._total
         self._total = total
         if is_repeat or not last or not last.get("input_tokens"):
             return
-        usage = {
-            "input_tokens": last["input_tokens"],
-            "input_tokens_details": {"cached_tokens": last.get("cached_input_tokens", 0)},
-            "output_tokens": last.get("output_tokens", 0),
-            "output_tokens_details": {"reasoning_tokens": last.get("reasoning_output_tokens", 0)},
-        }
         if self._response and self._response.usage is None:
-            self._response.usage = record.usage(usage)
+            self._response.usage = last
             self._response.running_total = self._running_total()
         else:
-            self._early_usage = record.usage(usage)
+            self._early_usage = last
         self._response = None
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from tokenweir._usage import Usage
 from tokenweir.replay._log import NO_RESULT, UNRECORDED, History, Json, Log, Step, next_time
 from tokenweir.replay._records import Record
 
@@ -45,10 +46,9 @@ def read(records: list[Record], name: str) -> list[Log]:
             if node.id not in steps:
                 time = next_time(time, ready or record.time())
                 parameters = {"model": record.maybe(message, "model", str) or ""}
-                usage, line = _usage(record), record.line
-                steps[node.id] = Step(
-                    time, "gemini", parameters, history, usage, added[:1], line, message.get("id")
-                )
+                usage, call_id = record.maybe(message, "tokens", dict), message.get("id")
+                call = usage, added[:1], record.line, call_id, _reported(record, usage or {})
+                steps[node.id] = Step(time, "gemini", parameters, history, *call)
             ready = max(filter(None, map(record.time, [message, *calls])), default=None)
         elif message.get("type") not in _NOTICES:
             raise record.error(f'"type" is not one of user, gemini, {", ".join(_NOTICES)}')
@@ -108,15 +108,8 @@ def _turn(record: Record, calls: list[Json]) -> list[Json]:
     return [{"role": role, "parts": parts} for role, parts in turn if parts]
 
 
-def _usage(record: Record) -> Json | None:
-    tokens = record.maybe(record.value, "tokens", dict) or {}
-    if not tokens.get("input"):
-        return None
-    return record.usage(
-        {
-            "promptTokenCount": tokens["input"],
-            "cachedContentTokenCount": tokens.get("cached"),
-            "candidatesTokenCount": tokens.get("output"),
-            "thoughtsTokenCount": tokens.get("thoughts"),
-        }
-    )
+def _reported(record: Record, usage: Json) -> Usage | None:
+    keys = "input", "cached", "output", "thoughts"
+    prompt, cached, answer, reasoning = (record.tokens(usage, key) for key in keys)
+    output = None if answer is None else answer + (reasoning or 0)
+    return Usage(prompt, output, cached, reasoning=reasoning) if prompt else None

@@ -2,9 +2,9 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import accumulate, islice
 
+from tokenweir import _core
 from tokenweir.replay._log import ASSUMED_PAUSE, History, Json, Log, Step, next_time
 from tokenweir.replay._plain import Entry, Facts
 from tokenweir.replay._shapes import is_reply
@@ -117,8 +117,11 @@ def _log(thread: _Thread, name: str, is_alone: bool) -> Log:
             is_unrolled = True
         for length, facts, reply in calls:
             time, has_times = next_time(time, facts.time), has_times or facts.time is not None
-            step = entry.step(History(history.items, length), facts, reply)
-            steps.append(replace(step, time=time, format=format))
+            parameters = entry.parameters
+            if facts.model and facts.model != entry.facts.model:
+                parameters = {**parameters, _core.model_key(format): facts.model}
+            call = History(history.items, length), facts.usage, reply, facts.line, facts.id
+            steps.append(Step(time, format, parameters, *call))
     notes = [note for entry in thread for note in entry.notes] + [_NO_TIMES] * (not has_times)
     if steps and any(map(is_reply, steps[0].history.messages())) and not is_unrolled:
         notes.append(_BEGINS_LATE)

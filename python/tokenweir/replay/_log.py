@@ -4,6 +4,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from tokenweir import _core
+from tokenweir._usage import Usage, usages_in
+
 Json = dict[str, Any]
 
 #: Stands in for the result of a call that the log leaves unanswered.
@@ -13,12 +16,16 @@ UNRECORDED = "(input that the log does not record)"
 #: The seconds between requests where a log has no times.
 ASSUMED_PAUSE = 10.0
 
-HISTORY_KEYS = {
-    "anthropic": "messages",
-    "openai-chat": "messages",
-    "openai-responses": "input",
-    "gemini": "contents",
-}
+FORMATS = tuple(_core.formats())
+HISTORY_KEYS = tuple(dict.fromkeys(map(_core.history_key, FORMATS)))
+
+
+def read_usage(usage: Json | None, format: str | None = None) -> Usage | None:
+    """A gateway may answer in another format than it was asked in, so `format` is only a hint."""
+    for each in (*filter(None, [format]), *FORMATS) if usage else ():
+        if found := usages_in(each, usage):
+            return found[0]
+    return None
 
 
 def next_time(previous: float, logged: float | None) -> float:
@@ -60,7 +67,7 @@ class Step:
     #: The request without its history.
     parameters: Json = field(repr=False)
     history: History = field(repr=False)
-    #: As the provider reported it, if the log has it.
+    #: As the log has it, if it does.
     usage: Json | None
     #: The messages or items that the model answered with.
     reply: list[Json] = field(repr=False)
@@ -68,11 +75,29 @@ class Step:
     line: int
     #: Tells the call from any other, in whichever file it is, if the log allows that.
     id: str | None = None
+    #: The figures of `usage`, whichever program wrote it.
+    reported: Usage | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.reported is None:
+            object.__setattr__(self, "reported", read_usage(self.usage, self.format))
+
+    @property
+    def model(self) -> str:
+        """Empty if the log names none."""
+        return _core.model_name(self.format, self.parameters)
+
+    @property
+    def history_key(self) -> str:
+        return _core.history_key(self.format)
 
     @property
     def request(self) -> Json:
         """A new dict and list each time, holding the same message objects."""
-        return {**self.parameters, HISTORY_KEYS[self.format]: self.history.messages()}
+        return {**self.parameters, self.history_key: self.history.messages()}
+
+    def parameters_for(self, model: str) -> Json:
+        return {**self.parameters, _core.model_key(self.format): model}
 
 
 @dataclass(frozen=True, slots=True)

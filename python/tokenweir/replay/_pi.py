@@ -1,5 +1,6 @@
 """Logs of the pi coding agent, put into Anthropic's format."""
 
+from tokenweir._usage import Usage
 from tokenweir.replay._log import History, Json, Log
 from tokenweir.replay._records import Record
 from tokenweir.replay._turns import Thread, Turn, blocks_of
@@ -60,16 +61,12 @@ def _take(record: Record, calls: dict[str, Turn]) -> Turn | None:
     if role != "assistant":
         return Turn(record, time, time, blocks)
     usage = record.maybe(message, "usage", dict) or {}
-    if not any(usage.get(key) for key in ("input", "cacheRead", "cacheWrite")):
+    keys = "input", "cacheRead", "cacheWrite", "output"
+    fresh, read, written, output = (record.tokens(usage, key) or 0 for key in keys)
+    if not (prompt := fresh + read + written):
         return None  # It failed or was stopped before the provider took it.
     turn = Turn(record, time, time, blocks, record.maybe(message, "model", str) or "")
-    reported = {
-        "input_tokens": usage.get("input", 0),
-        "cache_read_input_tokens": usage.get("cacheRead", 0),
-        "cache_creation_input_tokens": usage.get("cacheWrite", 0),
-        "output_tokens": usage.get("output", 0),
-    }
-    turn.usage = record.usage(reported)
+    turn.usage, turn.reported = usage, Usage(prompt, output, read, written)
     # A branched session copies its entries, with their times.
     turn.id = None if time is None else f"pi:{time}"
     calls.update((block["id"], turn) for block in blocks if block["type"] == "tool_use")

@@ -7,12 +7,12 @@ from typing import NamedTuple
 from tokenweir import _core
 from tokenweir._errors import InvalidRequest
 from tokenweir.replay import _shapes
-from tokenweir.replay._log import HISTORY_KEYS, History, Json, Step
+from tokenweir.replay._log import FORMATS, HISTORY_KEYS, Json, read_usage
 from tokenweir.replay._records import Record
 from tokenweir.replay._shapes import Place, is_reply, is_setup, objects_within, text_under
 
 _USAGE_KEYS = ("usage", "usageMetadata", "usage_metadata")
-_MODEL_KEYS = ("model", "modelVersion", "model_name", "model_id")
+_MODEL_KEYS = ("model", "modelId", "modelVersion", "model_name", "model_id")
 #: What a log adds to a request or a message.
 _RECORD_KEYS = ("timestamp", "time", "response", "conversation", *_USAGE_KEYS)
 
@@ -44,17 +44,10 @@ class Entry:
     is_call: bool
     #: The conversation that the log assigns it to.
     label: str
-    #: Hashes of what the instructions say, and of each other message.
+    #: Hashes of the parameters and instructions, and of each other message.
     setup: int
     hashes: list[int]
     notes: tuple[str, ...] = ()
-
-    def step(self, history: History, facts: Facts, reply: list[Json]) -> Step:
-        """Its time is not set yet."""
-        parameters = self.parameters
-        if facts.model and facts.model != self.facts.model:
-            parameters = {**parameters, "model": facts.model}
-        return Step(0, self.format, parameters, history, facts.usage, reply, facts.line, facts.id)
 
 
 class PlainReader:
@@ -79,7 +72,7 @@ class PlainReader:
             if not places:
                 unused.append(record)
         for entry in entries if len(entries) > 1 else ():
-            is_request = "model" in entry.parameters and not entry.is_run
+            is_request = _core.model_key(entry.format) in entry.parameters and not entry.is_run
             entry.is_call |= is_request and not any(map(is_reply, entry.messages[-1:]))
         return entries, unused
 
@@ -90,8 +83,8 @@ class PlainReader:
         if isinstance(messages, str):
             messages = [{"role": "user", "content": messages}]
         messages = record.objects({key or "messages": messages}, key or "messages")
-        is_body = key in HISTORY_KEYS.values()
-        request = {**holders[0], key: messages} if is_body else _shapes.request_of(messages, None)
+        is_body = key in HISTORY_KEYS
+        request = holders[0] if is_body else {}
 
         facts = _facts(record, holders)
         is_sent = is_body or key.endswith("messages")
@@ -103,14 +96,12 @@ class PlainReader:
         about = [] if is_call else list(map(_facts, records, ([each] for each in messages)))
         model = facts.model or next((each.model for each in about if each.model), None)
         model = model or text_under(_MODEL_KEYS, objects_within([*holders, *place.shared]))
-        if model:
-            request.setdefault("model", model)
         named = text_under(["format"], holders[1:])
-        format = self._format or (named if named in HISTORY_KEYS else None)
-        format = format or _shapes.format_of(request)
-        if is_body and HISTORY_KEYS[format] != key:
+        format = self._format or (named if named in FORMATS else None)
+        format = format or _shapes.format_of(messages, request or None, model)
+        if is_body and _core.history_key(format) != key:
             raise record.error(
-                f'"{HISTORY_KEYS[format]}" is missing, so this is no {format} request'
+                f'"{_core.history_key(format)}" is missing, so this is no {format} request'
             )
 
         is_run = any(each.usage for each in about) or (bool(holders) and not is_sent)
@@ -121,8 +112,10 @@ class PlainReader:
         if not is_body or is_run:
             messages = list(map(_as_sent, messages))
 
-        ours = (*HISTORY_KEYS.values(), *_RECORD_KEYS)
+        ours = (*HISTORY_KEYS, *_RECORD_KEYS)
         parameters = {name: value for name, value in request.items() if name not in ours}
+        if model:
+            parameters.setdefault(_core.model_key(format), model)
         label = next((str(each["conversation"]) for each in holders if "conversation" in each), "")
         hashes = list(_hashes(format, messages, records))
         head = next((at for at, each in enumerate(messages) if not is_setup(each)), len(messages))
@@ -136,7 +129,7 @@ class PlainReader:
             is_run=is_run,
             is_call=is_call,
             label=label,
-            setup=hash((*hashes[:head], str(request.get("system") or request.get("instructions")))),
+            setup=hash((*hashes[:head], str(parameters))),
             hashes=hashes[head:],
         )
 
@@ -151,9 +144,7 @@ def _has_failed(place: Place) -> bool:
     outer = place.holders[1:]
     responses = [each["response"] for each in outer if isinstance(each.get("response"), dict)]
     has_error = any(each.get("error") for each in (*outer, *responses))
-    return (
-        has_error and place.key in HISTORY_KEYS.values() and not _facts(place.record, outer).usage
-    )
+    return has_error and place.key in HISTORY_KEYS and not _facts(place.record, outer).usage
 
 
 def _facts(record: Record, holders: Sequence[Json]) -> Facts:
@@ -173,7 +164,7 @@ def _facts(record: Record, holders: Sequence[Json]) -> Facts:
 def _usage(record: Record, holder: Json) -> Json | None:
     for key in _USAGE_KEYS:
         usage = record.usage(holder[key]) if isinstance(holder.get(key), dict) else None
-        if usage and any(_core.read_usage(format, usage) for format in HISTORY_KEYS):
+        if read_usage(usage):
             return usage
     return None
 
@@ -184,7 +175,7 @@ def _hashes(format: str, messages: list[Json], records: Sequence[Record]) -> Ite
         try:
             yield hash(tuple(_core.transcript(format, [message])))
         except InvalidRequest as error:
-            raise records[at].error(f"{HISTORY_KEYS[format]}[{at}]: {error}") from None
+            raise records[at].error(f"{_core.history_key(format)}[{at}]: {error}") from None
 
 
 def _as_sent(message: Json) -> Json:

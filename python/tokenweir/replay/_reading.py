@@ -8,7 +8,7 @@ from pathlib import Path
 from tokenweir._errors import InvalidLog, InvalidOption
 from tokenweir.replay import _claude_code, _codex, _gemini_cli, _pi
 from tokenweir.replay._joining import join, without_copies
-from tokenweir.replay._log import HISTORY_KEYS, Log
+from tokenweir.replay._log import FORMATS, Log
 from tokenweir.replay._plain import Entry, PlainReader
 from tokenweir.replay._records import HEAD_BYTES, Record, Source, decode, parse, read_bytes
 
@@ -71,12 +71,12 @@ class LogReader:
     """Reads files one by one. A call that several of them hold is given once."""
 
     def __init__(self, format: str | None = None) -> None:
-        if format is not None and format not in HISTORY_KEYS:
-            raise InvalidOption(f"format must be one of {', '.join(HISTORY_KEYS)}: {format!r}")
+        if format is not None and format not in FORMATS:
+            raise InvalidOption(f"format must be one of {', '.join(FORMATS)}: {format!r}")
         #: How many calls were left out as copies.
         self.copies = 0
         self._plain = PlainReader(format)
-        self._seen: set[tuple[str, str]] = set()
+        self._seen: set[object] = set()
         self._waiting: list[Entry] = []
 
     def read(self, source: Source, name: str | None = None) -> list[Log]:
@@ -95,7 +95,8 @@ class LogReader:
         values, cut_line = parse(decode(data, name, final=False), name)
         records = list(_flattened(values))
         notes = [f"Line {cut_line} is cut off, and was left out."] if cut_line else []
-        logs, entries = _native_logs(records, name), []
+        logs = _native_logs(records, name)
+        entries: list[Entry] = []
         if logs is None:
             entries, unused = self._plain.read(records)
             if unused:
@@ -122,8 +123,11 @@ class LogReader:
 
     def _new_calls(self, logs: Iterable[Log]) -> Iterator[Log]:
         for log in logs:
-            # Mocks and redacted logs reuse ids, so a copy must also have the same usage.
-            keys = [(step.id, str(step.usage)) if step.id else None for step in log]
+            # Mocks and redacted logs reuse ids, so a copy must also have the same size.
+            keys = [
+                (step.id, step.reported and step.reported.prompt) if step.id else None
+                for step in log
+            ]
             steps = [step for step, key in zip(log, keys, strict=True) if key not in self._seen]
             self._seen.update(filter(None, keys))
             inherited = log.inherited + len(log.steps) - len(steps)

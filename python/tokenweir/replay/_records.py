@@ -68,13 +68,19 @@ class Record(NamedTuple):
             return None
         checked = dict(usage)
         for key, value in usage.items():
-            if isinstance(value, dict):
-                checked[key] = self.usage(value, depth - 1) if depth else value
-            elif value is not None and key.endswith(("_tokens", "Tokens", "TokenCount")):
-                if type(value) not in (int, float) or not 0 <= value < _MOST_TOKENS or value % 1:
-                    raise self.error(f'"{key}" is {str(value)[:40]!r}, not a whole number')
-                checked[key] = int(value)
+            if key.endswith(("_tokens", "Tokens", "TokenCount")):
+                checked[key] = self.tokens(usage, key)
+            elif isinstance(value, dict) and depth:
+                checked[key] = self.usage(value, depth - 1)
         return checked
+
+    def tokens(self, usage: Json, key: str) -> int | None:
+        value = usage.get(key)
+        if value is None:
+            return None
+        if type(value) not in (int, float) or not 0 <= value < _MOST_TOKENS or value % 1:
+            raise self.error(f'"{key}" is {str(value)[:40]!r}, not a whole number')
+        return int(value)
 
     def time(self, holder: Json | None = None) -> float | None:
         """Unix seconds, from ISO 8601 (UTC unless it says otherwise), seconds or milliseconds."""
@@ -116,6 +122,11 @@ def _opened(source: Source) -> AbstractContextManager[BinaryIO | gzip.GzipFile]:
     if not isinstance(source, Path):
         return nullcontext(source)
     return gzip.open(source) if source.suffix.lower() == ".gz" else source.open("rb")
+
+
+def read_text(source: Source, name: str) -> str:
+    """A file's text, unpacked if its name ends in `.gz`."""
+    return decode(read_bytes(source, name), name)
 
 
 def decode(data: bytes | bytearray, name: str, *, final: bool = True) -> str:

@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from tokenweir.replay._log import HISTORY_KEYS, Json
-from tokenweir.replay._records import Record
+from tokenweir import _core
+from tokenweir._errors import InvalidLog, InvalidRequest
+from tokenweir.replay._log import FORMATS, HISTORY_KEYS, Json
+from tokenweir.replay._records import Record, parse
 
 _ROLES = ("system", "developer", "user", "assistant", "model", "tool", "function")
 #: Where a message keeps what it says. Nothing in there describes the call.
@@ -13,15 +15,7 @@ _CONTENT_KEYS = ("content", "parts", "tool_calls")
 _WRAPPERS = ("request", "body", "params")
 #: How many containers deep a history, or a fact about it, is looked for.
 _DEPTH = 4
-_ANTHROPIC_BLOCKS = (
-    "tool_use",
-    "tool_result",
-    "thinking",
-    "redacted_thinking",
-    "image",
-    "document",
-)
-_RESPONSES_PARTS = ("input_text", "output_text", "input_image", "input_file")
+_MODEL_KEYS = frozenset(map(_core.model_key, FORMATS))
 
 
 class Place(NamedTuple):
@@ -45,8 +39,8 @@ def is_message(value: Any) -> bool:
     return "parts" in value or value.get("type") == "reasoning" or {"call_id", "type"} <= set(value)
 
 
-def is_setup(message: Json) -> bool:
-    return message.get("role") in ("system", "developer")
+def is_setup(message: Any) -> bool:
+    return isinstance(message, dict) and message.get("role") in ("system", "developer")
 
 
 def is_reply(message: Json) -> bool:
@@ -63,9 +57,9 @@ def _history_key(value: Any) -> str | None:
     """The key of the history, if `value` is a request body."""
     if not isinstance(value, dict):
         return None
-    for key in HISTORY_KEYS.values():
+    for key in HISTORY_KEYS:
         history = value.get(key)
-        if _is_history(history) or ("model" in value and isinstance(history, list | str)):
+        if _is_history(history) or (isinstance(history, list | str) and _MODEL_KEYS & set(value)):
             return key
     return None
 
@@ -122,39 +116,47 @@ def text_under(keys: Sequence[str], holders: Iterable[Json]) -> str | None:
     return next((value for value in values if value and isinstance(value, str)), None)
 
 
-def _objects(values: Any) -> Iterator[Json]:
-    return (each for each in (values if isinstance(values, list) else ()) if isinstance(each, dict))
+def format_of(messages: Any, request: Json | None, model: str | None) -> str:
+    """Of a request, or of bare messages: what only one format has decides, and then the model."""
+    key = _history_key(request)
+    possible = [each for each in FORMATS if key in (None, _core.history_key(each))]
+    sniffed = _core.sniff(request or {HISTORY_KEYS[0]: messages})
+    # Anthropic's own API has no system role among the opening messages.
+    is_plain = not (isinstance(messages, list) and messages and is_setup(messages[0]))
+    usual = "anthropic" if is_plain and "claude" in (model or "").lower() else "openai-chat"
+    named = [each for each in possible if _core.model_key(each) in set(request or ()) - {"model"}]
+    ranked = [each for each in (sniffed, *named, usual, *possible) if each and each in possible]
+    return next((each for each in ranked if _reads(each, messages)), ranked[0])
 
 
-def format_of(request: Json) -> str:
-    """The wire format, from what only one of them has; failing that, from the model."""
-    if "contents" in request:
-        return "gemini"
-    if "messages" not in request:
-        return "openai-responses"
-    for message in _objects(request["messages"]):
-        if "tool_calls" in message or message.get("role") in ("tool", "function", "developer"):
-            return "openai-chat"
-        if any(each.get("type") in _ANTHROPIC_BLOCKS for each in _objects(message.get("content"))):
-            return "anthropic"
-    tools = list(_objects(request.get("tools")))
-    if "system" in request or any("input_schema" in tool for tool in tools):
-        return "anthropic"
-    first: Json = next(_objects(request["messages"]), {})
-    if first.get("role") == "system" or any("function" in tool for tool in tools):
-        return "openai-chat"
-    return "anthropic" if "claude" in str(request.get("model")).lower() else "openai-chat"
+def _reads(format: str, messages: Any) -> bool:
+    try:
+        _core.transcript(format, messages if isinstance(messages, list) else [])
+    except InvalidRequest:
+        return False
+    return True
 
 
-def request_of(messages: list[Json], format: str | None) -> Json:
-    """A request that holds bare `messages` under the key of their format."""
+def request_in_text(
+    text: str, name: str, format: str | None, model: str | None
+) -> tuple[Json, str] | None:
+    """The request or list of messages that `text` is, and its format. `None` for other JSON.
+
+    `format` says that it is one, and `model` helps to tell the format.
+
+    Raises:
+        InvalidLog: It is not JSON.
+    """
+    records, cut_line = parse(text, name)
+    value = records[0].value if len(records) == 1 and not cut_line else None
+    if isinstance(value, list) and value and all(map(is_message, value)):
+        format = format or format_of(value, None, model)
+        return {_core.history_key(format): value}, format
+    request = request_in(value)
+    if format and isinstance(value, dict):
+        return request or value, format
     if format:
-        return {HISTORY_KEYS[format]: messages}
-    if any("parts" in message for message in messages):
-        return {"contents": messages}
-    parts = (part for message in messages for part in _objects(message.get("content")))
-    if any("role" not in message for message in messages) or any(
-        part.get("type") in _RESPONSES_PARTS for part in parts
-    ):
-        return {"input": messages}
-    return {"messages": messages}
+        raise InvalidLog(f"{name}: expected one JSON request body or list of messages")
+    if not (request and (key := _history_key(request))):
+        return None
+    return request, format_of(request[key], request, model or text_under(["model"], [request]))

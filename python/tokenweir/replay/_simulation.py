@@ -1,94 +1,34 @@
 """Drives a window through a log with the log's own clock, and bills what it would have sent."""
 
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from time import perf_counter
 from typing import NamedTuple
 
-from tokenweir import _core
-from tokenweir._engine.window import ContextWindow, engine_of
-from tokenweir._errors import ContextOverflow, InvalidLog, InvalidRequest
-from tokenweir._events import EDITS, Event, Plan
-from tokenweir._ledger import Ledger
+from tokenweir import ContextOverflow, ContextWindow, Event, InvalidRequest, Plan, Usage, _core
+from tokenweir._errors import InvalidLog
+from tokenweir._models import lookup
 from tokenweir._policy import DEFAULT_POLICY, Policy
 from tokenweir._summary import Summarizer
-from tokenweir._usage import usages_in
-from tokenweir.replay._billing import Cache, CostModel, usage_of
-from tokenweir.replay._log import HISTORY_KEYS, History, Json, Log, Step
-from tokenweir.replay._sizing import Sizer
+from tokenweir.replay._billing import Bill, Breakpoint, Cache, CostModel, Prompt, in_dollars
+from tokenweir.replay._breakdown import ToolShare, summed
+from tokenweir.replay._log import History, Json, Log, Step
+from tokenweir.replay._outcome import Break, Outcome, Sent
+from tokenweir.replay._shapes import is_reply, is_setup
+from tokenweir.replay._sizing import Sizer, recount
 
-#: A replay edits no message in place and sends none, so `prepare` can skip the work that grows with
-#: the history. Past this many messages it does it all, and is timed, only on a sample.
-_ALWAYS_TIMED = 1200
-#: The sample comes to this many messages a request.
-_SAMPLED_MESSAGES = 100
-_MILLION = 1_000_000
 _OWN_PRICES = CostModel()
-
-
-class Sent(NamedTuple):
-    """One simulated request."""
-
-    time: float
-    tokens: int
-    #: Those read from the cache.
-    cached: int
-    input_limit: int
-    #: In uncached input tokens, and in dollars if the model's price is known.
-    cost: float
-    dollars: float | None
-    #: What `prepare` took. In a very long history only some requests are timed.
-    seconds: float | None
-    events: tuple[Event, ...]
-    warning: str | None
-
-    @property
-    def fill(self) -> float:
-        return self.tokens / self.input_limit
-
-
-@dataclass(frozen=True, slots=True)
-class Outcome:
-    """What one policy did with one or more logs."""
-
-    requests: Sequence[Sent] = field(repr=False)
-    notes: tuple[str, ...] = ()
-
-    @property
-    def tokens(self) -> int:
-        return sum(sent.tokens for sent in self.requests)
-
-    @property
-    def cost(self) -> float:
-        """In uncached input tokens."""
-        return sum(sent.cost for sent in self.requests)
-
-    @property
-    def dollars(self) -> float | None:
-        known = [sent.dollars for sent in self.requests if sent.dollars is not None]
-        return sum(known) if len(known) == len(self.requests) else None
-
-    @property
-    def cache_hit_rate(self) -> float:
-        return sum(sent.cached for sent in self.requests) / max(self.tokens, 1)
-
-    @property
-    def peak_fill(self) -> float:
-        return max((sent.fill for sent in self.requests), default=0.0)
-
-    @property
-    def over_limit(self) -> int:
-        """The requests that the provider would have refused."""
-        return sum(sent.tokens > sent.input_limit for sent in self.requests)
-
-    @property
-    def timings(self) -> list[float]:
-        """The seconds that `prepare` took, on the requests that were timed."""
-        return [sent.seconds for sent in self.requests if sent.seconds is not None]
-
-    def count(self, kind: str) -> int:
-        return sum(event.kind == kind for sent in self.requests for event in sent.events)
+#: A breakpoint finds an earlier request's entry only at its own block, or this many before.
+_LOOK_BACK = 19
+#: The reply that asks for something again, in uncached input tokens: 100 of output at 5 each.
+_ASKING_COST = 500
+_UNCACHED = "The requests ask for no prompt caching, and are priced without it."
+_LEFT_OUT = (
+    "The system prompt and tools are not in the log, and would take over half the input limit, "
+    "so sizes count only what is in it."
+)
 
 
 def simulate(
@@ -99,32 +39,51 @@ def simulate(
     model: str | None = None,
     summarizer: Summarizer | None = None,
     costs: CostModel = _OWN_PRICES,
+    fetch_again: bool = False,
     on_request: Callable[[Step, Plan | None], object] | None = None,
 ) -> Outcome:
     """What `policy` would have sent for each request of `log`, and what that would have cost.
 
-    The agent is taken to act as it did: it never reads a cleared result again. Summaries are not
-    billed. A request that cannot be made to fit is billed as it stands.
+    Summaries are not billed. A request that cannot be made to fit is billed as it stands.
 
     Args:
         model: Replaces the model that the log names.
+        fetch_again: After a miss the agent takes one more turn, to fetch what it lacks. That turn
+            is billed and stays in the history. Without this the agent acts just as in the log.
         on_request: Called with each step and its plan, or `None` if nothing would fit.
 
     Raises:
         InvalidLog: The log holds a malformed request.
         UnknownModel: The model has no known limit, and `input_limit` is not given.
     """
+    # What a server clears is not in the request, where the bill and the misses are read from.
+    policy = replace(policy, clear_on_server=False)
     run = _Run(log, policy, input_limit, summarizer, costs, is_watched=on_request is not None)
     requests = []
     for step in log.steps:
         try:
-            sent, plan = run.send(step, model)
+            run.begin(step, model)
+            sent, plan = run.send(step)
+            if on_request:
+                on_request(step, plan)
+            requests.append(run.answer(step, sent, fetch_again))
         except InvalidRequest as error:
             raise InvalidLog(f"{log.name}, line {step.line}: {error}") from None
-        requests.append(sent)
-        if on_request:
-            on_request(step, plan)
-    return Outcome(requests, run.notes())
+    notes = (_LEFT_OUT,) * run.sizer.left_out + (_UNCACHED,) * (not run.is_cached)
+    return Outcome(requests, notes, summed(run.cleared), run.breaks, run.lacks_markers)
+
+
+class _Refusal(Exception):
+    """The provider's answer to a request that is too long."""
+
+
+class _Caching(NamedTuple):
+    """What a request says about the cache, outside its messages."""
+
+    by_default: bool
+    #: The lifetimes of a marker on the system prompt or tools, and of one for the whole request.
+    preamble_seconds: int | None = None
+    history_seconds: int | None = None
 
 
 class _Attempt(NamedTuple):
@@ -132,6 +91,8 @@ class _Attempt(NamedTuple):
     plan: Plan | None
     #: As the provider would count them.
     tokens: int
+    #: The leading messages that are as in the last request.
+    shared: int
     seconds: float
     events: tuple[Event, ...]
     warning: str | None
@@ -157,121 +118,180 @@ class _Run:
             input_limit=input_limit,
             clock=lambda: self._now,
         )
-        self._conversation = engine_of(self._window)
-        self._costs, self._cache, self._sizer = costs, Cache(costs), Sizer(input_limit)
-        self._last_reported = 0
-        self._history = History.of()
-        self._sealed: list[Json] = _core.trusted_list()
-        self._sealed_from: list[Json] | None = None
-        self._is_watched = is_watched
-        self._untimed = math.inf
-        self._ever_cached = False
-
-    def send(self, step: Step, model_name: str | None) -> tuple[Sent, Plan | None]:
-        conversation, format = self._conversation, step.format
-        self._now = step.time
-        is_timed = self._is_due_for_timing(step.history.length)
-        previous, self._history = self._history, step.history
-        request = {
-            **step.parameters,
-            **({} if model_name is None else {"model": model_name}),
-            HISTORY_KEYS[format]: step.history.messages() if is_timed else self._sealed_history(),
-        }
-        usage = next(iter(usages_in(format, step.usage)), None)
-        reported = usage.prompt if usage and not usage.summed else None
-        recorded_hit = None
-        if usage and reported:
-            recorded_hit = 2 * (usage.cache_read or 0) > min(reported, self._last_reported)
-            self._last_reported = reported
-        plan, tokens, seconds, events, warning = self._attempt(request, reported)
-        status, model = conversation.status, conversation.model
-        lifetime = status.cache_seconds or (usage and usage.cache_seconds) or None
-        is_used = bool(lifetime or status.caches_by_default)
-        bill = self._cache.bill(
-            model,
-            format,
-            time=step.time,
-            tokens=tokens,
-            unchanged=self._unchanged(events, previous, tokens) if events else None,
-            lifetime=lifetime,
-            is_used=is_used,
-            recorded_hit=recorded_hit,
+        self._policy, self._costs, self._is_watched = policy, costs, is_watched
+        self._audit, self._cache = _core.Audit(log.format), Cache(costs)
+        self.sizer = Sizer(input_limit)
+        self.cleared: list[ToolShare] = []
+        self.breaks: list[Break] = []
+        self.lacks_markers, self.is_cached = True, False
+        self._log_shows_caching = any(
+            step.reported and (step.reported.cache_read or step.reported.cache_write)
+            for step in log
         )
-        self._ever_cached |= is_used
-        if plan:
-            output, reasoning = (usage.output, usage.reasoning) if usage else (None, None)
-            self._window.record(usage_of(format, bill, lifetime, output, reasoning))
-            events = tuple(event for event in events if event.kind != "usage_distrusted")
-        dollars = model.input_price and bill.cost * model.input_price / _MILLION
-        limit, taken = conversation.limit, seconds if is_timed else None
+        self._model, self._caching = lookup(""), _Caching(by_default=False)
+        self._parameters: Json | None = None
+        self._history = History.of()
+        #: The history with the turns that fetched something again, and those by their place in it.
+        self._messages: list[Json] = []
+        self._fetched: defaultdict[int, list[Json]] = defaultdict(list)
+        #: What the agent itself changed for the request in hand, if it did not shorten its history.
+        self._changed: str | None = None
+        #: What the log's usage says of the cache: whether it was warm, and what it had before.
+        self._is_warm: bool | None = None
+        self._cached_before = 0
+        self._last_reported = 0
+        self._unrecorded: Bill | None = None
+
+    def begin(self, step: Step, model: str | None) -> None:
+        """Takes in what the log says about the next call."""
+        self._now = step.time
+        parameters = step.parameters if model is None else step.parameters_for(model)
+        if parameters != self._parameters:
+            name = model or step.model
+            if name != self._model.name:
+                self._cache = Cache(self._costs)
+            self._model, self._parameters = lookup(name, step.format), parameters
+            by_default, *lifetimes = self._audit.set_preamble(parameters)
+            # Claude needs markers, whichever format a gateway takes it in.
+            is_claude = self._model.vocabulary.startswith("claude")
+            self._caching = _Caching(by_default and not is_claude, *lifetimes)
+            self.sizer.begin(step, parameters, name)
+        is_first = not self._history.length
+        self._follow(step.history)
+
+        usage, self._is_warm, self._cached_before = step.reported, None, 0
+        if usage and usage.prompt and not usage.summed:
+            self.sizer.observe(usage.prompt, is_exact=self._model.exact)
+            read = usage.cache_read or 0
+            if self._costs.recorded_hits:
+                self._is_warm = 2 * read > min(usage.prompt, self._last_reported)
+            if is_first and any(map(is_reply, self._messages)):
+                self._cached_before = read
+            self._last_reported = usage.prompt
+
+    def _follow(self, history: History) -> None:
+        (items, length), previous = history, self._history
+        shared = self._audit.follow(items, length, is_sent=False)
+        recount(self.sizer.logged, items, shared, length)
+        self._history, self._changed = history, None
+        if shared < previous.length <= length:
+            self._changed = "system_or_tools" if is_setup(items[shared]) else "history"
+        if items is previous.items and length >= previous.length:
+            self._messages += items[previous.length : length]
+            return
+        self._messages = items[:length]
+        for at in sorted(self._fetched, reverse=True):
+            if at > shared:
+                del self._fetched[at]
+            else:
+                self._messages[at:at] = self._fetched[at]
+
+    def send(self, step: Step) -> tuple[Sent, Plan | None]:
+        plan, tokens, shared, seconds, events, warning = self._attempt(step)
+        is_new_preamble = any(event.reason == "system_or_tools" for event in events)
+        if is_new_preamble:
+            self._cache.forget()
+        caching = self._caching
+        prompt = Prompt(
+            tokens,
+            len(self.sizer.sent),
+            shared,
+            self._breakpoints(step),
+            is_automatic=caching.by_default and self._model.cache_write == 1,
+            tokens_of=partial(self.sizer.prefix, tokens=tokens),
+        )
+        bill = self._cache.bill(self._model, prompt, step.time, self._is_warm, self._cached_before)
+        if (changed := "system_or_tools" if is_new_preamble else self._changed) and bill.lost:
+            self.breaks.append(Break(changed, step.line, bill.lost))
+        self._changed, self._is_warm, self._cached_before = None, None, 0
+        self._unrecorded = bill if plan else None
+        limit = plan.input_limit if plan else self.sizer.sent.input_limit
+        dollars = in_dollars(bill.cost, self._model)
+        events = tuple(event for event in events if event.kind != "usage_distrusted")
         sent = Sent(
-            step.time, tokens, bill.cached, limit, bill.cost, dollars, taken, events, warning
+            step.time, tokens, bill.cached, limit, bill.cost, dollars, seconds, events, warning
         )
         return sent, plan
 
-    def _is_due_for_timing(self, messages: int) -> bool:
-        self._untimed += 1
-        is_sampled = self._untimed * _SAMPLED_MESSAGES >= messages
-        if is_due := self._is_watched or messages <= _ALWAYS_TIMED or is_sampled:
-            self._untimed = 0
-        return is_due
+    def answer(self, step: Step, sent: Sent, fetch_again: bool) -> Sent:
+        """The model replies as in the log, after fetching what it needs for that if it may."""
+        if fetches := self._audit.fetch_missed(step.reply, f"again_{len(self._messages)}"):
+            sent = sent._replace(missed=tuple(tool for tool, _ in fetches))
+        if fetches and fetch_again:
+            self._record(Usage())
+            turns = [message for _, messages in fetches for message in messages]
+            self._fetched[step.history.length] += turns
+            self._messages += turns
+            again, _ = self.send(step)
+            cost = again.cost + _ASKING_COST
+            again = again._replace(cost=cost, dollars=in_dollars(cost, self._model))
+            sent = sent._replace(again=again)
+        self._record(step.reported or Usage())
+        return sent
 
-    def _sealed_history(self) -> list[Json]:
-        """The history in one list that grows, and that the core trusts to hold no edits."""
-        items, length = self._history
-        kept = min(len(self._sealed), length) if items is self._sealed_from else 0
-        self._sealed[kept:] = items[kept:length]
-        self._sealed_from = items
-        return self._sealed
+    def _record(self, logged: Usage) -> None:
+        if bill := self._unrecorded:
+            usage = Usage(
+                prompt=bill.tokens,
+                cache_read=bill.cached,
+                cache_write=0 if self._caching.by_default else bill.written,
+                cache_seconds=bill.seconds if bill.written else None,
+                output=logged.output,
+                reasoning=logged.reasoning,
+            )
+            self._window.record(usage)
 
-    def _attempt(self, request: Json, reported: int | None) -> _Attempt:
-        """Prepares `request`, and recovers as a host would for as long as the provider refuses."""
-        window, conversation = self._window, self._conversation
+    def _attempt(self, step: Step) -> _Attempt:
+        """Prepares the request, and recovers as a host would while the provider refuses it."""
+        window, key = self._window, step.history_key
+        # A plan may hold the very list that it was given, and whoever watches may keep the plan.
+        messages = self._messages.copy() if self._is_watched else self._messages
+        request = {**(self._parameters or {}), key: messages}
         events: tuple[Event, ...] = ()
-        seconds, refusal = 0.0, None
+        seconds, shared, refusal = 0.0, len(messages), None
         while True:
             began = perf_counter()
             plan: Plan | None = None
             try:
                 plan = window.recover(refusal) if refusal else window.prepare(request)
                 news, warning = plan.events, plan.warning
-            except ContextOverflow as error:
+            except (ContextOverflow, _Refusal) as error:
                 news, warning = (), str(error)
             seconds += perf_counter() - began
             events += news
-            tokens = self._sizer.size(conversation.status, reported, conversation.gauge.ratio, news)
-            if not plan or tokens <= conversation.limit or not conversation.policy.enforce_limit:
-                return _Attempt(plan, tokens, seconds, events, warning)
-            refusal = RuntimeError(f"prompt is too long: {tokens} tokens > {conversation.limit}")
+            sent = plan.request[key] if plan else messages
+            shared = min(shared, self._take_in(sent, news))
+            tokens = self.sizer.size(news, has_summary=len(sent) < len(messages))
+            if not plan or tokens <= plan.input_limit or not self._policy.enforce_limit:
+                return _Attempt(plan, tokens, shared, seconds, events, warning)
+            refusal = _Refusal(f"prompt is too long: {tokens} tokens > {plan.input_limit}")
 
-    def notes(self) -> tuple[str, ...]:
-        notes = []
-        if self._sizer.left_out:
-            notes.append(
-                "The system prompt and tools are not in the log, and would take over half the "
-                "input limit, so sizes count only what is in it."
-            )
-        if not self._ever_cached:
-            notes.append("The requests ask for no prompt caching, and are priced without it.")
-        return tuple(notes)
+    def _take_in(self, sent: list[Json], events: tuple[Event, ...]) -> int:
+        """Counts what is sent, and what was cleared from it. Returns how much is unchanged."""
+        ledger, kinds = self.sizer.sent, {event.kind for event in events}
+        # A summary shifts the results, and takes the cleared ones away again.
+        before = ledger.results() if "cleared" in kinds and "compacted" not in kinds else []
+        shared = self._audit.follow(sent, len(sent), is_sent=True)
+        recount(ledger, sent, shared, len(sent))
+        for old, new in zip(before, ledger.results() if before else (), strict=False):
+            if old.tool == new.tool and new.tokens < old.tokens:
+                self.cleared.append(ToolShare(old.tool, 1, old.tokens - new.tokens))
+        return shared
 
-    def _unchanged(self, events: tuple[Event, ...], previous: History, tokens: int) -> int | None:
-        """How much of the prompt is as in the last request; `None` if this one extends that."""
-        conversation = self._conversation
-        changes = {event.reason for event in events if event.kind == "prefix_changed"}
-        preamble = self._sizer.preamble(conversation.status) * self._costs.keeps_preamble
-        if "system_or_tools" in changes:
-            return 0
-        if any(event.kind in EDITS for event in events):
-            return preamble
-        if not changes:
-            return None
-        # The host rewound or compacted, and the cache serves whatever it left alone.
-        messages = self._history.messages()
-        pairs = enumerate(zip(previous.messages(), messages, strict=False))
-        shared = next((at for at, (old, new) in pairs if old != new), previous.length)
-        if shared == 0:
-            return preamble
-        rest = Ledger(conversation.format, conversation.model.name)
-        rest.extend(messages[shared:])
-        return max(tokens - sum(rest.counts()), preamble)
+    def _breakpoints(self, step: Step) -> list[Breakpoint]:
+        caching, ledger = self._caching, self.sizer.sent
+        marked: list[tuple[int, int | None]] = [*self._audit.breakpoints()]
+        if caching.history_seconds or caching.by_default:
+            marked.append((len(ledger), caching.history_seconds or caching.preamble_seconds))
+        elif self._log_shows_caching and not (marked or caching.preamble_seconds):
+            # The markers were added after the request was logged.
+            marked.append((len(ledger), (step.reported and step.reported.cache_seconds) or 300))
+        self.lacks_markers &= not marked
+        is_logged = ledger.system_tokens or ledger.tool_tokens
+        if caching.preamble_seconds:
+            marked.insert(0, (0, caching.preamble_seconds))
+        elif marked and self._costs.keeps_preamble and (caching.by_default or not is_logged):
+            marked.insert(0, (0, marked[0][1]))
+        self.is_cached |= bool(marked)
+        reach = self._audit.reach
+        return [Breakpoint(at, reach(at, _LOOK_BACK), seconds) for at, seconds in marked]

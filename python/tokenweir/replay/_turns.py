@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, field
 
+from tokenweir._usage import Usage
 from tokenweir.replay._log import NO_RESULT, UNRECORDED, History, Json, Step, next_time
 from tokenweir.replay._records import Record
 
 _MAX_TOKENS = 32_000
+_HOUR = 3600
 
 
 @dataclass(slots=True, eq=False)
@@ -21,6 +23,7 @@ class Turn:
     model: str | None = None
     id: str | None = None
     usage: Json | None = None
+    reported: Usage | None = None
     results: dict[str, Json] = field(default_factory=dict)
     #: What came with the results and is not one.
     extras: list[Json] = field(default_factory=list)
@@ -63,12 +66,11 @@ def blocks_of(record: Record, message: Json) -> list[Json]:
     ]
 
 
-def _cache_control(usage: Json | None) -> Json | None:
+def _cache_control(usage: Usage | None) -> Json | None:
     """The caching that `usage` proves was asked for."""
-    written = (usage or {}).get("cache_creation")
-    if isinstance(written, dict) and written.get("ephemeral_1h_input_tokens"):
+    if usage and (usage.cache_seconds or 0) >= _HOUR:
         return {"type": "ephemeral", "ttl": "1h"}
-    return {"type": "ephemeral"} if (usage or {}).get("cache_creation_input_tokens") else None
+    return {"type": "ephemeral"} if usage and usage.cache_write else None
 
 
 class Thread:
@@ -88,17 +90,15 @@ class Thread:
         logged = min((time for time in (ready, turn.began) if time is not None), default=None)
         time = next_time(self._steps[-1].time if self._steps else 0, logged)
         parameters = {"model": turn.model, "max_tokens": _MAX_TOKENS}
-        reply, line = messages[:1], turn.record.line
-        self._steps.append(
-            Step(time, "anthropic", parameters, history, turn.usage, reply, line, turn.id)
-        )
+        call = turn.usage, messages[:1], turn.record.line, turn.id, turn.reported
+        self._steps.append(Step(time, "anthropic", parameters, history, *call))
         return history.plus(messages)
 
     def steps(self) -> list[Step]:
         """A request that wrote nothing to the cache is taken to ask for what its neighbour did."""
-        shown = [_cache_control(step.usage) for step in self._steps]
+        shown = [_cache_control(step.reported) for step in self._steps]
         control = next(filter(None, shown), None)
-        if any((step.usage or {}).get("cache_read_input_tokens") for step in self._steps):
+        if any(step.reported and step.reported.cache_read for step in self._steps):
             control = control or {"type": "ephemeral"}
         for step, own in zip(self._steps, shown, strict=True):
             if control := own or control:

@@ -1,5 +1,6 @@
 //! The core of tokenweir: no Python, no I/O, no clock.
 
+pub mod audit;
 pub mod change;
 pub mod counting;
 pub mod digest;

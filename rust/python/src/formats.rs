@@ -36,6 +36,11 @@ pub fn history_key(format: &str) -> PyResult<&'static str> {
 }
 
 #[pyfunction]
+pub fn model_key(format: &str) -> PyResult<&'static str> {
+    Ok(format_named(format)?.model_key())
+}
+
+#[pyfunction]
 pub fn sniff(request: &Object) -> PyResult<Option<&'static str>> {
     guarded(|| read(request, |request| Ok(formats::sniff(request).map(Format::name))))
 }

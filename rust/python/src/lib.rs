@@ -1,5 +1,6 @@
 //! The `tokenweir._core` extension: Python objects and bytes as the core's sources, and errors.
 
+mod audit;
 mod count;
 mod errors;
 mod figures;
@@ -18,11 +19,13 @@ type Traversed = Result<(), pyo3::PyTraverseError>;
 mod _core {
     #[pymodule_export]
     use crate::{
+        audit::Audit,
         count::count,
         figures::{Checkpoint, PlannedCut, Sizes, Status, Survey},
         formats::{
-            families, format_names, history_key, model_name, prefix_hashes, read_call, read_usage,
-            recent_hashes, sniff, tool_definition, tool_result, transcript, user_message,
+            families, format_names, history_key, model_key, model_name, prefix_hashes, read_call,
+            read_usage, recent_hashes, sniff, tool_definition, tool_result, transcript,
+            user_message,
         },
         ledger::Ledger,
         mirror::Mirror,

@@ -11,7 +11,7 @@ mod watched;
 mod write;
 
 pub use raw::shared_prefix;
-pub use read::read;
+pub use read::{Arena, read};
 pub use source::{DictRequest, Objects};
 pub use trusted::{trusted, trusted_list};
 pub use watched::{Update, Watched};

@@ -1,0 +1,71 @@
+"""A finished comparison, summed once for the terminal, the page and the JSON."""
+
+from tokenweir.cli import _advice
+from tokenweir.cli._comparison import Comparison, Figures, Replay, figures, recorded_figures
+from tokenweir.replay import Sent, summed
+
+SIMULATED = (
+    "These figures are simulated input cost at list prices. A miss is a reply that uses a name or "
+    "a line which the policy had taken out of view; the net saving pays for a turn to fetch it "
+    "again. The cost of summaries and answer quality are left out."
+)
+
+
+class Report:
+    def __init__(self, comparison: Comparison) -> None:
+        self.comparison = comparison
+        self.replays = replays = comparison.replays
+        self.sums = figures(replays, comparison.policies)
+        self.recorded = recorded_figures(replays)
+        self.tools = summed(share for replay in replays for share in replay.tools)
+        self.dial = _advice.dial(replays)
+        self.suggestion = _advice.suggest(self.dial)
+        self.findings = list(_advice.findings(replays))
+
+    def to_json(self) -> Figures:
+        return {
+            "simulated": True,
+            "notice": SIMULATED,
+            "policies": self.sums,
+            "recorded": self.recorded,
+            "dial": [setting._asdict() for setting in self.dial],
+            "suggestion": self.suggestion._asdict() if self.replays else None,
+            "findings": [finding._asdict() for finding in self.findings],
+            "conversations": [_replay_json(replay) for replay in self.replays],
+            "copied_calls": self.comparison.copies,
+            "skipped": self.comparison.skipped,
+            "errors": self.comparison.errors,
+        }
+
+
+def _replay_json(replay: Replay) -> Figures:
+    def timeline(name: str) -> list[Figures]:
+        pairs = zip(replay.outcomes[name].requests, replay.net[name].requests, strict=True)
+        return [{**_sent_json(sent), "missed": net.missed} for sent, net in pairs]
+
+    return {
+        "name": replay.name,
+        "kind": replay.kind,
+        "source": replay.source,
+        "models": replay.models,
+        "notes": replay.notes,
+        "recorded": recorded_figures([replay]),
+        "tool_results": [share._asdict() for share in replay.tools],
+        "policies": {
+            name: {**sums, "timeline": timeline(name)}
+            for name, sums in figures([replay], replay.outcomes).items()
+        },
+    }
+
+
+def _sent_json(sent: Sent) -> Figures:
+    return {
+        "time": sent.time,
+        "tokens": sent.tokens,
+        "cached": sent.cached,
+        "fill": sent.fill,
+        "dollars": sent.dollars,
+        "seconds": sent.seconds,
+        "events": [event.to_dict() for event in sent.events],
+        "warning": sent.warning,
+    }
