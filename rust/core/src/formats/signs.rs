@@ -38,6 +38,9 @@ pub fn sniff(request: Json) -> Option<&'static dyn Format> {
             possible.retain(|format| format.claims(sign));
         }
     }
+    if let ([_, _, ..], Some(&first)) = (&possible[..], history.items().first()) {
+        possible.retain(|format| format.parse(first).is_ok());
+    }
     (possible.len() == 1).then(|| possible[0])
 }
 
