@@ -44,7 +44,8 @@ def without_copies(entries: list[Entry]) -> list[Entry]:
     kept: dict[object, Entry] = {}
     for entry in entries:
         is_known = entry.is_call and entry.facts.id
-        kept.setdefault((entry.facts.id, *entry.hashes) if is_known else entry, entry)
+        key = entry.facts._replace(line=0, usage=None), entry.setup, *entry.hashes
+        kept.setdefault(key if is_known else entry, entry)
     return list(kept.values())
 
 
@@ -120,7 +121,11 @@ def _log(thread: _Thread, name: str, is_alone: bool) -> Log:
             parameters = entry.parameters
             if facts.model and facts.model != entry.facts.model:
                 parameters = {**parameters, _core.model_key(format): facts.model}
-            call = History(history.items, length), facts.usage, reply, facts.line, facts.id
+            # Mocks and redacted logs give many responses one id.
+            end = length - len(entry.messages) + len(entry.hashes)
+            last = entry.hashes[max(end - 1, 0) : end]
+            call_id = facts.id and f"{facts.id}:{hash((facts.time, entry.setup, length, *last))}"
+            call = History(history.items, length), facts.usage, reply, facts.line, call_id
             steps.append(Step(time, format, parameters, *call))
     notes = [note for entry in thread for note in entry.notes] + [_NO_TIMES] * (not has_times)
     if steps and any(map(is_reply, steps[0].history.messages())) and not is_unrolled:

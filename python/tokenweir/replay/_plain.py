@@ -88,17 +88,17 @@ class PlainReader:
 
         facts = _facts(record, holders)
         is_sent = is_body or key.endswith("messages")
-        is_answered = any(holder.get("response") for holder in holders) or (
-            facts.usage is not None and not any(map(is_reply, messages[-1:]))
-        )
-        is_call = is_sent and is_answered
+        # Beside a history that ends in a reply, usage may be the total of a run.
+        is_request = len(holders) > 1 or not any(map(is_reply, messages[-1:]))
+        is_answered = any(each.get("response") for each in holders) or (is_request and facts.usage)
+        is_call = is_sent and bool(is_answered)
         records = records or [record] * len(messages)
         about = [] if is_call else list(map(_facts, records, ([each] for each in messages)))
         model = facts.model or next((each.model for each in about if each.model), None)
         model = model or text_under(_MODEL_KEYS, objects_within([*holders, *place.shared]))
         named = text_under(["format"], holders[1:])
         format = self._format or (named if named in FORMATS else None)
-        format = format or _shapes.format_of(messages, request or None, model)
+        format = format or _shapes.format_of(messages, request or None, model, facts.usage)
         if is_body and _core.history_key(format) != key:
             raise record.error(
                 f'"{_core.history_key(format)}" is missing, so this is no {format} request'

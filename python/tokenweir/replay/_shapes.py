@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from tokenweir import _core
 from tokenweir._errors import InvalidLog, InvalidRequest
+from tokenweir._usage import usages_in
 from tokenweir.replay._log import FORMATS, HISTORY_KEYS, Json
 from tokenweir.replay._records import Record, parse
 
@@ -116,8 +117,10 @@ def text_under(keys: Sequence[str], holders: Iterable[Json]) -> str | None:
     return next((value for value in values if value and isinstance(value, str)), None)
 
 
-def format_of(messages: Any, request: Json | None, model: str | None) -> str:
-    """Of a request, or of bare messages: what only one format has decides, and then the model."""
+def format_of(
+    messages: Any, request: Json | None, model: str | None, usage: Json | None = None
+) -> str:
+    """Of a request or bare messages: by what only one format has, else by usage or the model."""
     key = _history_key(request)
     possible = [each for each in FORMATS if key in (None, _core.history_key(each))]
     sniffed = _core.sniff(request or {HISTORY_KEYS[0]: messages})
@@ -125,7 +128,9 @@ def format_of(messages: Any, request: Json | None, model: str | None) -> str:
     is_plain = not (isinstance(messages, list) and messages and is_setup(messages[0]))
     usual = "anthropic" if is_plain and "claude" in (model or "").lower() else "openai-chat"
     named = [each for each in possible if _core.model_key(each) in set(request or ()) - {"model"}]
-    ranked = [each for each in (sniffed, *named, usual, *possible) if each and each in possible]
+    answered = [each for each in possible if usages_in(each, usage)]
+    likely = sniffed, *named, *answered, usual, *possible
+    ranked = [each for each in likely if each and each in possible]
     return next((each for each in ranked if _reads(each, messages)), ranked[0])
 
 
