@@ -21,18 +21,10 @@ def render(report: Report) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    is_priced = report.sums["none"]["dollars"] is not None
-    by_cost = sorted(
-        report.replays,
-        key=lambda each: (
-            (is_priced and each.outcomes["none"].dollars) or each.outcomes["none"].cost
-        ),
-        reverse=True,
-    )
     return environment.get_template("page.html").render(
         report=report,
-        is_priced=is_priced,
-        charted=by_cost[:_MOST_CHARTED],
+        is_priced=report.sums["none"]["dollars"] is not None,
+        charted=report.costliest(_MOST_CHARTED),
         figures=figures,
         recorded_figures=recorded_figures,
         simulated=SIMULATED,

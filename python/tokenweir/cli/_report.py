@@ -1,5 +1,7 @@
 """A finished comparison, summed once for the terminal, the page and the JSON."""
 
+import heapq
+
 from tokenweir.cli import _advice
 from tokenweir.cli._comparison import Comparison, Figures, Replay, figures, recorded_figures
 from tokenweir.replay import Sent, summed
@@ -21,6 +23,15 @@ class Report:
         self.dial = _advice.dial(replays)
         self.suggestion = _advice.suggest(self.dial)
         self.findings = list(_advice.findings(replays))
+
+    def costliest(self, count: int) -> list[Replay]:
+        is_priced = self.sums["none"]["dollars"] is not None
+
+        def cost(replay: Replay) -> float:
+            unmanaged = replay.outcomes["none"]
+            return (is_priced and unmanaged.dollars) or unmanaged.cost
+
+        return heapq.nlargest(count, self.replays, cost)
 
     def to_json(self) -> Figures:
         return {

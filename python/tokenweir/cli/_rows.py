@@ -1,6 +1,6 @@
 """The report's tables as rows of text, shared by the terminal and the page."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -109,10 +109,10 @@ def tool_grid(report: Report) -> Grid:
     return Grid(["Tool", "Results", "Tokens", "Cleared", "Tokens cleared", "Misses"], rows)
 
 
-def conversation_grid(report: Report) -> Grid:
+def conversation_grid(report: Report, replays: Sequence[Replay]) -> Grid:
     managed = [name for name in report.sums if name != "none"]
     rows = []
-    for replay in report.replays:
+    for replay in replays:
         sums = figures([replay], report.sums)
         unmanaged = cost(sums["none"]) + " tokens" * (sums["none"]["dollars"] is None)
         row = [short_title(replay), f"{sums['none']['requests']:,}", unmanaged]
@@ -198,6 +198,8 @@ def notes(report: Report) -> list[str]:
     for note, replays in about.items():
         subject = plural(len(replays), "conversation") if replays[1:] else short_title(replays[0])
         lines.append(f"{subject}: {note}" if comparison.replays[1:] else note)
+    if report.recorded and report.recorded["requests"] < report.sums["none"]["requests"]:
+        lines.append("The log's usage covers only some of the requests.")
     if comparison.copies:
         lines.append(f"Left out {plural(comparison.copies, 'call')} copied from another log.")
     if any(sums["over_limit"] for sums in report.sums.values()):

@@ -4,6 +4,9 @@ from tokenweir.cli import _rows
 from tokenweir.cli._report import SIMULATED, Report
 from tokenweir.cli._text import console, inert, table
 
+#: The costliest conversations get a row.
+_MOST_LISTED = 20
+
 
 def show(report: Report, *, every_request: bool) -> None:
     out, replays = console(), report.replays
@@ -18,7 +21,10 @@ def show(report: Report, *, every_request: bool) -> None:
             out.print(f"\nWhat the default policy does{subject}:")
             out.print(table(*_rows.action_grid(replay, every_request=every_request)))
     if len(replays) > 1:
-        out.print("", table(*_rows.conversation_grid(report)))
+        listed = report.costliest(_MOST_LISTED)
+        out.print("", table(*_rows.conversation_grid(report, listed)))
+        if rest := len(replays) - len(listed):
+            say(f"Savings are net. The page and the JSON have the other {rest:,}.", "dim")
     if report.tools:
         out.print("\nWhat the default policy clears:", table(*_rows.tool_grid(report)), sep="\n")
     policies = table(*_rows.policy_grid(report.sums, report.recorded))
