@@ -10,8 +10,9 @@ import openai
 import pytest
 from google.genai import errors as genai_errors
 
+from tests.support.chats import Chat
 from tests.support.recorded import DATA
-from tokenweir import ContextOverflow
+from tokenweir import ContextOverflow, ContextWindow
 from tokenweir._sdks.refusals import ErrorResponse, Refusal, read_refusal
 
 
@@ -214,3 +215,31 @@ def test_recorded_errors(raiser):
                 assert (refusal is not None) == (row["kind"] == "context_overflow"), row["error"]
                 if refusal and refusal.limit:
                     assert refusal.prompt > refusal.limit >= 512
+
+
+def long_chat():
+    chat = Chat("openai-chat", input_limit=None)
+    for _ in range(30):
+        chat.answer(chat.provider.create(chat.request()))
+    return chat
+
+
+def test_a_host_can_declare_an_error_to_be_an_overflow():
+    request, error = long_chat().request(), ErrorResponse(503, b"Zu lang.")
+    plain, told = (
+        ContextWindow("openai-chat", is_overflow=test)
+        for test in (None, lambda error: "Zu lang" in error.body)
+    )
+    size = plain.prepare(request).tokens
+    with pytest.raises(ErrorResponse):
+        plain.recover(error)
+    assert told.prepare(request).tokens == size > told.recover(error).tokens
+
+
+def test_a_request_over_the_whole_quota_is_made_to_fit():
+    window = ContextWindow("openai-chat")
+    assert window.prepare(long_chat().request()).tokens > 5000
+    error = ErrorResponse(429, b"over the rate limit of 4,000 input tokens per minute")
+    assert window.recover(error).tokens <= 4000
+    with pytest.raises(ErrorResponse):
+        window.recover(error)

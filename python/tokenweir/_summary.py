@@ -18,10 +18,14 @@ class SummaryJob:
     model: str
     #: The messages that the summary replaces. An earlier summary is among them.
     messages: list[Any] = field(repr=False)
-    #: The request up to the cut. It begins as the last one sent did, so it can reuse the cache.
+    #: The request up to the cut.
     request: dict[str, Any] = field(repr=False)
     #: The size of `request`, which may be over `input_limit`.
     tokens: int
+    #: The request up to the last reply, and its size, if that is past the cut. The provider has
+    #: cached it, while its entry for `request` may have expired.
+    cached_request: dict[str, Any] | None = field(default=None, repr=False)
+    cached_tokens: int = 0
     input_limit: int
     #: What the caller wants kept above all.
     focus: str | None = field(repr=False)

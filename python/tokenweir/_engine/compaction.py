@@ -118,8 +118,11 @@ def _obstacle(engine: Engine, room: Room | None, reason: str, profile: str) -> s
 
 
 def _job(engine: Engine, room: Room, focus: str | None) -> SummaryJob:
-    (written, headers), removed = engine.core.before_cut(engine.request, room.cut)
-    request = with_headers(as_dict(written), dict(headers)) if headers else as_dict(written)
+    def written(as_cached: bool) -> tuple[dict[str, Any], list[int]]:
+        (body, headers), removed = engine.core.before_cut(engine.request, room.cut, as_cached)
+        return with_headers(as_dict(body), dict(headers)) if headers else as_dict(body), removed
+
+    (request, removed), size = written(False), engine.status.tokens - room.cut.tail_tokens
     history = request[_core.history_key(engine.format)]
     tokenizer, ratio = (
         engine.tokenizer or engine.model.vocabulary,
@@ -135,7 +138,9 @@ def _job(engine: Engine, room: Room, focus: str | None) -> SummaryJob:
         model=engine.model_name or "",
         messages=[history[at] for at in removed],
         request=request,
-        tokens=engine.gauge.tokens(engine.status.tokens - room.cut.tail_tokens),
+        tokens=engine.gauge.tokens(size),
+        cached_request=written(True)[0] if room.cut.cached_tail_tokens else None,
+        cached_tokens=engine.gauge.tokens(size + room.cut.cached_tail_tokens),
         input_limit=engine.limit,
         focus=focus,
         max_tokens=int(room.budget * min(ratio, 1)),

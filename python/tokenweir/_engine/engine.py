@@ -13,6 +13,7 @@ from tokenweir._errors import InvalidRequest
 from tokenweir._events import EDITS, Event, Kind, Measured, Totals
 from tokenweir._models import lookup
 from tokenweir._policy import DEFAULT_POLICY, Policy
+from tokenweir._sdks.refusals import Refusal, read_refusal
 from tokenweir._summary import Summarizer
 
 DIGEST = "digest"
@@ -91,6 +92,7 @@ class Engine:
         clock: Callable[[], float],
         on_event: Callable[[Event], object] | None,
         veto: Callable[[Event], object] | None,
+        is_overflow: Callable[[BaseException], object] | None,
     ) -> None:
         self.core = _core.Session(format, tokenizer or "o200k_base")
         self.format = format
@@ -99,6 +101,7 @@ class Engine:
         self.tokenizer = tokenizer
         self.clock = clock
         self.choices, self.on_event, self.veto = choices, on_event, veto
+        self._is_overflow = is_overflow
         self.lock = RLock()
         self.policy = DEFAULT_POLICY
         self.gauge, self.breaker, self.memory = Gauge(), Breaker(), Memory()
@@ -128,6 +131,11 @@ class Engine:
     @property
     def end_hashes(self) -> Sequence[tuple[int, int | None]]:
         return self.status.end_hashes if self.request else ()
+
+    def refusal_in(self, error: BaseException) -> Refusal | None:
+        # What the cache serves may not count against a quota.
+        uncached = 0 if self.totals.tokens_cached else self.tokens
+        return read_refusal(error, uncached, self._is_overflow)
 
     def now_ms(self) -> int:
         return round(self.clock() * 1000)

@@ -5,7 +5,7 @@ from tokenweir._engine import planning
 from tokenweir._engine.engine import Engine
 from tokenweir._engine.planning import Steps
 from tokenweir._errors import ContextOverflow
-from tokenweir._sdks.refusals import Refusal, is_stale_thinking, read_refusal
+from tokenweir._sdks.refusals import Refusal, is_stale_thinking
 
 MOST_TRIES = 3
 #: With no figure to go by, the limit is taken to be this share of what was refused.
@@ -15,7 +15,7 @@ _BYTES_STEP = 0.8
 
 def shrink(engine: Engine, error: BaseException) -> Steps:
     require(isinstance(error, BaseException), "error", "an exception", error)
-    refusal = read_refusal(error)
+    refusal = engine.refusal_in(error)
     if refusal is None or not engine.policy.enforce_limit:
         raise error
     request = engine.last_request()

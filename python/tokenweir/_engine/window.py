@@ -35,6 +35,7 @@ class ContextWindow:
         state: What `state()` returned, in any process.
         on_event: Called with each event.
         veto: Called with the event that a clearing or compaction would give; true stops it.
+        is_overflow: Called with a provider's error; true declares it to be an overflow.
     """
 
     def __init__(
@@ -50,10 +51,17 @@ class ContextWindow:
         state: Mapping[str, Any] | None = None,
         on_event: Callable[[Event], object] | None = None,
         veto: Callable[[Event], object] | None = None,
+        is_overflow: Callable[[BaseException], object] | None = None,
     ) -> None:
         for name, text in ("format", format), ("source", source):
             require(isinstance(text, str), name, "text", text)
-        for name, hook in ("summarizer", summarizer), ("on_event", on_event), ("veto", veto):
+        hooks = {
+            "summarizer": summarizer,
+            "on_event": on_event,
+            "veto": veto,
+            "is_overflow": is_overflow,
+        }
+        for name, hook in hooks.items():
             require(hook is None or callable(hook), name, "callable", hook)
         require(callable(clock), "clock", "callable", clock)
         require(isinstance(policy, Policy) or callable(policy), "policy", "a Policy", policy)
@@ -66,6 +74,7 @@ class ContextWindow:
             clock=clock,
             on_event=on_event,
             veto=veto,
+            is_overflow=is_overflow,
         )
         if state is not None:
             load(self._engine, state)

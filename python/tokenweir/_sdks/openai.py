@@ -60,7 +60,9 @@ class Responses(Api):
         return {"model": model, "input": [message(False, text)], "store": False}
 
     def continued(self, job: SummaryJob, request: Json, text: str) -> Json:
-        return {**_plain(request), "input": [*request["input"], message(False, text)]}
+        # A new user turn makes some models drop the open turn's reasoning, and with it the cache.
+        asked = {"role": "developer" if _is_openais(job.model) else "user", "content": text}
+        return {**_plain(request), "input": [*request["input"], asked]}
 
     def limited(self, request: Json, job: SummaryJob, tokens: int) -> Json:
         return {**request, "max_output_tokens": tokens}

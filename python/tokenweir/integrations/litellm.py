@@ -135,7 +135,7 @@ class ContextHook(CustomLogger):
     ) -> None:
         """A hook cannot send again, but after this the next try is planned to fit."""
         held = self._in_flight.pop(request_data.get("litellm_call_id"), None)
-        if held and (refusals.read_refusal(exception) or refusals.is_stale_thinking(exception)):
+        if held and (held[0].is_too_large(exception) or refusals.is_stale_thinking(exception)):
             await held[0].arecover(exception)
 
     async def _record(self, request: Json, reply: Any) -> None:

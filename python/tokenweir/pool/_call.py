@@ -109,7 +109,7 @@ class Call:
 
     def is_too_large(self, error: BaseException) -> bool:
         """Whether `error` refuses this request for its size."""
-        return refusals.read_refusal(error) is not None
+        return self._entry.engine.refusal_in(error) is not None
 
     # The same steps as flows, for a host that serves sync and async callers with one function.
 

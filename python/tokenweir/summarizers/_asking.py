@@ -6,7 +6,7 @@ from time import monotonic
 from tokenweir._engine.flow import Flow, arun, run
 from tokenweir._sdks.base import Json, Sdk
 from tokenweir._sdks.refusals import read_refusal, status_of
-from tokenweir._summary import Summary
+from tokenweir._summary import Summary, SummaryJob
 
 
 class Asker:
@@ -22,6 +22,12 @@ class Asker:
         if (left := self._deadline - monotonic()) <= 0:
             raise TimeoutError
         return self._sdk.ask(method, arguments, left)
+
+
+def prefixes(job: SummaryJob) -> list[tuple[Json, int]]:
+    """The requests that hold all that is to be summarised, with their sizes, cheapest first."""
+    cached = [(job.cached_request, job.cached_tokens)] if job.cached_request else []
+    return [*cached, (job.request, job.tokens)]
 
 
 def unless_refused(steps: Flow[Summary | None]) -> Flow[Summary | None]:

@@ -11,7 +11,7 @@ from tokenweir._sdks.refusals import is_output_too_large, read_refusal
 from tokenweir._sdks.stainless import setting
 from tokenweir._summary import Summary, SummaryJob
 from tokenweir.summarizers import _transcript
-from tokenweir.summarizers._asking import Asker, unless_refused
+from tokenweir.summarizers._asking import Asker, prefixes, unless_refused
 from tokenweir.summarizers._prompt import DEFAULT_PROMPT, instructions
 from tokenweir.summarizers._target import Target
 
@@ -74,14 +74,15 @@ class ModelSummarizer:
                     if not (is_output_too_large(error) and target.drop_headroom()):
                         raise
 
-        if is_native and target.is_own:
-            # Asked at the end of the conversation itself, the prompt cache can serve it.
-            text = instructions(self.prompt, job.focus, target.budget)
-            size = job.tokens + target.count(text)
-            if target.fits(size) and (request := api.continued(job, job.request, text)):
+        # Asked at the end of the conversation itself, the prompt cache can serve it.
+        text = instructions(self.prompt, job.focus, target.budget)
+        for prefix, tokens in prefixes(job) if is_native and target.is_own else ():
+            size = tokens + target.count(text)
+            if target.fits(size) and (request := api.continued(job, prefix, text)):
                 summary = yield from unless_refused(write(request, size, self._options))
                 if summary is not None and summary.stop_reason != TOOL_CALL:
                     return summary
+                break
         options = {**(self._handling(job) if is_native else {}), **self._options}
         return (
             yield from self._read_in_pieces(

@@ -10,12 +10,13 @@ from tokenweir import _core
 from tokenweir._engine.flow import Flow
 from tokenweir._errors import InvalidOption, SummaryFailed
 from tokenweir._ledger import count_request
+from tokenweir._models import lookup
 from tokenweir._sdks.anthropic import MESSAGES
 from tokenweir._sdks.arguments import with_headers
 from tokenweir._sdks.base import Json
 from tokenweir._sdks.stainless import get, replaced, setting, without
 from tokenweir._summary import Summary, SummaryJob
-from tokenweir.summarizers._asking import Asker, unless_refused
+from tokenweir.summarizers._asking import Asker, prefixes, unless_refused
 from tokenweir.summarizers._model import ModelSummarizer
 from tokenweir.summarizers._prompt import DEFAULT_PROMPT, instructions
 from tokenweir.summarizers._target import Target
@@ -70,29 +71,43 @@ class _ServerCompaction(ABC):
 
 class _AnthropicCompaction(_ServerCompaction):
     format = "anthropic"
+    beta: ClassVar[str]
 
-    def _instructions(self, job: SummaryJob, size: int) -> str | None:
-        """`None` if they are too long, or a request of `size` tokens leaves no room."""
+    def _compact(self, job: SummaryJob, asker: Asker) -> Flow[Summary | None]:
         text = instructions(self._text.prompt, job.focus, job.max_tokens)
-        fits = Target(job, job.model).fits(size + job.count(text))
-        return text if fits and len(text) <= _LONGEST_INSTRUCTIONS else None
+        if len(text) > _LONGEST_INSTRUCTIONS:
+            return None
+        target = Target(job, job.model)
+        for prefix, tokens in self._prefixes(job):
+            request, size = self._request(MESSAGES.plain(job, prefix), tokens, text)
+            if request is not None and target.fits(size + job.count(text)):
+                request = with_headers(request, {"anthropic-beta": self.beta})
+                if _ends_in_a_loop_without_thinking(request["messages"]):
+                    request = without(request, "thinking")
+                request = MESSAGES.limited(request, job, target.output(size))
+                return self._read((yield from asker.ask(MESSAGES.method, request)), request)
+        return None
 
-    def _arguments(self, job: SummaryJob, request: Json, beta: str) -> Json:
-        request = with_headers(request, {"anthropic-beta": beta})
-        if _ends_in_a_loop_without_thinking(request["messages"]):
-            request = without(request, "thinking")
-        return MESSAGES.limited(request, job, Target(job, job.model).output(job.tokens))
+    def _prefixes(self, job: SummaryJob) -> list[tuple[Json, int]]:
+        return prefixes(job)
+
+    @abstractmethod
+    def _request(self, plain: Json, tokens: int, text: str) -> tuple[Json | None, int]:
+        """What sets the protocol off, if it can serve `plain`, and its size."""
+
+    @abstractmethod
+    def _read(self, reply: Json, request: Json) -> Summary | None: ...
+
+
+def _kinds(message: Any) -> set[str]:
+    content = get(message, "content")
+    return {"text"} if isinstance(content, str) else {get(b, "type") for b in content or ()}
 
 
 def _ends_in_a_loop_without_thinking(messages: list[Any]) -> bool:
     """A cut inside a finished turn reopens its loop, whose thinking may be gone by now."""
-
-    def kinds(message: Any) -> set[str]:
-        content = get(message, "content")
-        return {"text"} if isinstance(content, str) else {get(b, "type") for b in content or ()}
-
-    thinks = (kinds(message) & {"thinking", "redacted_thinking"} for message in messages)
-    return "tool_result" in kinds(messages[-1]) and not any(thinks)
+    thinks = (_kinds(message) & {"thinking", "redacted_thinking"} for message in messages)
+    return "tool_result" in _kinds(messages[-1]) and not any(thinks)
 
 
 def _compaction_block(reply: Json) -> Json | None:
@@ -111,19 +126,25 @@ class AnthropicCompaction(_AnthropicCompaction):
     """Anthropic's on-demand compaction, `compact-2026-09-04`. `prompt` says what to keep."""
 
     profile = "anthropic-on-demand"
+    beta = "compact-2026-09-04"
 
-    def _compact(self, job: SummaryJob, asker: Asker) -> Flow[Summary | None]:
-        request, size = MESSAGES.plain(job, job.request), job.tokens
-        if setting(request, "context_management"):
-            # The two cannot go together, so what the server was clearing counts again.
-            request = without(request, "context_management")
-            size = max(size, count_request(request, self.format))
-        if (text := self._instructions(job, size)) is None:
-            return None
-        request["compaction"] = {"type": "summarize", "instructions": text}
-        reply = yield from asker.ask(
-            MESSAGES.method, self._arguments(job, request, "compact-2026-09-04")
+    def _prefixes(self, job: SummaryJob) -> list[tuple[Json, int]]:
+        """Bound thinking right behind the block survives only if the block ends at the cut."""
+        history = job.request["messages"]
+        hides_some = any("compaction" in _kinds(message) for message in history[1:])
+        may_adjoin = hides_some or len(job.messages) == len(history)
+        return (
+            prefixes(job)[-1:] if may_adjoin and lookup(job.model).binds_thinking else prefixes(job)
         )
+
+    def _request(self, plain: Json, tokens: int, text: str) -> tuple[Json | None, int]:
+        if setting(plain, "context_management"):
+            # The two cannot go together, so what the server was clearing counts again.
+            plain = without(plain, "context_management")
+            tokens = max(tokens, count_request(plain, "anthropic"))
+        return {**plain, "compaction": {"type": "summarize", "instructions": text}}, tokens
+
+    def _read(self, reply: Json, request: Json) -> Summary | None:
         return _as_summary(_compaction_block(reply), reply.get("stop_reason"))
 
 
@@ -131,31 +152,31 @@ class AnthropicThresholdCompaction(_AnthropicCompaction):
     """Anthropic's threshold compaction, `compact-2026-01-12`, set off when the window asks."""
 
     profile = "anthropic-threshold"
+    beta = "compact-2026-01-12"
 
-    def _compact(self, job: SummaryJob, asker: Asker) -> Flow[Summary | None]:
-        request, text = MESSAGES.plain(job, job.request), self._instructions(job, job.tokens)
-        messages = request["messages"]
+    def _request(self, plain: Json, tokens: int, text: str) -> tuple[Json | None, int]:
+        messages = plain["messages"]
         first = get(messages[0], "content")[0]
         is_signed = get(first, "type") == "compaction" and get(first, "signature")
-        if text is None or is_signed or job.tokens < _SMALLEST_TRIGGER * _OVER_TRIGGER:
-            return None
+        if is_signed or tokens < _SMALLEST_TRIGGER * _OVER_TRIGGER:
+            return None, tokens
         if get(messages[-1], "role") == "assistant":
-            request["messages"] = [*messages, {"role": "user", "content": "Wait."}]
+            plain = {**plain, "messages": [*messages, {"role": "user", "content": "Wait."}]}
         edit = {
             "type": "compact_20260112",
             "trigger": {"type": "input_tokens", "value": _SMALLEST_TRIGGER},
             "pause_after_compaction": True,
             "instructions": text,
         }
-        edits = [*(get(setting(request, "context_management"), "edits") or ()), edit]
-        request = replaced(request, "context_management", {"edits": edits})
-        arguments = self._arguments(job, request, "compact-2026-01-12")
-        reply = yield from asker.ask(MESSAGES.method, arguments)
+        edits = [*(get(setting(plain, "context_management"), "edits") or ()), edit]
+        return replaced(plain, "context_management", {"edits": edits}), tokens
+
+    def _read(self, reply: Json, request: Json) -> Summary | None:
         if (block := _compaction_block(reply)) is None:
             return None
         # The stop reason is the same for a summary that ran into the output limit.
         passes = get(reply.get("usage"), "iterations") or ()
-        is_cut_off = any(each["output_tokens"] >= arguments["max_tokens"] for each in passes)
+        is_cut_off = any(each["output_tokens"] >= request["max_tokens"] for each in passes)
         return _as_summary(block, "max_tokens" if is_cut_off else reply.get("stop_reason"))
 
 

@@ -13,6 +13,8 @@ _HEADROOM = 8192
 _USABLE = 0.95
 #: With another model's window, a summary takes at most this share of it.
 _SUMMARY_SHARE = 1 / 5
+#: Families whose output does not count against the input limit.
+_SEPARATE_OUTPUT = ("claude", "gemini", "gpt-5")
 
 
 class Target:
@@ -24,8 +26,10 @@ class Target:
         )
         self._model_limit, self._headroom = model.input_limit or 0, _HEADROOM
         self._window = input_limit or (0 if self.is_own else self._model_limit) or job.input_limit
-        # An unknown model may be on a server that refuses what could overrun its window.
-        self._shares_window = bool(model.shared_window or model.input_limit is None)
+        # An open or unknown model may be on a server that refuses what could overrun its window.
+        self._shares_window = bool(model.shared_window) or not (
+            model.input_limit and model.family.startswith(_SEPARATE_OUTPUT)
+        )
 
     @property
     def limit(self) -> int:

@@ -26,7 +26,7 @@ figures! {
     }
     Survey { results: usize, gain: u64, costs_reasoning: bool }
     Sizes { newest_tokens: u64, largest: Option<(Option<usize>, u32, u32)> }
-    PlannedCut { identity: u64, gain: i64, tail_tokens: u64 }
+    PlannedCut { identity: u64, gain: i64, tail_tokens: u64, cached_tail_tokens: u64 }
     Checkpoint {}
 }
 

@@ -125,11 +125,12 @@ impl Session {
     fn before_cut<'py>(
         &mut self,
         request: &Object<'py>,
-        planned: &PlannedCut,
+        cut: &PlannedCut,
+        as_cached: bool,
     ) -> PyResult<(Written<'py>, Vec<usize>)> {
         self.run(|core| {
             let (format, request) = (core.format(), Either::new(core.format(), request)?);
-            core.before_cut(&request, request.carrier(), &planned.0, |sources, outgoing| {
+            core.before_cut(&request, request.carrier(), &cut.0, as_cached, |sources, outgoing| {
                 Ok((sources.write(format, &request, outgoing)?, outgoing.headers.clone()))
             })
         })

@@ -20,15 +20,17 @@ impl<S: Source> Session<S> {
     }
 
     /// Gives `write` the request up to the cut, for a summariser. Also returns the positions in it
-    /// of the messages that the summary replaces.
+    /// of the messages that the summary replaces. With `as_cached`, it goes on to the last reply.
     pub fn before_cut<T>(
         &mut self,
         request: &S::Request<'_>,
         carrier: Carrier,
-        PlannedCut { cut, .. }: &PlannedCut,
+        PlannedCut { cut, cached_end, .. }: &PlannedCut,
+        as_cached: bool,
         write: impl FnOnce(&mut S, &Outgoing) -> Result<T>,
     ) -> Result<(T, Vec<usize>)> {
-        let read = self.ledger().first_read()..self.ledger().len().min(cut.range.end);
+        let end = if as_cached { *cached_end } else { cut.range.end };
+        let read = self.ledger().first_read()..self.ledger().len().min(end);
         let removed = cut.removed().filter(|at| read.contains(at)).collect();
         Ok((self.write(request, carrier, read.end, write)?, removed))
     }

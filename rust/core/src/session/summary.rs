@@ -22,6 +22,10 @@ pub struct PlannedCut {
     /// What a summary with no text would save.
     pub gain: i64,
     pub tail_tokens: u64,
+    /// Where the request before this one ended, which the provider has cached, or else the cut.
+    pub(super) cached_end: usize,
+    /// The part of the tail that lies before there.
+    pub cached_tail_tokens: u64,
 }
 
 impl<S: Source> Session<S> {
@@ -42,10 +46,16 @@ impl<S: Source> Session<S> {
             pins: &self.decisions.pins,
             preamble: &self.preamble,
         };
-        Ok(ledger.plan_cut(&rules).map(|cut| PlannedCut {
+        let Some(cut) = ledger.plan_cut(&rules) else { return Ok(None) };
+        let cached_end = (cut.range.end..=ledger.seen_end())
+            .rfind(|&at| ledger.begins_unit(at))
+            .unwrap_or(cut.range.end);
+        Ok(Some(PlannedCut {
             identity: ledger.identity(cut.range.clone()),
             gain: cut.removed_tokens as i64 - i64::from(frame),
             tail_tokens: ledger.tokens_in(cut.range.end..ledger.len(), rules.preamble),
+            cached_end,
+            cached_tail_tokens: ledger.tokens_in(cut.range.end..cached_end, rules.preamble),
             cut,
         }))
     }
