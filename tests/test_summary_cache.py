@@ -46,8 +46,9 @@ def summary_request(format, summarizer, shape, step=STEP, model=None):
 
     fake, agent = FakeProvider(format, reply, clock=clock, **sizes), Agent(format, model)
     policy = Policy(idle_clearing=False, break_even=False, pressure_clearing=False)
+    client = fake.client()
     window = ContextWindow(
-        format, policy=policy, summarizer=summarizer(fake.client()), clock=clock, **sizes
+        format, policy=policy, summarizer=summarizer(client), clock=clock, **sizes
     )
     agent.add_user("Mend the build.")
     for turn in range(100):
@@ -57,7 +58,7 @@ def summary_request(format, summarizer, shape, step=STEP, model=None):
             fake.create(plan.request)
             assert not fake.refusals
             return asked
-        window.record(answer := fake.create(plan.request))
+        window.record(answer := agent.send(client, plan.request))
         agent.add_reply(answer)
         agent.add_results(f"step {turn}: " + "it builds " * 60)
         clock.advance(minutes=4)
@@ -80,6 +81,16 @@ def test_anthropic(summarizer, shape):
 )
 def test_providers_that_cache_by_themselves(format, model):
     asked = summary_request(format, ModelSummarizer, as_it_is, model=model)
+    assert asked.cache_read > 0.9 * asked.tokens
+
+
+def test_converse():
+    def on_last_message(request):
+        *earlier, last = request["messages"]
+        marked = {**last, "content": [*last["content"], {"cachePoint": {"type": "default"}}]}
+        return {**request, "messages": [*earlier, marked]}
+
+    asked = summary_request("bedrock-converse", ModelSummarizer, on_last_message)
     assert asked.cache_read > 0.9 * asked.tokens
 
 

@@ -5,7 +5,7 @@ from functools import partial, wraps
 from typing import Any, ClassVar
 
 from tokenweir._engine.flow import arun, run
-from tokenweir._sdks.base import Api, Json, Manage
+from tokenweir._sdks.base import MOST_BREAKPOINTS, Api, Json, Manage
 from tokenweir._sdks.stainless import (
     REPLY_SETTINGS,
     Stainless,
@@ -18,7 +18,6 @@ from tokenweir._sdks.stainless import (
 from tokenweir._summary import Summary, SummaryJob
 
 _BETA = "anthropic-beta"
-_MOST_BREAKPOINTS = 4
 #: The types of tool that only the caller can run.
 _CLIENT_TOOLS = ("custom", "bash_", "text_editor_", "computer_", "browser_", "memory_")
 
@@ -74,7 +73,7 @@ def _with_last_marked(request: Json) -> Json:
         or setting(request, "cache_control")
         or get(blocks[-1], "cache_control")
         or get(blocks[-1], "type") in ("thinking", "redacted_thinking")
-        or sum(bool(get(block, "cache_control")) for block in everywhere) >= _MOST_BREAKPOINTS
+        or sum(bool(get(block, "cache_control")) for block in everywhere) >= MOST_BREAKPOINTS
     ):
         return request
     block = blocks[-1] if isinstance(blocks[-1], Mapping) else blocks[-1].to_dict()

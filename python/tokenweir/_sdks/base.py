@@ -14,6 +14,8 @@ Json = dict[str, Any]
 
 #: The stop reason of a summary whose model called a tool.
 TOOL_CALL = "tool_use"
+#: How many cache markers a request for Claude may have.
+MOST_BREAKPOINTS = 4
 #: Each package, and its file here.
 _FILES = {
     "anthropic": "anthropic",

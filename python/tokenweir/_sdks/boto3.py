@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from tokenweir._engine.flow import Flow, Send
 from tokenweir._sdks.base import (
+    MOST_BREAKPOINTS,
     Api,
     Json,
     Manage,
@@ -33,6 +34,17 @@ def _without(holder: Json, *names: str) -> Json:
     return {name: value for name, value in holder.items() if name not in names}
 
 
+def _with_last_marked(request: Json) -> list[Json]:
+    """The cache is searched back from a cache point, and the agent's may lie beyond the cut."""
+    *earlier, last = messages = list(request["messages"])
+    lists = [request.get("system", ()), request.get("toolConfig", {}).get("tools", ())]
+    lists += [each["content"] for each in messages]
+    points = sum("cachePoint" in block for blocks in lists for block in blocks)
+    if points >= MOST_BREAKPOINTS or any("cachePoint" in block for block in last["content"]):
+        return messages
+    return [*earlier, {**last, "content": [*last["content"], {"cachePoint": {"type": "default"}}]}]
+
+
 class Converse(Api):
     method = "converse"
 
@@ -46,7 +58,8 @@ class Converse(Api):
             request["toolConfig"] = _without(tools, "toolChoice")
         if guardrail := request.get("guardrailConfig"):
             request["guardrailConfig"] = _without(guardrail, "streamProcessingMode")
-        return {**request, "messages": asking(request["messages"], text, _message)}
+        history = _with_last_marked(request) if job.cache_seconds else request["messages"]
+        return {**request, "messages": asking(history, text, _message)}
 
     def limited(self, request: Json, job: SummaryJob, tokens: int) -> Json:
         thinking = request.get("additionalModelRequestFields", {}).get("thinking", {})
