@@ -1,16 +1,22 @@
 //! The size of reasoning that is sent back, until usage reports it.
 
 use super::attachment::Attachment;
+use super::when;
 use crate::counting::framing::Framing;
 use crate::formats::{Count, Meter};
 use crate::json::Json;
 
-/// `seal` is a signature or encrypted reasoning. Only its length counts, never its text.
+/// `seal` is a signature or encrypted reasoning, of which only the length counts. From a gateway
+/// it is a list of the provider's blocks, which may hold the text too.
 pub fn count(text: &str, seal: Json, meter: Meter) -> Count {
     let Meter { count, framing } = meter;
-    let (shown, sealed) = (count(text), sealed_tokens(seal, framing));
-    if text.is_empty() && sealed == 0 {
-        return Count::guess(0).framed(framing.hidden_reasoning);
+    let in_blocks = (seal.items().iter()).filter_map(|block| {
+        ["text", "thinking", "summary"].iter().find_map(|k| block.get(k).text())
+    });
+    let shown = if text.is_empty() { in_blocks.map(count).sum() } else { count(text) };
+    let sealed = sealed_tokens(seal, framing);
+    if shown + sealed == 0 {
+        return Count::guess(0).framed(when(seal != Json::List(&[]), framing.hidden_reasoning));
     }
     // The text is the better measure, unless the seal shows it to be only a summary.
     let is_summary = sealed > shown + shown / 4;
@@ -19,7 +25,6 @@ pub fn count(text: &str, seal: Json, meter: Meter) -> Count {
 
 fn sealed_tokens(seal: Json, framing: &Framing) -> usize {
     match seal {
-        // Gateways pass the provider's blocks on in a list.
         Json::List(blocks) => (blocks.iter())
             .flat_map(|block| [block.get("signature"), block.get("data")])
             .map(|seal| sealed_tokens(seal, framing))

@@ -6,6 +6,10 @@ use crate::error::Malformed;
 use crate::json::Json;
 use crate::message::Role;
 
+/// Where other hosts report cache reads, beside the totals.
+const CACHE_READS: [&str; 4] =
+    ["prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens", "cache_read_input_tokens"];
+
 pub fn role(raw: Json) -> Option<Role> {
     match raw.get("role").text()? {
         "user" => Some(Role::User),
@@ -23,16 +27,28 @@ pub fn cache_seconds(request: Json) -> Option<u32> {
 /// Reads `usage` by a format's keys: input, its details, output, its details.
 pub fn usage(usage: Json, keys: [&str; 4]) -> Option<Usage> {
     let [input, input_details, output, output_details] = keys.map(|key| usage.get(key));
-    (input.count().is_some() || output.count().is_some()).then(|| Usage {
-        prompt: input.count(),
-        cache_read: input_details.get("cached_tokens").count(),
-        cache_write: read::first_of(
-            input_details,
-            &["cache_write_tokens", "cache_creation_tokens"],
-        )
-        .count(),
-        output: output.count(),
-        reasoning: output_details.get("reasoning_tokens").count(),
+    let (mut prompt, mut output) = (input.count(), output.count());
+    prompt.or(output)?;
+    let figure =
+        |detail: Json, keys: &[&str]| detail.count().or(read::first_of(usage, keys).count());
+    let reasoning = figure(output_details.get("reasoning_tokens"), &["reasoning_tokens"]);
+    // xAI leaves reasoning out of the output, and Mistral audio out of the prompt. The total tells.
+    let total = usage.get("total_tokens").count();
+    let unlisted = total.zip(read::sum(&[prompt, output])).and_then(|(all, n)| all.checked_sub(n));
+    if unlisted == reasoning {
+        output = output.and(read::sum(&[output, unlisted]));
+    } else if unlisted == input_details.get("audio_tokens").count() {
+        prompt = prompt.and(read::sum(&[prompt, unlisted]));
+    }
+    let cache_read = figure(input_details.get("cached_tokens"), &CACHE_READS);
+    let written = read::first_of(input_details, &["cache_write_tokens", "cache_creation_tokens"]);
+    Some(Usage {
+        prompt,
+        // Some hosts count a hidden prompt as cached, but not as input.
+        cache_read: cache_read.map(|cached| cached.min(prompt.unwrap_or(cached))),
+        cache_write: figure(written, &["cache_creation_input_tokens"]),
+        output,
+        reasoning,
         // The Agents SDK adds up the usage of a run.
         summed: usage.get("requests").count() > Some(1),
         ..Usage::default()

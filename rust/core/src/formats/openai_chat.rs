@@ -105,8 +105,12 @@ impl Format for OpenAiChat {
             "completion_tokens",
             "completion_tokens_details",
         ];
-        let usage = [reply.get("usage"), reply.get("chunk").get("usage"), reply]
+        // In a stream, Groq reports under a key of its own, and Moonshot in the choice.
+        let choice = reply.at(&[Step::Key("choices"), Step::Index(0)]);
+        let usage = [reply, reply.get("chunk"), reply.get("x_groq"), choice]
             .into_iter()
+            .map(|holder| holder.get("usage"))
+            .chain([reply])
             .find_map(|usage| openai::usage(usage, keys))?;
         // The output of several choices is added up, and only one of them joins the history.
         let several = reply.get("choices").items().len() > 1;
@@ -169,7 +173,7 @@ fn assistant_parts(raw: Json) -> Result<Vec<Part>, Malformed> {
     for (n, key) in REASONING_KEYS.iter().enumerate() {
         let opaque = match raw.get(key) {
             Json::Null | Json::List([]) | Json::Text("") => continue,
-            Json::Text(_) => Json::Null,
+            Json::Text(_) => Json::List(&[]),
             blocks => blocks,
         };
         let content = Content::Reasoning { text: shown.take().unwrap_or_default().into(), opaque };
@@ -226,10 +230,10 @@ fn block(raw: Json) -> Result<Content, Malformed> {
     };
     Ok(match kind {
         "text" | "refusal" => Content::Text(read::text_at(raw, kind)?),
-        // Gateways pass Claude's thinking through.
+        // Gateways pass Claude's thinking through. Mistral's is a list of blocks.
         "thinking" | "redacted_thinking" => Content::Reasoning {
             text: raw.get("thinking").text().unwrap_or_default().into(),
-            opaque: read::first_of(raw, &["signature", "data"]),
+            opaque: read::first_of(raw, &["signature", "data", "thinking"]),
         },
         "image_url" => attachment(MediaKind::Image, &["url"]),
         "input_audio" => attachment(MediaKind::Audio, &["data"]),
