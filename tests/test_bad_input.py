@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 
 from tests.support.conversations import Run, kinds
-from tokenweir import ContextWindow, InvalidOption, InvalidRequest, Policy, UnknownModel
+from tokenweir import ContextWindow, InvalidOption, InvalidRequest, Policy
 
 
 def cyclic():
@@ -75,13 +75,6 @@ def test_a_bad_request_is_named(request_, said):
 def test_deep_but_real_nesting_is_counted():
     request = {"model": "claude-opus-4-6", "messages": [call_with(nested(150))]}
     assert ContextWindow("anthropic").prepare(request).tokens > 50
-
-
-def test_an_unknown_model_asks_for_the_limit():
-    request = {"model": "mystery", "messages": [{"role": "user", "content": "Hi"}]}
-    with pytest.raises(UnknownModel, match="input_limit"):
-        ContextWindow("openai-chat").prepare(request)
-    assert ContextWindow("openai-chat", input_limit=100).prepare(request).input_limit == 100
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests.support.conversations import Run, each_format, event_of, prose
-from tokenweir import InvalidRequest, Ledger, Policy, UnknownModel, count_request
+from tokenweir import InvalidRequest, Ledger, Policy, count_request
 
 
 @each_format
@@ -45,10 +45,9 @@ def test_it_keeps_no_text_and_little_memory():
     assert sys.getrefcount(text) == references and ledger.nbytes / len(ledger) <= 400
 
 
-def test_a_bad_message_or_an_unknown_limit_is_named():
+def test_a_bad_message_is_named_and_an_unknown_model_has_no_limit():
     ledger = Ledger("anthropic", "mystery")
     with pytest.raises(InvalidRequest, match=r"messages\[0\]"):
         ledger.append("Hi")
-    with pytest.raises(UnknownModel, match="input_limit"):
-        _ = ledger.fill
+    assert (ledger.input_limit, ledger.fill) == (None, 0)
     assert (len(ledger), len(ledger.eviction_candidates())) == (0, 0)

@@ -104,12 +104,8 @@ def test_what_cannot_fit_is_litellms_own_error(start):
     assert run.fake.requests == 0
 
 
-@pytest.mark.parametrize(
-    ("model", "message"),
-    [("ollama/unheard-of", {"role": "user", "content": "Hi."}), ("claude-opus-5-5", {"role": 3})],
-)
-def test_a_request_that_it_cannot_read_goes_out_unchanged(model, message, caplog):
-    request = {"model": model, "messages": [message]}
+def test_a_request_that_it_cannot_read_goes_out_unchanged(caplog):
+    request = {"model": "claude-opus-5-5", "messages": [{"role": 3}]}
     assert asyncio.run(ContextHook().async_pre_call_deployment_hook(request, "acompletion")) is None
     assert "unmanaged" in caplog.text
 

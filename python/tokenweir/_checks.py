@@ -1,4 +1,4 @@
-"""Checks on arguments, and the input limit that follows from them."""
+"""Checks on arguments."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -6,12 +6,13 @@ from datetime import timedelta
 from typing import Any
 
 from tokenweir import _core
-from tokenweir._errors import InvalidOption, InvalidRequest, UnknownModel
-from tokenweir._models import Model
+from tokenweir._errors import InvalidOption, InvalidRequest
 from tokenweir._policy import seconds
 
 #: A vocabulary name, or any function from text to its number of tokens.
 Tokenizer = str | Callable[[str], int]
+#: Every input limit is below this.
+LIMIT_BOUND = 2**40
 BodyLike = bytes | bytearray | memoryview
 #: A request as the core takes it.
 Request = dict[str, Any] | _core.Body
@@ -36,27 +37,9 @@ def read_body(
 
 
 def checked_limit(limit: int | None) -> int | None:
-    if limit is not None and (type(limit) is not int or not 0 < limit < 2**40):
+    if limit is not None and (type(limit) is not int or not 0 < limit < LIMIT_BOUND):
         raise InvalidOption(f"input_limit must be a whole number above zero: {limit!r}")
     return limit
-
-
-def input_limit_of(model: Model, given: int | None, max_output: int | None) -> int:
-    """The model's input cap, less the requested output where both must fit one window."""
-    if given is not None:
-        return given
-    if model.input_limit is None:
-        subject = f"the model {model.name!r} is unknown" if model.name else "no model is named"
-        raise UnknownModel(f"{subject}; pass input_limit= with the most input tokens it takes")
-    if model.shared_window is None or not max_output:
-        return model.input_limit
-    if max_output >= model.shared_window:
-        raise InvalidRequest(
-            "request",
-            f"asks for {max_output:,} output tokens, which leaves no room for input "
-            f"in a window of {model.shared_window:,}",
-        )
-    return min(model.input_limit, model.shared_window - max_output)
 
 
 def require(holds: bool, name: str, wanted: str, value: object) -> None:

@@ -21,6 +21,7 @@ Kind = Literal[
     "duplicate_result",
     "usage_distrusted",
     "limit_learned",
+    "model_unknown",
     "store_unavailable",
     "state_discarded",
     "unmanaged",
@@ -86,7 +87,8 @@ class Plan:
     fill: float
     events: tuple[Event, ...]
     warning: str | None
-    input_limit: int
+    #: `None` while the model is unknown; `fill` is then zero.
+    input_limit: int | None
     #: Some of `tokens` is a guess: a stand-in vocabulary, a remote file, an unknown block.
     estimated: bool
     #: Values to add to the comma-separated headers of these names. `prepare` has added them.

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from tokenweir import _core
-from tokenweir._checks import as_request, checked_limit, input_limit_of, require
+from tokenweir._checks import as_request, require
+from tokenweir._engine.limits import InputLimit, checked_input_limit, given_limit, model_limit
 from tokenweir._errors import InvalidOption
 from tokenweir._models import lookup
 from tokenweir._policy import Policy
@@ -65,13 +66,13 @@ class Ledger:
         format: str,
         model: str = "",
         *,
-        input_limit: int | None = None,
+        input_limit: InputLimit | None = None,
         tokenizer: AnyTokenizer | None = None,
     ) -> None:
         if not (isinstance(format, str) and isinstance(model, str)):
             raise InvalidOption("format and model must be text")
         self._model = lookup(model, format)
-        self._given_limit = checked_limit(input_limit)
+        self._given_limit = given_limit(checked_input_limit(input_limit), model)
         counter = plain_tokenizer(tokenizer) or self._model.vocabulary
         self._core = _core.Ledger(format, self._model.family, counter, None)
 
@@ -82,7 +83,7 @@ class Ledger:
         format: str,
         *,
         model: str | None = None,
-        input_limit: int | None = None,
+        input_limit: InputLimit | None = None,
         tokenizer: AnyTokenizer | None = None,
     ) -> Self:
         """A ledger of the request's system prompt, tools and messages."""
@@ -132,12 +133,13 @@ class Ledger:
         return self._core.estimated or not self._model.exact
 
     @property
-    def input_limit(self) -> int:
-        return input_limit_of(self._model, self._given_limit, self._core.max_output)
+    def input_limit(self) -> int | None:
+        """`None` for an unknown model."""
+        return self._given_limit or model_limit(self._model, self._core.max_output)
 
     @property
     def fill(self) -> float:
-        return self.tokens / self.input_limit
+        return self.tokens / limit if (limit := self.input_limit) else 0.0
 
     @property
     def nbytes(self) -> int:

@@ -6,7 +6,8 @@ from threading import RLock
 from typing import Any, NamedTuple
 
 from tokenweir import _core
-from tokenweir._checks import Request, Tokenizer, input_limit_of, require
+from tokenweir._checks import Request, Tokenizer, require
+from tokenweir._engine import limits
 from tokenweir._engine.breaker import Breaker
 from tokenweir._engine.gauge import Gauge
 from tokenweir._errors import InvalidRequest
@@ -47,10 +48,18 @@ class Memory:
     #: The output that was asked for, if the refusal counted it against the same window.
     learned_output: int = 0
     learned_bytes: int | None = None
+    #: The model that replies showed to be behind a name in requests.
+    served_for: str | None = None
+    served_by: str = ""
+    #: The last model that an event said to have no limit.
+    unknown_model: str | None = None
     #: A model that a refusal showed to bind thinking.
     binding_model: str | None = None
     #: Refusals since the conversation last moved on.
     refusals: int = 0
+
+    def model_behind(self, name: str) -> str:
+        return self.served_by if name == self.served_for else name
 
 
 class Choices(NamedTuple):
@@ -87,7 +96,7 @@ class Engine:
         *,
         choices: Choices,
         source: str,
-        input_limit: int | None,
+        input_limit: limits.InputLimit | None,
         tokenizer: Tokenizer | None,
         clock: Callable[[], float],
         on_event: Callable[[Event], object] | None,
@@ -144,7 +153,7 @@ class Engine:
         """Counts `request`, and notes whether the caller broke the prefix."""
         name, memory = _core.model_name(self.format, request), self.memory
         must_continue, self.must_continue = self.must_continue, False
-        if name != self.model_name:
+        if name != self.model_name or memory.model_behind(name) != self.model.name:
             self._use_model(name)
         settings = self._counting, self.policy, self.model.binds_thinking
         reply = None if memory.output is None else (memory.output, memory.reasoning)
@@ -152,17 +161,14 @@ class Engine:
             request, settings, reply, must_continue, self._distrusts_thinking
         )
         self.request, self.status, self._distrusts_thinking = request, status, False
-        self.limit = input_limit_of(self.model, self.given_limit, status.max_output)
-        if memory.learned_tokens and memory.learned_for == name:
-            window = memory.learned_tokens + memory.learned_output
-            output = memory.learned_output and (status.max_output or memory.learned_output)
-            self.limit = min(self.limit, max(window - output, 1))
+        self.limit = limits.input_limit(self)
 
         if status.history_on_server:
             self._follow_server()
         elif status.root_changed and not status.edited:
             self.gauge.forget_anchor()
         self._use_status(status)
+        limits.report_if_none(self)
         if status.history_on_server:
             return
         # An edit of ours that no plan has carried yet has its own event waiting.
@@ -180,10 +186,9 @@ class Engine:
         self.core.take_in(request, (self._counting, self.policy, False), None, False, False)
 
     def _use_model(self, name: str) -> None:
-        model = lookup(name, self.format)
+        model = lookup(self.memory.model_behind(name), self.format)
         if name == self.memory.binding_model:
             model = model._replace(binds_thinking=True)
-        input_limit_of(model, self.given_limit, None)
         tokenizer = self.tokenizer or model.vocabulary
         if self._counting != (model.family, tokenizer):
             self._counting = model.family, tokenizer
@@ -216,7 +221,7 @@ class Engine:
     def event(self, kind: Kind, reason: str, before: int | None = None, **details: Any) -> Event:
         before = self.tokens if before is None else before
         details.setdefault("tokens_after", self.tokens)
-        fill = before / self.limit if self.limit else None
+        fill = before / self.limit if 0 < self.limit < limits.NO_LIMIT else None
         return Event(
             kind, reason, before, fill_ratio_before=fill, variant=self.policy.variant, **details
         )

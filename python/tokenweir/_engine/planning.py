@@ -7,6 +7,7 @@ from tokenweir._engine.clearing import clear_if_cheap, clear_under_pressure
 from tokenweir._engine.compaction import Attempt, summarise, target_tokens
 from tokenweir._engine.engine import Engine
 from tokenweir._engine.fitting import fit_bytes, fit_tokens, shorten_newest
+from tokenweir._engine.limits import NO_LIMIT
 from tokenweir._errors import ContextOverflow
 from tokenweir._events import Event, Plan
 from tokenweir._sdks.arguments import with_headers
@@ -101,12 +102,12 @@ def _plan(engine: Engine, now_ms: int, recovering: bool) -> Plan:
     for event in events:
         totals.clearings += event.kind == "cleared"
         totals.compactions += event.kind == "compacted"
-    fill = engine.fill
+    limit, fill = (None, 0.0) if engine.limit == NO_LIMIT else (engine.limit, engine.fill)
     is_calm = not events and fill < engine.policy.advise_at
     warning = None if is_calm else _warning(engine, events)
     estimated = status.estimated or engine.gauge.learns_ratio
     return Plan(
-        request, tokens, fill, events, warning, engine.limit, estimated, headers, measured, origins
+        request, tokens, fill, events, warning, limit, estimated, headers, measured, origins
     )
 
 

@@ -1,5 +1,6 @@
 """Takes in the usage of a reply."""
 
+from tokenweir._engine import limits
 from tokenweir._engine.engine import Engine
 from tokenweir._events import Measured
 from tokenweir._usage import Usage
@@ -28,13 +29,15 @@ def record(engine: Engine, usage: Usage, measured: Measured | None) -> None:
         if max(usage.prompt, usage.cache_read or 0) < _IMPOSSIBLE:
             _bill(engine, usage, is_last=measured == last)
         expected = engine.gauge.tokens(measured.local)
-        limit = engine.limit or engine.given_limit or _IMPOSSIBLE
+        limit = min(engine.limit or limits.NO_LIMIT, _IMPOSSIBLE)
         distrust = "summed" if usage.summed else engine.gauge.observe(usage.prompt, measured, limit)
         if distrust:
             figures = {"reported": usage.prompt, "expected": expected}
             engine.report("usage_distrusted", distrust, figures=figures)
     if measured == last:
         memory.refusals = 0
+        if usage.model:
+            limits.learn_model(engine, usage.model)
         most = (status and status.max_output) or engine.limit or _IMPOSSIBLE
         is_possible = max(usage.output or 0, usage.reasoning or 0) <= min(most, _IMPOSSIBLE)
         if usage.output is not None and is_possible and not distrust:

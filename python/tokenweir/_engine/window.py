@@ -7,11 +7,12 @@ from functools import cached_property
 from typing import Any, Literal
 
 from tokenweir import _core, _recall
-from tokenweir._checks import BodyLike, as_request, checked_limit, read_body, require
+from tokenweir._checks import BodyLike, as_request, read_body, require
 from tokenweir._engine import driver, planning, recovery
 from tokenweir._engine.breaker import Breaker
 from tokenweir._engine.engine import Choices, Engine
 from tokenweir._engine.flow import Flow, arun, run
+from tokenweir._engine.limits import InputLimit, checked_input_limit
 from tokenweir._engine.planning import Steps
 from tokenweir._engine.state import load, save
 from tokenweir._errors import UnknownRef
@@ -29,7 +30,7 @@ class ContextWindow:
         policy: A `Policy`, or a function that returns the one for each request.
         summarizer: Sync or async. `None` means the built-in digest.
         source: A name that begins with `"agent:"` marks a subagent.
-        input_limit: Used as given, in place of the model's.
+        input_limit: In place of the model's: a number, or a mapping or function of its name.
         tokenizer: A vocabulary name, a Hugging Face tokenizer or any `str -> int`.
         clock: Returns Unix seconds.
         state: What `state()` returned, in any process.
@@ -45,7 +46,7 @@ class ContextWindow:
         policy: Policy | Callable[[], Policy] = DEFAULT_POLICY,
         summarizer: Summarizer | None = None,
         source: str = "main",
-        input_limit: int | None = None,
+        input_limit: InputLimit | None = None,
         tokenizer: AnyTokenizer | None = None,
         clock: Callable[[], float] = time.time,
         state: Mapping[str, Any] | None = None,
@@ -69,7 +70,7 @@ class ContextWindow:
             format,
             choices=Choices(policy, summarizer),
             source=source,
-            input_limit=checked_limit(input_limit),
+            input_limit=checked_input_limit(input_limit),
             tokenizer=plain_tokenizer(tokenizer),
             clock=clock,
             on_event=on_event,

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from tokenweir import InvalidRequest, Ledger, TokenweirError, UnknownModel, _core
+from tokenweir import InvalidRequest, Ledger, TokenweirError, _core
 from tokenweir._models import VOCABULARIES, lookup, vocabulary_of
 from tokenweir.cli._input import source_of
 from tokenweir.cli._text import complain, console, inert, plural, table, with_progress
@@ -72,10 +72,7 @@ def _count_request(request: Json, format: str, model: str | None, top: int) -> J
     if key not in request:
         raise InvalidRequest(key, f"is missing, so this is no {format} request")
     ledger = Ledger.from_request(request, format, model=model, tokenizer=vocabulary)
-    try:
-        limit: int | None = ledger.input_limit
-    except UnknownModel:
-        limit = None
+    limit = ledger.input_limit
     messages = request[key] if isinstance(request[key], list) else []
     counts, shares = ledger.counts(), tool_shares(ledger)
     # Some formats keep the system prompt among the messages.

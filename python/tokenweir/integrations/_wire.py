@@ -12,7 +12,7 @@ from functools import lru_cache
 from typing import Any, Literal
 
 from tokenweir._errors import InvalidOption
-from tokenweir._models import canonical
+from tokenweir._model_names import canonical
 
 Json = dict[str, Any]
 #: A role and its blocks. It becomes one wire message, so a tool result is a turn of its own.

@@ -10,7 +10,7 @@ from litellm.exceptions import ContextWindowExceededError
 from litellm.integrations.custom_logger import CustomLogger
 
 from tokenweir import _recall
-from tokenweir._errors import ContextOverflow, InvalidRequest, UnknownModel
+from tokenweir._errors import ContextOverflow, InvalidRequest
 from tokenweir._events import Plan
 from tokenweir._sdks import refusals
 from tokenweir.integrations import _bridge, _litellm_claude, _wire
@@ -107,7 +107,7 @@ class ContextHook(CustomLogger):
             with _crossing(self._bridge, kwargs) as crossing:
                 call = await self.pool.aprepare(crossing.format, crossing.request, source=source)
                 planned = _planned(kwargs, crossing, call.plan)
-        except (InvalidRequest, UnknownModel) as error:
+        except InvalidRequest as error:
             _log.warning("a request goes out unmanaged: %s", error)
             return None
         except ContextOverflow as error:

@@ -8,7 +8,7 @@ from time import perf_counter
 from typing import NamedTuple
 
 from tokenweir import ContextOverflow, ContextWindow, Event, InvalidRequest, Plan, Usage, _core
-from tokenweir._errors import InvalidLog
+from tokenweir._errors import InvalidLog, UnknownModel
 from tokenweir._models import lookup
 from tokenweir._policy import DEFAULT_POLICY, Policy
 from tokenweir._summary import Summarizer
@@ -205,7 +205,7 @@ class _Run:
             self.breaks.append(Break(changed, step.line, bill.lost))
         self._changed, self._is_warm, self._cached_before = None, None, 0
         self._unrecorded = bill if plan else None
-        limit = plan.input_limit if plan else self.sizer.sent.input_limit
+        limit = self._limit(plan)
         dollars = in_dollars(bill.cost, self._model)
         events = tuple(event for event in events if event.kind != "usage_distrusted")
         sent = Sent(
@@ -262,9 +262,17 @@ class _Run:
             sent = plan.request[key] if plan else messages
             shared = min(shared, self._take_in(sent, news))
             tokens = self.sizer.size(news, has_summary=len(sent) < len(messages))
-            if not plan or tokens <= plan.input_limit or not self._policy.enforce_limit:
+            if not plan or tokens <= self._limit(plan) or not self._policy.enforce_limit:
                 return _Attempt(plan, tokens, shared, seconds, events, warning)
             refusal = _Refusal(f"prompt is too long: {tokens} tokens > {plan.input_limit}")
+
+    def _limit(self, plan: Plan | None) -> int:
+        """A replay has no provider to learn the limit from."""
+        if (limit := (plan or self.sizer.sent).input_limit) is None:
+            name = self._model.name
+            subject = f"the model {name!r} is unknown" if name else "no model is named"
+            raise UnknownModel(f"{subject}; pass input_limit= with the most input tokens it takes")
+        return limit
 
     def _take_in(self, sent: list[Json], events: tuple[Event, ...]) -> int:
         """Counts what is sent, and what was cleared from it. Returns how much is unchanged."""

@@ -66,22 +66,16 @@ pub fn recent_hashes(format: &str, request: &Object) -> PyResult<(u64, Vec<(u64,
 /// The fields of `tokenweir.Usage`, in order.
 type Usage = (Option<u64>, Option<u64>, Option<u64>, Option<u64>, Option<u64>, Option<u32>, bool);
 
-/// The usage in a reply, or in each event of a reply given as bytes.
+/// The usage and the model in a reply, or in each event of a reply given as bytes.
 #[pyfunction]
-pub fn read_usage(format: &str, reply: &Object) -> PyResult<Vec<Usage>> {
+pub fn read_usage(format: &str, reply: &Object) -> PyResult<Vec<(Usage, Option<String>)>> {
     let (format, mut found) = (format_named(format)?, Vec::new());
     let mut add = |reply: tokenweir_core::json::Json| {
-        found.extend(format.usage(reply).map(|u| {
-            (
-                u.prompt,
-                u.output,
-                u.cache_read,
-                u.cache_write,
-                u.reasoning,
-                u.cache_seconds,
-                u.summed,
-            )
-        }));
+        if let Some(u) = format.usage(reply) {
+            let (read, write) = (u.cache_read, u.cache_write);
+            let figures = (u.prompt, u.output, read, write, u.reasoning, u.cache_seconds, u.summed);
+            found.push((figures, format.reply_model(reply).map(String::from)));
+        }
         Ok(())
     };
     guarded(|| match reply.cast::<PyBytes>() {

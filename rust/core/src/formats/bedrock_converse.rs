@@ -123,6 +123,12 @@ impl Format for BedrockConverse {
         })
     }
 
+    /// Only a prompt router's replies name one.
+    fn reply_model<'a>(&self, reply: Json<'a>) -> Option<&'a str> {
+        let trace = read::first_set([reply.get("trace"), reply.get("metadata").get("trace")]);
+        trace.under(&["promptRouter", "invokedModelId"]).text()
+    }
+
     fn payload(&self, _: &Message, part: &Part) -> Vec<Step> {
         let inner: &[_] = match part.content {
             Content::Result(_) => &["toolResult", "content"],

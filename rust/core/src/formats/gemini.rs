@@ -124,6 +124,10 @@ impl Format for Gemini {
         (usage != Usage::default()).then_some(usage)
     }
 
+    fn reply_model<'a>(&self, reply: Json<'a>) -> Option<&'a str> {
+        read::first_of(reply, &["modelVersion", "model_version"]).text()
+    }
+
     fn payload(&self, message: &Message, part: &Part) -> Vec<Step> {
         let mut path = Vec::with_capacity(4);
         if !message.raw.get("parts").is_null() {

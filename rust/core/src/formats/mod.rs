@@ -189,6 +189,12 @@ pub trait Format: Sync {
     /// Reads a reply, a stream event or a bare usage object. `None` if it holds no usage.
     fn usage(&self, reply: Json) -> Option<Usage>;
 
+    /// The model that a reply or a stream event names.
+    fn reply_model<'a>(&self, reply: Json<'a>) -> Option<&'a str> {
+        let holders = [reply, reply.get("message"), reply.get("response"), reply.get("chunk")];
+        holders.into_iter().find_map(|holder| holder.get("model").text())
+    }
+
     /// The path to what `rewrite` replaces: a result's content, a call's arguments, a media block.
     fn payload(&self, message: &Message, part: &Part) -> Vec<Step>;
 

@@ -1,0 +1,88 @@
+"""Works out the input limit: from the caller, the table, a reply's model name, or a refusal."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
+
+from tokenweir._checks import LIMIT_BOUND, checked_limit
+from tokenweir._errors import InvalidRequest
+from tokenweir._models import Model, lookup
+
+if TYPE_CHECKING:
+    from tokenweir._engine.engine import Engine
+
+#: One limit, or limits by model name. A name with no limit there keeps the model's own.
+InputLimit = int | Mapping[str, int] | Callable[[str], int | None]
+
+#: The limit while none is known. No request comes near it, and no caller can give it.
+NO_LIMIT = LIMIT_BOUND
+
+
+def checked_input_limit(given: InputLimit | None) -> InputLimit | None:
+    if isinstance(given, Mapping):
+        for limit in given.values():
+            checked_limit(limit)
+    elif not callable(given):
+        checked_limit(given)
+    return given
+
+
+def given_limit(given: InputLimit | None, name: str) -> int | None:
+    if given is None or isinstance(given, int):
+        return given
+    return checked_limit(given.get(name) if isinstance(given, Mapping) else given(name))
+
+
+def model_limit(model: Model, max_output: int | None) -> int | None:
+    """The model's input cap, less the requested output where both must fit one window."""
+    if model.shared_window is None or not max_output:
+        return model.input_limit
+    if max_output >= model.shared_window:
+        raise InvalidRequest(
+            "request",
+            f"asks for {max_output:,} output tokens, which leaves no room for input "
+            f"in a window of {model.shared_window:,}",
+        )
+    return model.shared_window - max_output
+
+
+def input_limit(engine: "Engine") -> int:
+    """For the request in hand. What a refusal taught wins over any higher figure."""
+    memory, name, max_output = engine.memory, engine.model_name or "", engine.status.max_output
+    served = engine.model.name
+    limit = (
+        given_limit(engine.given_limit, name)
+        or (served != name and given_limit(engine.given_limit, served))
+        or model_limit(engine.model, max_output)
+        or NO_LIMIT
+    )
+    if memory.learned_tokens and memory.learned_for == name:
+        window = memory.learned_tokens + memory.learned_output
+        output = memory.learned_output and (max_output or memory.learned_output)
+        limit = min(limit, max(window - output, 1))
+    return limit
+
+
+def report_if_none(engine: "Engine") -> None:
+    if engine.limit == NO_LIMIT and engine.memory.unknown_model != engine.model_name:
+        engine.memory.unknown_model = engine.model_name
+        engine.report("model_unknown", "no_input_limit")
+
+
+def learn_model(engine: "Engine", served: str) -> None:
+    """A reply named its model. The next request uses that model, if it tells more.
+
+    A lower limit does not replace a listed one, since a router may serve another model next time.
+    """
+    name, memory = engine.model_name, engine.memory
+    if name is None:
+        return
+    held, shown = lookup(memory.model_behind(name), engine.format), lookup(served, engine.format)
+    if shown.input_limit is None:
+        return
+    is_surer = held.takes_after is not None and shown.takes_after is None
+    if is_surer or shown.input_limit > (held.input_limit or 0):
+        memory.served_for, memory.served_by = name, served
+        if given_limit(engine.given_limit, name) is None:
+            engine.report(
+                "limit_learned", "reply_model", figures={"input_limit": shown.input_limit}
+            )
