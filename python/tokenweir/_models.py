@@ -46,6 +46,8 @@ class Model(NamedTuple):
     drops_reasoning: bool = False
     #: The provider's cap on the size of a request body.
     max_request_bytes: int | None = None
+    #: Its other caps, each with its unit. `_engine/caps.py` explains the units.
+    caps: tuple[tuple[str, int], ...] = ()
 
     def price_multiple(self, tokens: int) -> float:
         """What each input price is multiplied by, in a prompt of this size."""
@@ -134,6 +136,10 @@ def _by_name(name: str, key: str, format: str | None) -> Model:
     model, (_, version) = Model(name, vocabulary, family, exact), line_and_version(key)
     if key.startswith("claude"):
         return _as_claude(model, version)
+    if key.startswith("gemini"):
+        return model._replace(caps=(("images", 3000),))
+    if re.match(r"gpt-(?!oss)|o\d", key):
+        model = model._replace(caps=(("images", 1500), ("characters", 1_048_576)))
     return model._replace(drops_reasoning=family == "gpt-6" and version >= (6, 2))
 
 
@@ -143,5 +149,10 @@ def _as_claude(model: Model, version: Version) -> Model:
         cache_write=1.25,
         cache_write_long=2.0,
         binds_thinking=version > (5, 0),
+        caps=(
+            ("image_side", 8000),
+            ("side_of_many", 2000),
+            ("media", 600 if version >= (4, 6) or model.name.endswith("[1m]") else 100),
+        ),
         max_request_bytes=(20 if on_bedrock else 30 if on_vertex else 32) * 1_000_000,
     )

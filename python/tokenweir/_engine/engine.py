@@ -53,6 +53,11 @@ class Memory:
     served_by: str = ""
     #: The last model that an event said to have no limit.
     unknown_model: str | None = None
+    #: The last other cap that a refusal taught: for which model, on what, and until when.
+    cap_for: str = ""
+    cap_unit: str = ""
+    cap: int = 0
+    cap_until_ms: int = 0
     #: A model that a refusal showed to bind thinking.
     binding_model: str | None = None
     #: Refusals since the conversation last moved on.

@@ -3,6 +3,7 @@
 from collections.abc import Generator
 
 from tokenweir._checks import Request, require
+from tokenweir._engine.caps import fit_caps
 from tokenweir._engine.clearing import clear_if_cheap, clear_under_pressure
 from tokenweir._engine.compaction import Attempt, summarise, target_tokens
 from tokenweir._engine.engine import Engine
@@ -39,6 +40,7 @@ def prepare(
         # The request begins after any wait for a summary.
         now_ms = engine.now_ms()
     if policy.enforce_limit:
+        fit_caps(engine)
         fit_bytes(engine)
     return _plan(engine, now_ms, recovering)
 

@@ -2,6 +2,7 @@
 
 from tokenweir._checks import require
 from tokenweir._engine import planning
+from tokenweir._engine.caps import learn_cap
 from tokenweir._engine.engine import Engine
 from tokenweir._engine.planning import Steps
 from tokenweir._errors import ContextOverflow
@@ -19,7 +20,10 @@ def shrink(engine: Engine, error: BaseException) -> Steps:
     if refusal is None or not engine.policy.enforce_limit:
         raise error
     request = engine.last_request()
-    _learn(engine, refusal)
+    if refusal.unit in ("tokens", "bytes"):
+        _learn(engine, refusal)
+    elif not learn_cap(engine, refusal, MOST_TRIES):
+        raise error
     return (yield from planning.prepare(engine, request, recovering=True))
 
 

@@ -6,6 +6,7 @@ use pyo3::PyVisit;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
 use tokenweir_core::error::Result;
+use tokenweir_core::ledger::Unit;
 use tokenweir_core::marker::Ref;
 use tokenweir_core::session::{self, Clearable, Intake, Pin};
 use tokenweir_core::source::Outgoing;
@@ -108,6 +109,11 @@ impl Session {
 
     fn drop_media(&mut self, excess_bytes: u64) -> PyResult<Outcome> {
         self.run(|core| core.drop_media(excess_bytes).map(outcome))
+    }
+
+    fn shed(&mut self, unit: usize, most: u32, shortens: bool) -> PyResult<Outcome> {
+        let shed = if shortens { Core::shorten_over } else { Core::drop_over };
+        self.run(|core| shed(core, Unit::ALL[unit], most).map(outcome))
     }
 
     fn checkpoint(&mut self) -> PyResult<Checkpoint> {

@@ -94,13 +94,6 @@ def content_tokens(prompt: Prompt, content: Any) -> int:
     if isinstance(content, list):
         return sum(content_tokens(prompt, part) for part in content)
     if not isinstance(content, dict):
-        most = prompt.facts.max_field_chars
-        if most is not None and len(content or "") > most:
-            raise Refused(
-                f"Invalid 'content': string too long. Expected a string with maximum length "
-                f"{most}, but got a string with length {len(content)} instead.",
-                "string_above_max_length",
-            )
         return prompt.text(content)
     kind = content.get("type")
     if kind in ("image_url", "input_image", "computer_screenshot"):
@@ -128,6 +121,17 @@ def check_parts(content: object, path: str) -> None:
         if "type" not in part:
             message = f"Missing required parameter: '{path}[{at}].type'."
             raise Refused(message, "missing_required_parameter")
+
+
+def check_length(prompt: Prompt, content: Any, path: str) -> None:
+    most = prompt.facts.max_field_chars
+    longest = max((len(each) for each in as_read(content) if isinstance(each, str)), default=0)
+    if most is not None and longest > most:
+        raise Refused(
+            f"Invalid '{path}': string too long. Expected a string with maximum length {most}, "
+            f"but got a string with length {longest} instead.",
+            "string_above_max_length",
+        )
 
 
 def check_arguments(arguments: str, path: str) -> None:

@@ -12,6 +12,7 @@ from tokenweir.testing._formats.openai import (
     OpenAiCaller,
     as_read,
     check_arguments,
+    check_length,
     check_parts,
     content_tokens,
     image_url,
@@ -69,7 +70,8 @@ class OpenAiChat(OpenAi):
             _check_message(message, f"messages[{at}]", received.model)
         _check_pairing(messages)
         prompt = self.open_prompt(received, received.body, None)
-        for message in messages:
+        for at, message in enumerate(messages):
+            check_length(prompt, message.get("content"), f"messages[{at}].content")
             content = as_read(message.get("content"))
             prompt.add((message["role"], content, _functions(message)), _tokens(prompt, message))
         return prompt

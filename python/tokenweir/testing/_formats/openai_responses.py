@@ -12,6 +12,7 @@ from tokenweir.testing._formats.openai import (
     OpenAiCaller,
     as_read,
     check_arguments,
+    check_length,
     check_parts,
     content_tokens,
     image_url,
@@ -102,6 +103,9 @@ class OpenAiResponses(OpenAi):
         _check_pairing(items, on_server)
         _check_reasoning(items)
         prompt = self.open_prompt(received, {**body, "input": items}, body.get("instructions"))
+        for at, item in enumerate(items):
+            key = "output" if "output" in item else "content"
+            check_length(prompt, item.get(key), f"input[{at}].{key}")
         _lay_out(prompt, items)
         received.dropped_thinking = len(prompt.report.get("input_transformations", ()))
         return prompt

@@ -48,6 +48,19 @@ pub fn count(media: &Media, meter: Meter) -> Count {
     }
 }
 
+/// In pixels; zero if the image is not in the request.
+pub fn longest_side(image: &Media) -> u32 {
+    let size = Attachment::inline(image.source).and_then(|(data, _)| image::size(data));
+    size.map_or(0, |(width, height)| width.max(height) as u32)
+}
+
+/// Zero unless the document is a PDF that is in the request and tells its length.
+pub fn known_pages(document: &Media) -> u32 {
+    let inline = Attachment::inline(document.source).filter(|_| !document.plain);
+    let file = inline.filter(|(data, _)| data.head(4).starts_with(b"%PDF"));
+    file.and_then(|(data, _)| pdf::pages(&data.whole())).unwrap_or(0) as u32
+}
+
 fn document_tokens(file: &[u8], mime: &str, meter: Meter) -> usize {
     let is_pdf = mime == "application/pdf" || file.starts_with(b"%PDF");
     if !is_pdf

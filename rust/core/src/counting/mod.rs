@@ -4,7 +4,7 @@ mod attachment;
 mod fields;
 pub mod framing;
 mod image;
-mod media;
+pub mod media;
 mod pdf;
 mod reasoning;
 mod render;

@@ -27,6 +27,8 @@ pub enum Op {
     Clear,
     /// Remove all of the message's reasoning.
     StripReasoning,
+    /// Remove the citations that name a source by its position.
+    StripCitations,
 }
 
 impl Op {
@@ -36,6 +38,7 @@ impl Op {
             Self::Shorten { .. } => 0,
             Self::Clear => 1,
             Self::StripReasoning => 2,
+            Self::StripCitations => 3,
         }
     }
 }
@@ -164,7 +167,7 @@ impl Decisions {
         let applies = |edit: &&Edit| match edit.op {
             Op::Clear => edit.message < seen,
             Op::StripReasoning => edit.message < turn,
-            Op::Shorten { .. } => true,
+            Op::Shorten { .. } | Op::StripCitations => true,
         };
         let intact = self.spans().zip(&self.guards);
         let intact = intact.filter(|&(span, guard)| Self::guard(span, history) == Some(*guard));

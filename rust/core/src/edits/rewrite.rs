@@ -28,7 +28,8 @@ pub fn patches(
     if is_emptied && !follows_system && !format.roles_alternate() {
         return vec![Patch { path: Vec::new(), value: None }];
     }
-    let mut patches = Vec::new();
+    let uncites = edits.iter().any(|edit| edit.op == Op::StripCitations);
+    let mut patches = if uncites { format.without_citations(message) } else { Vec::new() };
     for (at, part) in message.parts.iter().enumerate().rev() {
         let mut rewrite = |rewrite: Rewrite| patches.extend(format.rewrite(message, part, rewrite));
         if strips && is_reasoning(&part.content) {
@@ -39,7 +40,7 @@ pub fn patches(
             });
         }
         let own = edits[edits.partition_point(|edit| (edit.part as usize) < at)..].iter();
-        let own = own.take_while(|edit| edit.part as usize == at && edit.op != Op::StripReasoning);
+        let own = own.take_while(|edit| edit.part as usize == at && edit.op <= Op::Clear);
         let slot = slots.binary_search_by_key(&at, |slot| slot.part as usize).map(|n| slots[n]);
         let (Some(edit), Ok(slot)) = (own.last(), slot) else { continue };
         let original = Original { reference: slot.reference, chars: slot.chars };

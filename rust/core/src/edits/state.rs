@@ -137,6 +137,7 @@ impl Saved {
                 0 => Op::Shorten { chars, attachments },
                 1 => Op::Clear,
                 2 => Op::StripReasoning,
+                3 => Op::StripCitations,
                 _ => return Err("an edit is of an unknown kind"),
             };
             Ok(Edit { message, part, op })

@@ -166,6 +166,20 @@ impl Format for Anthropic {
         }
     }
 
+    fn is_citable(&self, content: &Content) -> bool {
+        is_citable(content)
+    }
+
+    fn without_citations(&self, message: &Message) -> Vec<Patch> {
+        let is_positional = |&citation: &Json| {
+            !read::first_of(citation, &["search_result_index", "document_index"]).is_null()
+        };
+        let blocks = message.raw.get("content").items().iter().enumerate();
+        let citing = blocks.filter(|(_, b)| b.get("citations").items().iter().any(is_positional));
+        let path = |at| vec![Step::Key("content"), Step::Index(at), Step::Key("citations")];
+        citing.map(|(at, _)| Patch { path: path(at), value: None }).collect()
+    }
+
     fn turn_opens_with_reasoning(&self) -> bool {
         true
     }
@@ -220,6 +234,17 @@ impl Format for Anthropic {
     }
 }
 
+pub(super) fn is_citable(content: &Content) -> bool {
+    let is_enabled = |block: Json| block.get("citations").get("enabled").is_true();
+    match content {
+        Content::Media(document) => document.cited,
+        // A search result, or a page that the server fetched.
+        Content::Other(block) => is_enabled(*block) || is_enabled(block.get("content")),
+        Content::Result(result) => result.content.iter().any(is_citable),
+        _ => false,
+    }
+}
+
 fn call(raw: Json) -> Option<Call> {
     let Ok(Content::Call(call)) = block(raw) else { return None };
     Some(call)
@@ -237,8 +262,16 @@ fn block(raw: Json) -> Result<Content, Malformed> {
         }),
         "tool_result" => {
             let content = read::contents_at(raw, "content", block)?;
-            let loads_tools = |content: &Content| matches!(content, Content::Other(block) if block.get("type").text() == Some("tool_reference"));
-            let fixed = content.iter().any(loads_tools);
+            let is_fixed = |inner: &Content| match inner {
+                Content::Other(block) => match block.get("type").text() {
+                    Some("search_result") => false,
+                    // A tab tool's result must be exactly this block.
+                    Some("browser_state") => content.len() == 1,
+                    _ => true,
+                },
+                _ => false,
+            };
+            let fixed = content.iter().any(is_fixed);
             result(raw, content, fixed)?
         }
         "thinking" => Content::Reasoning {

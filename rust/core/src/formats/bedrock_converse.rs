@@ -153,6 +153,24 @@ impl Format for BedrockConverse {
         Some(json!({"text": text}))
     }
 
+    fn is_citable(&self, content: &Content) -> bool {
+        anthropic::is_citable(content)
+    }
+
+    fn without_citations(&self, message: &Message) -> Vec<Patch> {
+        let blocks = message.raw.get("content").items().iter().enumerate();
+        let plain = |(at, block): (usize, &Json)| {
+            let cited = block.get("citationsContent");
+            let mut citations = cited.get("citations").items().iter();
+            citations.find(|citation| citation.under(&["location", "web"]).is_null())?;
+            let pieces = cited.get("content").items().iter();
+            let text: String = pieces.filter_map(|piece| piece.get("text").text()).collect();
+            let path = vec![Step::Key("content"), Step::Index(at)];
+            Some(Patch { path, value: Some(json!({"text": text})) })
+        };
+        blocks.filter_map(plain).collect()
+    }
+
     fn turn_opens_with_reasoning(&self) -> bool {
         true
     }
@@ -267,13 +285,18 @@ fn call(body: Json) -> Result<Call, Malformed> {
 }
 
 fn result(body: Json) -> Result<Content, Malformed> {
+    let content = read::contents_at(body, "content", block)?;
+    let mut blocks = content.iter().zip(body.get("content").items());
+    let holds_unknown = blocks.any(|(inner, raw)| {
+        matches!(inner, Content::Other(_)) && raw.get("searchResult").is_null()
+    });
     Ok(Content::Result(ToolResult {
         id: read::text_at(body, "toolUseId")?,
-        content: read::contents_at(body, "content", block)?,
+        content,
         is_error: body.get("status").text() == Some("error"),
         running: false,
         // Only the results of the server's own tools have a type.
-        fixed: !body.get("type").is_null(),
+        fixed: holds_unknown || !body.get("type").is_null(),
     }))
 }
 

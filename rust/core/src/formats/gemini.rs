@@ -9,6 +9,7 @@ use super::{Format, Meter, Preamble, Rewrite, Sign, Usage};
 use crate::counting::{Definition, Setup, Tool};
 use crate::error::Malformed;
 use crate::json::{Json, Patch, Step};
+use crate::marker;
 use crate::message::{Call, Content, Media, MediaKind, Message, Part, Role, ToolResult};
 
 const NAME: &str = "gemini";
@@ -18,6 +19,10 @@ type Key = [&'static str; 2];
 const CALL: Key = ["functionCall", "function_call"];
 const RESPONSE: Key = ["functionResponse", "function_response"];
 const SIGNATURE: Key = ["thoughtSignature", "thought_signature"];
+
+const ACKNOWLEDGEMENT: &str = "safety_acknowledgement";
+/// The response to a computer action is refused without these.
+const COMPUTER_KEYS: [&str; 3] = ["url", "current_url", ACKNOWLEDGEMENT];
 
 pub struct Gemini;
 
@@ -154,7 +159,16 @@ impl Format for Gemini {
                 let attachments = (!message.raw.at(holder).get("parts").is_null())
                     .then(|| Patch { path: [holder, &[Step::Key("parts")]].concat(), value: None });
                 let is_error = matches!(&part.content, Content::Result(result) if result.is_error);
-                let mut patches = read::set(path, response(text, is_error));
+                let (old, mut new) = (message.raw.at(&path), response(text, is_error));
+                let is_from_computer = attachments.is_some()
+                    || !old.get(ACKNOWLEDGEMENT).is_null()
+                    || our_marker(old).is_some();
+                for key in COMPUTER_KEYS {
+                    if is_from_computer && !old.get(key).is_null() {
+                        new[key] = old.get(key).to_value();
+                    }
+                }
+                let mut patches = read::set(path, new);
                 patches.extend(attachments);
                 patches
             }
@@ -201,6 +215,14 @@ impl Format for Gemini {
 
 fn response(text: &str, is_error: bool) -> Value {
     json!({if is_error { "error" } else { "output" }: text})
+}
+
+/// The one entry that we wrote, in a response that has kept its `COMPUTER_KEYS` beside it.
+fn our_marker(response: Json) -> Option<Json> {
+    let entries = response.entries();
+    let mut others = entries.iter().filter(|(key, _)| !COMPUTER_KEYS.contains(key));
+    let entry = others.next().filter(|_| entries.len() > 1 && others.next().is_none())?;
+    marker::recognise(entry.1.text()?).map(|_| Json::Map(std::slice::from_ref(entry)))
 }
 
 /// The call in a part, or `raw` itself, as the SDK's `function_calls` gives it.
@@ -277,14 +299,14 @@ fn call(body: Json) -> Result<Call, Malformed> {
 
 fn result(body: Json) -> Result<Content, Malformed> {
     let response = body.get("response");
-    let mut content = vec![Content::Data(response)];
+    let mut content = vec![Content::Data(our_marker(response).unwrap_or(response))];
     content.extend(read::contents_at(body, "parts", part)?);
     Ok(Content::Result(ToolResult {
         id: read::text_at(body, "name")?,
+        fixed: read::holds_unknown(&content),
         content,
         is_error: !response.get("error").is_null(),
         running: read::first_of(body, &["willContinue", "will_continue"]).is_true(),
-        fixed: false,
     }))
 }
 

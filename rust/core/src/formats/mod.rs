@@ -16,7 +16,7 @@ use crate::counting;
 use crate::counting::framing::Framing;
 use crate::error::Malformed;
 use crate::json::{Json, Patch, Step};
-use crate::message::{Call, Message, Part};
+use crate::message::{Call, Content, Message, Part};
 
 pub const FORMATS: &[&dyn Format] = &[
     &anthropic::Anthropic,
@@ -204,6 +204,16 @@ pub trait Format: Sync {
     /// A block of text for a result whose content is a list, with the cache marker of `replaced`.
     fn result_block(&self, _text: &str, _replaced: &[Json]) -> Option<Value> {
         None
+    }
+
+    /// Whether a reply may cite `content`, or something in it, by its position in the request.
+    fn is_citable(&self, _content: &Content) -> bool {
+        false
+    }
+
+    /// Removes the citations that name a source by its position.
+    fn without_citations(&self, _message: &Message) -> Vec<Patch> {
+        Vec::new()
     }
 
     /// Whether the provider wants a turn that reasoned to keep its opening reasoning.

@@ -209,13 +209,10 @@ fn call(entry: Json) -> Result<Call, Malformed> {
 }
 
 fn result<'a>(raw: Json<'a>, id_key: &str) -> Result<Vec<Part<'a>>, Malformed> {
-    Ok(vec![read::whole(Content::Result(ToolResult {
-        id: read::text_at(raw, id_key)?,
-        content: read::contents_at(raw, "content", block)?,
-        is_error: false,
-        running: false,
-        fixed: false,
-    }))])
+    let (id, content) = (read::text_at(raw, id_key)?, read::contents_at(raw, "content", block)?);
+    let fixed = read::holds_unknown(&content);
+    let result = ToolResult { id, content, is_error: false, running: false, fixed };
+    Ok(vec![read::whole(Content::Result(result))])
 }
 
 fn block(raw: Json) -> Result<Content, Malformed> {

@@ -273,10 +273,10 @@ fn result<'a>(raw: Json<'a>, kind: &str) -> Result<Content<'a>, Malformed> {
     };
     Ok(Content::Result(ToolResult {
         id: read::first_of(raw, keys).text().unwrap_or_default(),
+        fixed: fixed || read::holds_unknown(&content),
         content,
         is_error: raw.get("status").text() == Some("failed"),
         running: false,
-        fixed,
     }))
 }
 

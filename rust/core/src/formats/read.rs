@@ -55,6 +55,11 @@ pub fn unknown_block<'a>(block: Json<'a>, kind: &str, own: &str) -> Result<Conte
     }
 }
 
+/// Whether a result holds a block that we do not know, and so cannot safely replace.
+pub fn holds_unknown(content: &[Content]) -> bool {
+    content.iter().any(|inner| matches!(inner, Content::Other(_)))
+}
+
 /// The error for a message whose role the format lacks. `roles` lists those that it has.
 pub fn unknown_role(raw: Json, roles: &str) -> Malformed {
     let kind = raw.get("type").text().unwrap_or_default();

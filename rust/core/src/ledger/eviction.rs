@@ -43,7 +43,7 @@ pub struct Rules<'a> {
 }
 
 impl Ledger {
-    pub(super) fn is_pinned(&self, slot: &Slot, pins: &Pins) -> bool {
+    pub fn is_pinned(&self, slot: &Slot, pins: &Pins) -> bool {
         (slot.kind != Kind::Media && pins.calls.binary_search(&slot.key).is_ok())
             || self.is_message_pinned(slot.message as usize, pins)
     }
@@ -133,7 +133,10 @@ impl Ledger {
         let mut results: Vec<Slot> = self
             .slots_in(Kind::Result, start.max(self.first_read()).min(self.len())..self.len())
             .iter()
-            .filter(|slot| slot.gain > 0 && !self.is_pinned(slot, pins))
+            .filter(|slot| {
+                slot.gain > 0 || slot.traits & (Traits::SOURCE | Traits::FIXED) == Traits::SOURCE
+            })
+            .filter(|slot| !self.is_pinned(slot, pins))
             .copied()
             .collect();
         results.sort_by_key(|slot| std::cmp::Reverse(slot.tokens));

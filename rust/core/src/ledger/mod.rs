@@ -1,5 +1,6 @@
 //! Per-message counts and the positions of calls, results and media. It holds no text.
 
+mod bulk;
 mod cut;
 mod eviction;
 mod reading;
@@ -7,6 +8,7 @@ mod tools;
 
 use std::ops::Range;
 
+pub use bulk::{Bulk, Bulky, Unit};
 pub use cut::{Cut, CutRules, Opening};
 pub use eviction::{Pins, Rules, ToolFilter};
 pub use reading::{Holds, Kind, NO_PARTNER, Reader, Reading, Row, Slot, Traits, call_key};
@@ -51,6 +53,7 @@ pub struct Ledger {
     resets: Vec<u32>,
     /// Compaction blocks that need a beta. Such a block must lead the request.
     compactions: Vec<(u32, &'static str)>,
+    bulky: Vec<Bulky>,
     /// Results mostly come in the order of their calls, so pairing tries this call first.
     next_call: usize,
 }
@@ -66,6 +69,7 @@ impl Ledger {
             cached: Vec::new(),
             resets: Vec::new(),
             compactions: Vec::new(),
+            bulky: Vec::new(),
             next_call: 0,
         }
     }
@@ -115,7 +119,8 @@ impl Ledger {
 
     /// Amortised O(1) a slot.
     pub fn push(&mut self, reading: &Reading) {
-        let (row, at) = (reading.row, self.len() as u32);
+        let (mut row, at) = (reading.row, self.len() as u32);
+        row.holds.set(Holds::BULK, !reading.bulky.is_empty());
         let before = self.rows.last().map(|last| last.role);
         // Adjacent user messages merge, so text after results is still inside the tool loop.
         let follows_results =
@@ -130,6 +135,9 @@ impl Ledger {
             self.resets.push(at);
         }
         self.compactions.extend(reading.beta.map(|beta| (at, beta)));
+        for part in &reading.bulky {
+            self.bulky.push(Bulky { message: at, so_far: self.bulk().with(part.own), ..*part });
+        }
         for mut slot in reading.slots.iter().copied() {
             (slot.message, slot.partner) = (at, NO_PARTNER);
             if slot.kind == Kind::Result {
@@ -189,6 +197,7 @@ impl Ledger {
         Reading {
             row: self.rows[at],
             slots,
+            bulky: self.bulky_parts(at).to_vec(),
             beta: compaction.ok().map(|found| self.compactions[found].1),
         }
     }
@@ -215,6 +224,7 @@ impl Ledger {
         self.turns.truncate(self.turns.partition_point(|&at| at < end));
         self.cached.truncate(self.cached.partition_point(|&at| at < end));
         self.resets.truncate(self.resets.partition_point(|&at| at < end));
+        self.bulky.truncate(self.bulky.partition_point(|part| part.message < end));
         self.compactions.truncate(self.compactions.partition_point(|&(at, _)| at < end));
     }
 
@@ -298,6 +308,18 @@ impl Ledger {
         self.guesses() + self.sums[self.len()].unreported > 0
     }
 
+    pub fn bulk(&self) -> Bulk {
+        self.bulky.last().map_or_else(Bulk::default, |part| part.so_far)
+    }
+
+    pub fn bulky_parts(&self, message: usize) -> &[Bulky] {
+        if !self.rows[message].holds.contains(Holds::BULK) {
+            return &[];
+        }
+        let bound = |at: usize| self.bulky.partition_point(|part| (part.message as usize) < at);
+        &self.bulky[bound(message)..bound(message + 1)]
+    }
+
     pub fn bytes(&self) -> u64 {
         self.sums[self.len()].bytes
     }
@@ -331,6 +353,11 @@ impl Ledger {
             arena.capacity() * size_of::<T>()
         }
         let slots: usize = self.slots.iter().map(held).sum();
-        held(&self.rows) + held(&self.sums) + held(&self.turns) + held(&self.cached) + slots
+        held(&self.rows)
+            + held(&self.sums)
+            + held(&self.turns)
+            + held(&self.cached)
+            + held(&self.bulky)
+            + slots
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bitflags::bitflags;
 use smallvec::SmallVec;
 
-use super::{Ledger, ToolId, Tools};
+use super::{Bulky, Ledger, ToolId, Tools};
 use crate::counting;
 use crate::counting::framing::Framing;
 use crate::counting::vocabulary::{Tokenizer, with_meter};
@@ -39,6 +39,10 @@ bitflags! {
         const GUESS = 1 << 8;
         /// Text, as opposed to only media or settings.
         const WORDS = 1 << 9;
+        /// Something that a reply may cite by its position, and a reply that does.
+        const SOURCE = 1 << 13;
+        const CITATION = 1 << 14;
+        const BULK = 1 << 15;
     }
 
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -50,6 +54,7 @@ bitflags! {
         const MEDIA = 1 << 4;
         /// A second result for a call that had its answer.
         const DUPLICATE = 1 << 5;
+        const SOURCE = 1 << 7;
     }
 }
 
@@ -124,6 +129,7 @@ pub struct Reading {
     pub row: Row,
     /// In the order of their parts.
     pub slots: SmallVec<[Slot; 1]>,
+    pub bulky: Vec<Bulky>,
     pub beta: Option<&'static str>,
 }
 
@@ -192,6 +198,8 @@ impl Tally<'_> {
         let mut holds = if message.standing { Holds::STANDING } else { Holds::empty() };
         let (mut tokens, mut reasoning, mut identity) = (0, 0, identity::of_role(message.role));
         let (mut slots, mut beta) = (SmallVec::new(), None);
+        let mut bulky = Vec::new();
+        holds.set(Holds::CITATION, !self.format.without_citations(message).is_empty());
         for (ordinal, part) in message.parts.iter().enumerate() {
             let known = identity::know(&part.content);
             identity = identity.wrapping_add(identity::of_part(ordinal, known.hash));
@@ -203,6 +211,10 @@ impl Tally<'_> {
             if let Content::Compaction(block) = &part.content {
                 beta = block.beta;
             }
+            if self.format.is_citable(&part.content) {
+                holds |= Holds::SOURCE;
+            }
+            bulky.extend(Bulky::of(ordinal, &part.content));
             slots.extend(self.slot(message, ordinal, known, size.tokens));
         }
         let frame = self.format.message_frame(message, self.meter);
@@ -216,7 +228,7 @@ impl Tally<'_> {
             role: message.role,
             holds,
         };
-        Reading { row, slots, beta }
+        Reading { row, slots, bulky, beta }
     }
 
     fn slot(&mut self, message: &Message, at: usize, known: Known, size: usize) -> Option<Slot> {
@@ -245,6 +257,7 @@ impl Tally<'_> {
             _ => return None,
         };
         let Known { mark, original, .. } = known;
+        traits.set(Traits::SOURCE, self.format.is_citable(&part.content));
         traits.set(Traits::CLEARED, mark == Some(Mark::Cleared));
         traits.set(Traits::SHORTENED, matches!(mark, Some(Mark::Shortened(_))));
         let is_text = |inner: &Content| matches!(inner, Content::Text(_) | Content::Data(_));
@@ -252,7 +265,7 @@ impl Tally<'_> {
             && matches!(&part.content, Content::Result(result) if result.content.iter().all(is_text));
         let clearable = tokens > SMALLEST_TOKENS
             && !is_short_text
-            && !traits.intersects(Traits::FIXED | Traits::CLEARED);
+            && !traits.intersects(Traits::FIXED | Traits::CLEARED | Traits::SOURCE);
         Some(Slot {
             reference: original.reference,
             chars: original.chars,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::edits::{Edit, Hash, Op};
 use crate::ledger::{Kind, Rules, Slot, ToolFilter, Traits};
 use crate::marker::MARKER_TOKENS;
-use crate::message::{Content, Part};
+use crate::message::{Content, Part, Role};
 
 use super::rewritten::CallId;
 use super::{Outcome, Session, Touched};
@@ -104,12 +104,19 @@ impl<S: Source> Session<S> {
         }
     }
 
+    /// What is over a cap must not travel at all.
+    pub(super) fn stop_server_clearing(&mut self) -> Result<()> {
+        self.set_cleared_by_server(false);
+        self.refresh().map(drop)
+    }
+
     /// Of the results in the first `messages`: how many follow the last that the server is to
     /// clear, and that one.
     pub(super) fn last_cleared_by_server(&self, messages: usize) -> Option<(usize, &Slot)> {
         let ledger = self.decisions.cleared_by_server.then(|| self.ledger())?;
         let results = ledger.slots_in(Kind::Result, 0..messages.min(ledger.len())).iter().rev();
-        let results = results.filter(|slot| !slot.traits.contains(Traits::FIXED));
+        let results =
+            results.filter(|slot| ledger.rows()[slot.message as usize].role != Role::Assistant);
         results.enumerate().find(|(_, slot)| slot.traits.contains(Traits::CLEARED))
     }
 
@@ -142,10 +149,8 @@ impl<S: Source> Session<S> {
 
     /// Drops the oldest media, until about `excess` bytes are gone.
     pub fn drop_media(&mut self, mut excess: u64) -> Result<Outcome> {
-        // The bytes must not travel at all.
-        self.set_cleared_by_server(false);
         let before = self.ledger().bytes();
-        self.refresh()?;
+        self.stop_server_clearing()?;
         let ledger = self.ledger();
         excess = excess.saturating_sub(before.saturating_sub(ledger.bytes()));
         let mut chosen = Vec::new();
@@ -164,7 +169,7 @@ impl<S: Source> Session<S> {
     }
 
     /// `chosen` are slots of the view.
-    fn apply(&mut self, chosen: &[(Slot, Op)]) -> Result<Touched> {
+    pub(super) fn apply(&mut self, chosen: &[(Slot, Op)]) -> Result<Touched> {
         let edit = |&(slot, op): &(Slot, Op)| {
             let message = self.view.origin(slot.message as usize)? as u32;
             Some((Edit { message, part: slot.part, op }, slot))

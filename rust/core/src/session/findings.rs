@@ -16,6 +16,8 @@ pub struct Status {
     /// What `tokens` would be without our decisions.
     pub unedited_tokens: u64,
     pub bytes: u64,
+    /// A figure for each `Unit`.
+    pub bulk: [u32; 6],
     pub estimated: bool,
     pub guesses: u32,
     pub max_output: Option<u64>,
@@ -56,6 +58,7 @@ impl<S: Source> Session<S> {
             message_tokens: ledger.tokens_in(0..ledger.len(), preamble),
             unedited_tokens: self.history.ledger.tokens(preamble),
             bytes: ledger.bytes() + preamble.bytes,
+            bulk: ledger.bulk().0,
             estimated: preamble.estimated || ledger.is_estimate(),
             guesses: ledger.guesses(),
             max_output: preamble.max_output,

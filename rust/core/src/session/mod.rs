@@ -3,6 +3,8 @@
 //! History plus decisions gives the view, which is what is sent. Every public method leaves the
 //! three in step and bound reasoning valid, so they can be called in any order.
 
+mod caps;
+mod citations;
 mod clearing;
 mod findings;
 mod history;
@@ -166,6 +168,7 @@ impl<S: Source> Session<S> {
 
     /// Ends every call that may have edited the view.
     fn conclude(&mut self, touched: Touched) -> Result<Outcome> {
+        self.settle_citations()?;
         let status = self.status();
         let unbound = self.settle_reasoning()?.map(|messages| (messages, self.status()));
         Ok(Outcome { touched, status, unbound })

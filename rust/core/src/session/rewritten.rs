@@ -104,6 +104,7 @@ impl Rewritten {
             if by_server && !edits.iter().all(|edit| is_ours(&edit)) {
                 let ours: Vec<Edit> = edits.iter().filter(is_ours).copied().collect();
                 (change, reading.row.bytes) = (change_for(&ours, reader), original.row.bytes);
+                reading.bulky.clone_from(&original.bulky);
             }
         }
         Ok(Self { recipe: recipe.hash(history), change: change.map(Arc::new), reading })

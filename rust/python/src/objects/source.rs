@@ -13,7 +13,7 @@ use super::read::{Arena, read};
 use super::trusted::is_trusted;
 use super::watch::Watch;
 use super::watched::{Update, Watched};
-use super::write::applied;
+use super::write::{applied, typed_like};
 use crate::Traversed;
 
 pub struct DictRequest<'py> {
@@ -112,6 +112,7 @@ impl Objects {
             is_intact,
             |origin, change| {
                 let copy = applied(py, origin.map(|at| own[at].bind(py)), change)?;
+                let copy = typed_like(own.get(origin.unwrap_or(0)).map(|o| o.bind(py)), copy);
                 Ok((copy.clone().unbind(), Watch::new(&copy)?))
             },
         )?;

@@ -96,3 +96,14 @@ pub fn applied<'py>(
     }
     Ok(copy)
 }
+
+/// Hosts of google-genai read a message's attributes, so a copy of its `Content` is one too.
+pub fn typed_like<'py>(
+    like: Option<&Bound<'py, PyAny>>,
+    copy: Bound<'py, PyAny>,
+) -> Bound<'py, PyAny> {
+    let classes = like.filter(|like| !like.is_instance_of::<PyDict>()).map(|l| l.get_type().mro());
+    let mut classes = classes.into_iter().flatten();
+    let class = classes.find(|c| c.to_string() == "<class 'google.genai.types.Content'>");
+    class.and_then(|class| class.call_method1("model_validate", (&copy,)).ok()).unwrap_or(copy)
+}
