@@ -8,6 +8,7 @@ from functools import cached_property
 
 import anthropic
 import boto3
+import httpx2
 import openai
 import pytest
 from botocore.config import Config
@@ -17,6 +18,7 @@ from openai.resources.responses import Responses
 from tests.support.agents import Run
 from tests.support.chats import LIMIT, Chat, always_calls
 from tokenweir import Conversation, InvalidOption, Policy, wrap
+from tokenweir.pool import Call
 from tokenweir.summarizers import ModelSummarizer
 from tokenweir.testing import FakeClock, FakeProvider, Reply
 
@@ -191,3 +193,34 @@ def test_a_summariser_asks_for_less_output_when_the_model_cannot_write_so_much()
     while not run.of_kind("compacted") and not run.of_kind("compaction_failed"):
         run.play(1)
     assert not run.of_kind("compaction_failed") and len(asked) == 2
+
+
+USAGE = {"usage": {"prompt_tokens": 40, "completion_tokens": 2}}
+WORD, END = {"index": 0, "delta": {"content": "Hi"}}, {"delta": {}, "finish_reason": "stop"}
+
+
+@pytest.mark.parametrize(
+    "chunks",
+    [
+        [{"choices": [WORD]}, {"choices": [END], "x_groq": USAGE}],
+        [{"choices": [WORD]}, {"choices": [END | USAGE]}],
+        [{"choices": [WORD], **USAGE}] * 3 + [{"choices": [END], **USAGE}],
+        [{"choices": [END]}, {"choices": [{"delta": {"content": ""}}], **USAGE}],
+    ],
+    ids=["groq", "moonshot", "running total", "openrouter"],
+)
+def test_a_streams_usage_is_recorded_once_wherever_the_server_puts_it(chunks, monkeypatch):
+    recorded, recording = [], Call.recording
+    monkeypatch.setattr(Call, "recording", lambda *given: recorded.append(1) or recording(*given))
+    text = "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks)
+    response = httpx2.Response(200, text=text, headers={"content-type": "text/event-stream"})
+    chat, http = (
+        Chat("openai-chat"),
+        httpx2.Client(transport=httpx2.MockTransport(lambda _: response)),
+    )
+    with Conversation() as conversation:
+        client = wrap(chat.provider.client(http_client=http))
+        assert len(list(client.chat.completions.create(**chat.request(), stream=True))) == len(
+            chunks
+        )
+    assert conversation.window.totals.tokens_billed == 40 and len(recorded) == 1

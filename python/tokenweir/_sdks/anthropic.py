@@ -1,6 +1,6 @@
 """The `anthropic` package: its own API, and Claude on each cloud."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial, wraps
 from typing import Any, ClassVar
 
@@ -86,6 +86,17 @@ MESSAGES = Messages()
 
 class Client(Stainless):
     apis: ClassVar = {"anthropic": MESSAGES}
+
+    def usage_reader(self) -> Callable[[Any], Any]:
+        start: list[Any] = []
+
+        def read(event: Any) -> list[Any] | None:
+            """Usage comes in two halves, which are reported together."""
+            if (kind := get(event, "type")) == "message_start":
+                start[:] = [event]
+            return [*start, event] if kind == "message_delta" else None
+
+        return read
 
     def hook(self, copy: Any, manage: Manage) -> None:
         """Every way to create a message ends in `post`, with the caller's own message objects.

@@ -78,6 +78,15 @@ class Responses(Api):
         return Summary("".join(part.get("text", "") for part in parts), stop)
 
 
+def _usage_in(event: Any) -> Any:
+    choice = (get(event, "choices") or [None])[0]
+    if get(get(choice, "delta"), "content") and not get(choice, "finish_reason"):
+        return None  # Some servers put a running total in every chunk.
+    # Groq reports under a key of its own, and Moonshot in the choice.
+    holders = event, get(event, "response"), get(event, "x_groq"), choice
+    return event if any(get(holder, "usage") for holder in holders) else None
+
+
 class Client(Stainless):
     apis: ClassVar = {"openai-chat": Chat(), "openai-responses": Responses()}
 
@@ -85,6 +94,9 @@ class Client(Stainless):
         # Some of OpenAI's models have only Responses, and most other servers only Chat.
         keeps_format = is_own_model or _is_openais(model)
         return super().api_for(format if keeps_format else "openai-chat", model, is_own_model)
+
+    def usage_reader(self) -> Callable[[Any], Any]:
+        return _usage_in
 
     def hook(self, copy: Any, manage: Manage) -> None:
         """`create` and `parse` copy the whole history before they post it, so we go ahead of them.

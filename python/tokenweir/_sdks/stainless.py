@@ -73,6 +73,10 @@ class Stainless(Sdk):
     def hook(self, copy: Any, manage: Manage) -> None:
         """The hook sits above the SDK's retries, so that a retry is not a new turn."""
 
+    @abstractmethod
+    def usage_reader(self) -> Callable[[Any], Any]:
+        """For one stream: takes each event, and returns what is to be reported, if anything."""
+
     def wrapped(self, manage: Manage) -> Any:
         def hooked_copy(original: Any, **options: Any) -> Any:
             copy = type(original).copy(original, **options)
@@ -98,7 +102,7 @@ class Stainless(Sdk):
             watch = aobserved if self.is_async else observed
             # The SDKs have no public way to see a stream's events pass.
             with suppress(AttributeError):
-                result._iterator = watch(result._iterator, partial(_usage_in, []), report)
+                result._iterator = watch(result._iterator, self.usage_reader(), report)
         elif not hasattr(type(result), "http_request"):
             yield from report(result)
         elif not result.is_closed or "event-stream" in result.headers.get("content-type", ""):
@@ -138,13 +142,3 @@ def _manage_call(
 
 def _send_with_headers(send: Callable[[Json], Any], headers: Json, request: Json) -> Any:
     return send({**request, "extra_headers": {**request["extra_headers"], **headers}})
-
-
-def _usage_in(held: list[Any], event: Any) -> list[Any] | None:
-    """Anthropic's usage comes in two halves, which are reported together."""
-    fields = getattr(event, "__dict__", {})
-    if fields.get("type") == "message_start":
-        held[:] = [event]
-    elif fields.get("usage") or getattr(fields.get("response"), "usage", None):
-        return [*held, event]
-    return None
