@@ -16,6 +16,7 @@ from tokenweir._errors import (
 # Importing `typing` would take longer than loading the extension and counting.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from tokenweir._checks import Format
     from tokenweir._engine.window import ContextWindow
     from tokenweir._events import Event, Plan, Totals
     from tokenweir._ledger import Ledger, count_request
@@ -32,6 +33,7 @@ __all__ = [
     "ContextWindow",
     "Conversation",
     "Event",
+    "Format",
     "InvalidOption",
     "InvalidRequest",
     "InvalidState",
@@ -64,6 +66,7 @@ _LAZY = {
     "ContextWindow": "_engine.window",
     "Conversation": "integrations._conversation",
     "Usage": "_usage",
+    "Format": "_checks",
     "WindowPool": "pool",
     "recall_tool": "_recall",
     "wrap": "integrations._wrap",

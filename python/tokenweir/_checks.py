@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable, Mapping
 from datetime import timedelta
-from typing import Any
+from typing import Any, Literal
 
 from tokenweir import _core
 from tokenweir._errors import InvalidOption, InvalidRequest
 from tokenweir._policy import seconds
 
+Format = Literal["anthropic", "openai-chat", "openai-responses", "gemini", "bedrock-converse"]
 #: A vocabulary name, or any function from text to its number of tokens.
 Tokenizer = str | Callable[[str], int]
 #: Every input limit is below this.

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from tokenweir import _core
-from tokenweir._checks import as_request, require
+from tokenweir._checks import Format, as_request, require
 from tokenweir._engine.limits import InputLimit, checked_input_limit, given_limit, model_limit
 from tokenweir._errors import InvalidOption
 from tokenweir._models import lookup
@@ -63,7 +63,7 @@ class Ledger:
 
     def __init__(
         self,
-        format: str,
+        format: Format,
         model: str = "",
         *,
         input_limit: InputLimit | None = None,
@@ -80,7 +80,7 @@ class Ledger:
     def from_request(
         cls,
         request: Mapping[str, Any],
-        format: str,
+        format: Format,
         *,
         model: str | None = None,
         input_limit: InputLimit | None = None,
@@ -177,7 +177,7 @@ class Ledger:
 
 def count_request(
     request: Mapping[str, Any],
-    format: str,
+    format: Format,
     *,
     model: str | None = None,
     tokenizer: AnyTokenizer | None = None,

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tokenweir import _core
+from tokenweir._checks import Format
 from tokenweir._errors import InvalidOption, TokenweirError
 
 NAME = "recall"
@@ -23,7 +24,7 @@ SCHEMA: dict[str, Any] = {
 PAGE_CHARS = 12_000
 
 
-def recall_tool(format: str) -> dict[str, Any]:
+def recall_tool(format: Format) -> dict[str, Any]:
     """The definition to add to a request's tools."""
     return _core.tool_definition(format, NAME, DESCRIPTION, SCHEMA)
 

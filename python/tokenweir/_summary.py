@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tokenweir import _core
+from tokenweir._checks import Format
 
 #: How providers spell "the model finished".
 _FINISHED = {"end_turn", "stop", "stop_sequence", "completed", "compaction"}
@@ -14,7 +15,7 @@ _FINISHED = {"end_turn", "stop", "stop_sequence", "completed", "compaction"}
 class SummaryJob:
     """A summariser must not change the messages: they are the caller's own."""
 
-    format: str
+    format: Format
     model: str
     #: The messages that the summary replaces. An earlier summary is among them.
     messages: list[Any] = field(repr=False)

@@ -6,7 +6,7 @@ from threading import RLock
 from typing import Any, NamedTuple
 
 from tokenweir import _core
-from tokenweir._checks import Request, Tokenizer, require
+from tokenweir._checks import Format, Request, Tokenizer, require
 from tokenweir._engine import limits
 from tokenweir._engine.breaker import Breaker
 from tokenweir._engine.gauge import Gauge
@@ -97,7 +97,7 @@ class Engine:
 
     def __init__(
         self,
-        format: str,
+        format: Format,
         *,
         choices: Choices,
         source: str,

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from tokenweir import _core, _recall
-from tokenweir._checks import BodyLike, as_request, read_body, require
+from tokenweir._checks import BodyLike, Format, as_request, read_body, require
 from tokenweir._engine import driver, planning, recovery
 from tokenweir._engine.breaker import Breaker
 from tokenweir._engine.engine import Choices, Engine
@@ -41,7 +41,7 @@ class ContextWindow:
 
     def __init__(
         self,
-        format: str,
+        format: Format,
         *,
         policy: Policy | Callable[[], Policy] = DEFAULT_POLICY,
         summarizer: Summarizer | None = None,
@@ -81,7 +81,7 @@ class ContextWindow:
             load(self._engine, state)
 
     @property
-    def format(self) -> str:
+    def format(self) -> Format:
         return self._engine.format
 
     @property

@@ -6,6 +6,7 @@ from contextlib import aclosing
 from importlib import import_module
 from typing import Any, ClassVar, Protocol
 
+from tokenweir._checks import Format
 from tokenweir._engine.flow import Flow, arun, run
 from tokenweir._errors import InvalidOption
 from tokenweir._summary import Summary, SummaryJob
@@ -32,7 +33,7 @@ Observe = Callable[[Any, Report], Flow[Any]]
 
 class Manage(Protocol):
     def __call__(
-        self, format: str, request: Json, send: Callable[[Json], Any], observe: Observe
+        self, format: Format, request: Json, send: Callable[[Json], Any], observe: Observe
     ) -> Flow[Any]:
         """One model call. `request` holds the keyword arguments of the SDK's method."""
 
@@ -80,7 +81,7 @@ class Sdk(ABC):
     def ask(self, method: str, arguments: Json, timeout: float) -> Flow[Json]:
         """One try, since each retry would get the whole timeout. The reply is plain data."""
 
-    def api_for(self, format: str, model: str, is_own_model: bool) -> Api:
+    def api_for(self, format: Format, model: str, is_own_model: bool) -> Api:
         return self.apis.get(format) or next(iter(self.apis.values()))
 
     def cannot_manage(self, why: str) -> InvalidOption:
@@ -100,7 +101,7 @@ def sdk_of(client: Any) -> Sdk:
 
 
 def managed_method(
-    manage: Manage, format: str, send: Callable[[Json], Any], observe: Observe, is_async: bool
+    manage: Manage, format: Format, send: Callable[[Json], Any], observe: Observe, is_async: bool
 ) -> Callable[..., Any]:
     def call(**request: Any) -> Any:
         return run(manage(format, request, send, observe))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import partial, wraps
 from typing import Any, ClassVar
 
+from tokenweir._checks import Format
 from tokenweir._engine.flow import Flow, Send
 from tokenweir._sdks.base import (
     MOST_BREAKPOINTS,
@@ -21,7 +22,7 @@ from tokenweir._sdks.base import (
 )
 from tokenweir._summary import Summary, SummaryJob
 
-_FORMAT = "bedrock-converse"
+_FORMAT: Format = "bedrock-converse"
 #: What shapes the agent's own replies and would spoil a summary.
 _REPLY_SETTINGS = ("inferenceConfig", "outputConfig", "additionalModelResponseFieldPaths")
 

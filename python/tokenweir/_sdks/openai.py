@@ -5,6 +5,7 @@ from functools import cache, partial, wraps
 from operator import attrgetter
 from typing import Any, ClassVar
 
+from tokenweir._checks import Format
 from tokenweir._models import lookup
 from tokenweir._sdks.base import TOOL_CALL, Api, Json, Manage, asking, managed_method
 from tokenweir._sdks.stainless import (
@@ -18,7 +19,7 @@ from tokenweir._sdks.stainless import (
 )
 from tokenweir._summary import Summary, SummaryJob
 
-_RESOURCES = {"openai-chat": "chat.completions", "openai-responses": "responses"}
+_RESOURCES: dict[Format, str] = {"openai-chat": "chat.completions", "openai-responses": "responses"}
 
 
 def _is_openais(model: str) -> bool:
@@ -90,7 +91,7 @@ def _usage_in(event: Any) -> Any:
 class Client(Stainless):
     apis: ClassVar = {"openai-chat": Chat(), "openai-responses": Responses()}
 
-    def api_for(self, format: str, model: str, is_own_model: bool) -> Api:
+    def api_for(self, format: Format, model: str, is_own_model: bool) -> Api:
         # Some of OpenAI's models have only Responses, and most other servers only Chat.
         keeps_format = is_own_model or _is_openais(model)
         return super().api_for(format if keeps_format else "openai-chat", model, is_own_model)
@@ -121,7 +122,7 @@ class Client(Stainless):
 
         hooked(copy).beta = _OnFirstUse(beta)
 
-    def _managed(self, manage: Manage, format: str, method: Callable[..., Any]) -> Any:
+    def _managed(self, manage: Manage, format: Format, method: Callable[..., Any]) -> Any:
         def send(request: Json) -> Any:
             return method(**request)
 

@@ -8,6 +8,7 @@ from functools import partial
 from operator import attrgetter
 from typing import Any
 
+from tokenweir._checks import Format
 from tokenweir._engine.flow import Flow, Send, arun, run
 from tokenweir._sdks.base import Json, Manage, Observe, Report, Sdk, aobserved, observed
 
@@ -127,7 +128,7 @@ class Stainless(Sdk):
 
 
 def _manage_call(
-    manage: Manage, format: str, request: Json, send: Callable[[Json], Any], observe: Observe
+    manage: Manage, format: Format, request: Json, send: Callable[[Json], Any], observe: Observe
 ) -> Flow[Any]:
     for key in _LISTS:
         value = request.get(key)

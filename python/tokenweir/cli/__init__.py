@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from tokenweir import TokenweirError, _core
+from tokenweir._checks import Format
 from tokenweir.cli._text import complain, print_json
 
 if TYPE_CHECKING:
@@ -105,7 +106,7 @@ def main() -> None:
 def count(
     files: tuple[str, ...],
     model: str | None,
-    format: str | None,
+    format: Format | None,
     as_text: bool,
     top: int,
     as_json: bool,
@@ -137,7 +138,7 @@ def count(
 def replay(
     paths: tuple[str, ...],
     model: str | None,
-    format: str | None,
+    format: Format | None,
     policy_files: tuple[Path, ...],
     input_limit: int | None,
     **output: Any,

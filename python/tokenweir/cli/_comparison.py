@@ -8,6 +8,7 @@ from statistics import median
 from typing import Any, NamedTuple
 
 from tokenweir import Policy, SummaryJob, UnknownModel
+from tokenweir._checks import Format
 from tokenweir.cli._input import STDIN, source_of
 from tokenweir.cli._text import complain, with_progress
 from tokenweir.replay import (
@@ -97,7 +98,7 @@ class Comparison:
         self.copies = 0
         self._input_limit, self._model = input_limit, model
 
-    def add_paths(self, paths: Sequence[str], format: str | None) -> None:
+    def add_paths(self, paths: Sequence[str], format: Format | None) -> None:
         """A file that fails is reported, and the others are still replayed."""
         # By real path, so that a file which is named twice counts once.
         files: dict[Path, tuple[str, bool]] = {}

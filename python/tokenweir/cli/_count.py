@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from tokenweir import InvalidRequest, Ledger, TokenweirError, _core
+from tokenweir._checks import Format
 from tokenweir._models import VOCABULARIES, lookup, vocabulary_of
 from tokenweir.cli._input import source_of
 from tokenweir.cli._text import complain, console, inert, plural, table, with_progress
@@ -22,7 +23,7 @@ _BARE_JSON = "this JSON is no single request or list of messages, so it was coun
 
 
 def count_files(
-    paths: Sequence[str], model: str | None, format: str | None, *, as_text: bool, top: int
+    paths: Sequence[str], model: str | None, format: Format | None, *, as_text: bool, top: int
 ) -> Json:
     inputs, errors = [], []
     for path in with_progress(paths, "Counting") if len(paths) > 1 else paths:
@@ -43,8 +44,8 @@ def count_files(
 
 
 def _request(
-    text: str, name: str, format: str | None, model: str | None
-) -> tuple[tuple[Json, str] | None, bool]:
+    text: str, name: str, format: Format | None, model: str | None
+) -> tuple[tuple[Json, Format] | None, bool]:
     """The request that `text` holds with its format, and whether `text` looks like JSON.
 
     With a format, or in a .json file, it must be sound JSON.
@@ -65,7 +66,7 @@ def _count_text(text: str, model: str) -> Json:
     return {"kind": "text", "model": model, "tokens": tokens, "estimated": not is_exact}
 
 
-def _count_request(request: Json, format: str, model: str | None, top: int) -> Json:
+def _count_request(request: Json, format: Format, model: str | None, top: int) -> Json:
     vocabulary = model if model in VOCABULARIES else None
     model = model if model and not vocabulary else _core.model_name(format, request)
     key = _core.history_key(format)
@@ -103,7 +104,7 @@ def _count_request(request: Json, format: str, model: str | None, top: int) -> J
     }
 
 
-def _gist(format: str, message: Any) -> dict[str, str]:
+def _gist(format: Format, message: Any) -> dict[str, str]:
     """What the message's longest part is, and how it begins."""
     parts = _core.transcript(format, [message])
     kind, text = max(parts, key=lambda part: len(part[1]), default=("other", ""))

@@ -8,6 +8,7 @@ from itertools import islice, pairwise
 from typing import Any, NamedTuple, Self
 
 from tokenweir import _core
+from tokenweir._checks import Format
 from tokenweir._engine.window import ContextWindow
 from tokenweir._errors import InvalidOption, InvalidRequest, TokenweirError
 from tokenweir._events import Plan
@@ -68,7 +69,7 @@ class Bridge:
         self._system = message
         return message
 
-    def take(self, format: str, messages: list[Any]) -> _core.Mirror:
+    def take(self, format: Format, messages: list[Any]) -> _core.Mirror:
         # Addresses cost least, and serve the hosts that keep their objects.
         for mark, count in (id, _SEARCHED_BY_ADDRESS), (self._fingerprint, _SEARCHED):
             marks = map(mark, islice(reversed(messages), count))
@@ -81,7 +82,7 @@ class Bridge:
                         return mirror
         return _core.Mirror(self.dialect.ignored)
 
-    def give_back(self, format: str, mirror: _core.Mirror, messages: list[Any]) -> None:
+    def give_back(self, format: Format, mirror: _core.Mirror, messages: list[Any]) -> None:
         pairs = pairwise(mirror.last_fingerprints(_REMEMBERED))
         keys: list[_Key] = [(format, earlier, later) for earlier, later in pairs]
         if not keys or len(messages) < 2:
@@ -123,7 +124,7 @@ class Crossing:
     def __init__(
         self,
         bridge: Bridge,
-        format: str,
+        format: Format,
         hosts: list[Any],
         system: list[Json],
         parameters: Json,
@@ -197,7 +198,7 @@ class Crossing:
 class Direct(NamedTuple):
     """Stands in for a `Crossing` where the host's messages are in a wire format already."""
 
-    format: str
+    format: Format
     request: Json
 
     def __enter__(self) -> Self:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Self, Unpack
 
+from tokenweir._checks import Format
 from tokenweir._engine.flow import Flow
 from tokenweir._engine.window import ContextWindow
 from tokenweir._errors import InvalidRequest, TokenweirError
@@ -77,7 +78,7 @@ class Conversation:
 
     arecall.__doc__ = recall.__doc__
 
-    def _planning(self, pool: WindowPool, format: str, request: Mapping[str, Any]) -> Flow[Call]:
+    def _planning(self, pool: WindowPool, format: Format, request: Mapping[str, Any]) -> Flow[Call]:
         """A bad id or option is raised here, and not taken for a fault in the flow."""
         return self._plan(pool.call(format, request, self.id, self._options))
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Literal
 
+from tokenweir._checks import Format
 from tokenweir._errors import InvalidOption
 from tokenweir._model_names import canonical
 
@@ -18,7 +19,8 @@ Json = dict[str, Any]
 #: A role and its blocks. It becomes one wire message, so a tool result is a turn of its own.
 Turn = tuple[Literal["system", "user", "assistant"], list[Json]]
 
-ANTHROPIC, CHAT = "anthropic", "openai-chat"
+ANTHROPIC: Format = "anthropic"
+CHAT: Format = "openai-chat"
 THINKING = ("thinking", "redacted_thinking")
 #: Anthropic's parameters that bear on the count, the cache or the edits.
 SETTINGS = ("thinking", "cache_control", "context_management", "mcp_servers")
@@ -26,7 +28,7 @@ _PLACES = ("url", "image_url", "file_data", "file_url")
 
 
 @lru_cache(maxsize=256)
-def format_for(model: str) -> str:
+def format_for(model: str) -> Format:
     return ANTHROPIC if canonical(model).startswith("claude") else CHAT
 
 

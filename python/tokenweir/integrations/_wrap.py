@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, Unpack
 
-from tokenweir._checks import require
+from tokenweir._checks import Format, require
 from tokenweir._engine.flow import Flow, Send
 from tokenweir._errors import InvalidOption
 from tokenweir._sdks.base import Json, Observe, sdk_of
 from tokenweir.integrations._conversation import Conversation, current
 from tokenweir.integrations._fallback import report, send_or_fall_back
-from tokenweir.pool import WindowPool, is_summarising
+from tokenweir.pool import PoolOptions, WindowPool, is_summarising
 
 Client = TypeVar("Client")
 
@@ -20,7 +20,7 @@ def wrap(
     *,
     conversation: str | Conversation | None = None,
     pool: WindowPool | None = None,
-    **options: Any,
+    **options: Unpack[PoolOptions],
 ) -> Client:
     """A copy of `client` that prepares each request, records usage and recovers from overflow.
 
@@ -49,7 +49,7 @@ class _Manager(NamedTuple):
     conversation: Conversation | None
 
     def __call__(
-        self, format: str, request: Json, send: Callable[[Json], Any], observe: Observe
+        self, format: Format, request: Json, send: Callable[[Json], Any], observe: Observe
     ) -> Flow[Any]:
         if is_summarising():
             return (yield Send(send, request))

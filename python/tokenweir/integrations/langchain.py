@@ -18,6 +18,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.types import Command
 
 from tokenweir import _recall
+from tokenweir._checks import Format
 from tokenweir._events import Plan
 from tokenweir.integrations import _bridge, _wire
 from tokenweir.integrations._bridge import Bridge, Crossing
@@ -57,7 +58,7 @@ class ContextMiddleware(AgentMiddleware[_State, Any]):
         self.pool = self._bridge.pool
         self.tools = [self._recall_tool()] if recall else []
         self._definitions: dict[tuple[str, int], tuple[Any, str | None, Json]] = {}
-        self._formats: dict[str, None] = {}
+        self._formats: dict[Format, None] = {}
 
     def wrap_model_call(
         self, request: _Request, handler: Callable[[_Request], _Response]

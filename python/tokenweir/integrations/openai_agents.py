@@ -17,6 +17,7 @@ from agents.models.interface import ModelTracing
 from agents.tool_context import ToolContext
 
 from tokenweir import _recall
+from tokenweir._checks import Format
 from tokenweir._events import Plan
 from tokenweir.integrations import _bridge, _litellm_claude, _wire
 from tokenweir.integrations._bridge import Bridge, Crossing, Direct
@@ -26,7 +27,7 @@ from tokenweir.pool import Call
 
 __all__ = ["ContextModel", "ContextModelProvider", "recall_tool"]
 
-_RESPONSES = "openai-responses"
+_RESPONSES: Format = "openai-responses"
 #: By name, since some are in optional packages. They turn the items into Chat messages.
 _CHAT_MODELS = ("OpenAIChatCompletionsModel", "LitellmModel", "AnyLLMModel")
 

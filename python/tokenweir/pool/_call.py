@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from tokenweir._checks import Request
+from tokenweir._checks import Format, Request
 from tokenweir._engine import driver, planning, recovery
 from tokenweir._engine.compaction import Attempt
 from tokenweir._engine.engine import Choices, Engine
@@ -50,7 +50,7 @@ class Call:
     def __init__(
         self,
         parts: PoolParts,
-        format: str,
+        format: Format,
         request: Request,
         conversation: str | None,
         state: Mapping[str, Any] | None,

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from tokenweir._checks import Request
+from tokenweir._checks import Format, Request
 from tokenweir._engine.engine import Choices
 from tokenweir._engine.flow import Flow
 from tokenweir._engine.window import ContextWindow
@@ -28,7 +28,7 @@ class Parent(NamedTuple):
 
 class Finder(NamedTuple):
     access: StoreAccess
-    format: str
+    format: Format
     source: str
 
     def by_id(self, key: str) -> Flow[Entry]:

@@ -6,6 +6,7 @@ from functools import lru_cache
 from hashlib import blake2b
 from typing import Any
 
+from tokenweir._checks import Format
 from tokenweir._engine.window import ContextWindow
 from tokenweir._events import Plan
 from tokenweir._forking import TABLES
@@ -21,7 +22,7 @@ def key_of(*parts: object) -> str:
 
 
 @lru_cache(256)
-def scope_of(format: str, source: str) -> str:
+def scope_of(format: Format, source: str) -> str:
     return key_of(format, source)[:16]
 
 
@@ -35,7 +36,7 @@ class PoolParts:
     on_plan: Callable[[Plan], object] | None
     telemetry: Observer | None
 
-    def new_window(self, format: str, source: str) -> ContextWindow:
+    def new_window(self, format: Format, source: str) -> ContextWindow:
         return ContextWindow(format, source=source, **self.window_options)
 
     def evict(self) -> None:
@@ -60,7 +61,7 @@ class PoolParts:
             if store.write(key, _records.tombstone(replaces) if self.is_shared else None, replaces):
                 return
 
-    def keys_to_forget(self, format: str, source: str, conversation: str) -> list[str]:
+    def keys_to_forget(self, format: Format, source: str, conversation: str) -> list[str]:
         """`conversation` is an id, or the key that `Call.conversation` gave in place of one."""
         if len(conversation) == len(key_of()) and conversation.isascii() and conversation.isalnum():
             (held,) = self.timed.store.read([conversation])

@@ -1,6 +1,5 @@
 """`WindowPool`: a window for each of many conversations."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from datetime import timedelta
 from functools import partial
@@ -9,6 +8,7 @@ from typing import Any, TypedDict, Unpack
 from tokenweir import _core
 from tokenweir._checks import (
     BodyLike,
+    Format,
     as_request,
     checked_duration,
     checked_size,
@@ -27,12 +27,11 @@ from tokenweir.pool._deadline import TimedStore
 from tokenweir.pool._finding import Finder
 from tokenweir.pool._live import LiveWindows
 from tokenweir.pool._observing import Observer, tell_both
+from tokenweir.pool._options import WindowOptions
 from tokenweir.pool._parts import PoolParts, key_of
 from tokenweir.pool._storing import StoreAccess
 from tokenweir.pool._window import window_of
 from tokenweir.stores import MemoryStore, Store
-
-_WINDOW_OPTIONS = inspect.signature(ContextWindow).parameters.keys() - {"format", "state"}
 
 
 class CallOptions(TypedDict, total=False):
@@ -66,10 +65,10 @@ class WindowPool:
         store_timeout: float | timedelta = 0.5,
         on_plan: Callable[[Plan], object] | None = None,
         telemetry: Observer | None = None,
-        **options: Any,
+        **options: Unpack[WindowOptions],
     ) -> None:
         require(store is None or isinstance(store, Store), "store", "a Store", store)
-        if unknown := options.keys() - _WINDOW_OPTIONS:
+        if unknown := options.keys() - WindowOptions.__optional_keys__:
             raise InvalidOption(f"a pool has no option {min(unknown)!r}")
         # It also shows a bad option now, not on the first request.
         sample = ContextWindow("anthropic", **options)
@@ -85,7 +84,9 @@ class WindowPool:
             checked_size("max_windows", max_windows), checked_size("max_bytes", max_bytes)
         )
         self._bodies = _core.BodyReader()
-        self._parts = PoolParts(self._live, timed, store is not None, options, on_plan, telemetry)
+        self._parts = PoolParts(
+            self._live, timed, store is not None, dict(options), on_plan, telemetry
+        )
 
     @property
     def size(self) -> int:
@@ -94,7 +95,7 @@ class WindowPool:
 
     def prepare(
         self,
-        format: str,
+        format: Format,
         request: Mapping[str, Any],
         conversation: str | None = None,
         **options: Unpack[CallOptions],
@@ -104,7 +105,7 @@ class WindowPool:
 
     async def aprepare(
         self,
-        format: str,
+        format: Format,
         request: Mapping[str, Any],
         conversation: str | None = None,
         **options: Unpack[CallOptions],
@@ -113,7 +114,7 @@ class WindowPool:
 
     def prepare_json(
         self,
-        format: str,
+        format: Format,
         body: BodyLike,
         conversation: str | None = None,
         *,
@@ -126,7 +127,7 @@ class WindowPool:
 
     async def aprepare_json(
         self,
-        format: str,
+        format: Format,
         body: BodyLike,
         conversation: str | None = None,
         *,
@@ -138,7 +139,7 @@ class WindowPool:
 
     def compact(
         self,
-        format: str,
+        format: Format,
         request: Mapping[str, Any],
         conversation: str | None = None,
         *,
@@ -150,7 +151,7 @@ class WindowPool:
 
     async def acompact(
         self,
-        format: str,
+        format: Format,
         request: Mapping[str, Any],
         conversation: str | None = None,
         *,
@@ -161,7 +162,7 @@ class WindowPool:
 
     def find(
         self,
-        format: str,
+        format: Format,
         request: Mapping[str, Any] | None = None,
         conversation: str | None = None,
         *,
@@ -179,7 +180,7 @@ class WindowPool:
         entry = self._live.get(key_of(format, source, conversation))
         return window_of(self._parts, entry) if entry else None
 
-    def forget(self, format: str, conversation: str, *, source: str | None = None) -> None:
+    def forget(self, format: Format, conversation: str, *, source: str | None = None) -> None:
         """Deletes a conversation's window and its stored state, for every worker.
 
         `conversation` is its id, or `Call.conversation`. A store's error is raised.
@@ -194,13 +195,13 @@ class WindowPool:
         """Tells the log, `on_event` and telemetry of an event that belongs to no window."""
         announce([event], self._parts.window_options.get("on_event"))
 
-    def read_body(self, format: str, body: BodyLike, model: str | None = None) -> _core.Body:
+    def read_body(self, format: Format, body: BodyLike, model: str | None = None) -> _core.Body:
         """A request for `call`."""
         return read_body(self._bodies, format, body, model)
 
     def call(
         self,
-        format: str,
+        format: Format,
         request: Mapping[str, Any] | _core.Body,
         conversation: str | None,
         options: CallOptions,

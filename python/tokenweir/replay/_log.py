@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tokenweir import _core
+from tokenweir._checks import Format
 from tokenweir._usage import Usage, usages_in
 
 Json = dict[str, Any]
@@ -20,7 +21,7 @@ FORMATS = tuple(_core.formats())
 HISTORY_KEYS = tuple(dict.fromkeys(map(_core.history_key, FORMATS)))
 
 
-def read_usage(usage: Json | None, format: str | None = None) -> Usage | None:
+def read_usage(usage: Json | None, format: Format | None = None) -> Usage | None:
     """A gateway may answer in another format than it was asked in, so `format` is only a hint."""
     for each in (*filter(None, [format]), *FORMATS) if usage else ():
         if found := usages_in(each, usage):
@@ -63,7 +64,7 @@ class Step:
 
     #: When the request began, in Unix seconds.
     time: float
-    format: str
+    format: Format
     #: The request without its history.
     parameters: Json = field(repr=False)
     history: History = field(repr=False)
@@ -117,7 +118,7 @@ class Log:
     inherited: int = 0
 
     @property
-    def format(self) -> str:
+    def format(self) -> Format:
         return self.steps[0].format
 
     def __iter__(self) -> Iterator[Step]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tokenweir import _core
+from tokenweir._checks import Format
 from tokenweir._errors import InvalidRequest
 from tokenweir.replay import _shapes
 from tokenweir.replay._log import FORMATS, HISTORY_KEYS, Json, read_usage
@@ -32,7 +33,7 @@ class Entry:
     """One history in a file. Which calls it stands for can depend on the other entries."""
 
     file: str
-    format: str
+    format: Format
     parameters: Json
     messages: list[Json]
     facts: Facts
@@ -51,7 +52,7 @@ class Entry:
 
 
 class PlainReader:
-    def __init__(self, format: str | None) -> None:
+    def __init__(self, format: Format | None) -> None:
         self._format = format
         #: A log of requests repeats each message many times, and one copy is kept.
         self._messages: dict[int, Json] = {}
@@ -169,7 +170,7 @@ def _usage(record: Record, holder: Json) -> Json | None:
     return None
 
 
-def _hashes(format: str, messages: list[Json], records: Sequence[Record]) -> Iterator[int]:
+def _hashes(format: Format, messages: list[Json], records: Sequence[Record]) -> Iterator[int]:
     """Of what each message says, so that a moved cache marker makes no difference."""
     for at, message in enumerate(messages):
         try:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from tokenweir._checks import Format
 from tokenweir._errors import InvalidLog, InvalidOption
 from tokenweir.replay import _claude_code, _codex, _gemini_cli, _pi
 from tokenweir.replay._joining import join, without_copies
@@ -40,7 +41,7 @@ def find_logs(folder: str | os.PathLike[str]) -> list[Path]:
     return sorted(paths, key=lambda path: (len(path.parts), path))
 
 
-def read_logs(path: str | os.PathLike[str], *, format: str | None = None) -> list[Log]:
+def read_logs(path: str | os.PathLike[str], *, format: Format | None = None) -> list[Log]:
     """The conversations in a file or folder. Of one file, the main one comes before subagents.
 
     `format` is for plain requests or messages whose wire format cannot be told from them.
@@ -61,7 +62,7 @@ def read_logs(path: str | os.PathLike[str], *, format: str | None = None) -> lis
     return logs
 
 
-def parse_logs(data: bytes | bytearray, name: str, *, format: str | None = None) -> list[Log]:
+def parse_logs(data: bytes | bytearray, name: str, *, format: Format | None = None) -> list[Log]:
     """`read_logs` for a file's content that is already in memory."""
     reader = LogReader(format)
     return reader.parse(data, name) + reader.finish()
@@ -70,7 +71,7 @@ def parse_logs(data: bytes | bytearray, name: str, *, format: str | None = None)
 class LogReader:
     """Reads files one by one. A call that several of them hold is given once."""
 
-    def __init__(self, format: str | None = None) -> None:
+    def __init__(self, format: Format | None = None) -> None:
         if format is not None and format not in FORMATS:
             raise InvalidOption(f"format must be one of {', '.join(FORMATS)}: {format!r}")
         #: How many calls were left out as copies.

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tokenweir import _core
+from tokenweir._checks import Format
 from tokenweir._errors import InvalidLog, InvalidRequest
 from tokenweir._usage import usages_in
 from tokenweir.replay._log import FORMATS, HISTORY_KEYS, Json
@@ -119,7 +120,7 @@ def text_under(keys: Sequence[str], holders: Iterable[Json]) -> str | None:
 
 def format_of(
     messages: Any, request: Json | None, model: str | None, usage: Json | None = None
-) -> str:
+) -> Format:
     """Of a request or bare messages: by what only one format has, else by usage or the model."""
     key = _history_key(request)
     possible = [each for each in FORMATS if key in (None, _core.history_key(each))]
@@ -134,7 +135,7 @@ def format_of(
     return next((each for each in ranked if _reads(each, messages)), ranked[0])
 
 
-def _reads(format: str, messages: Any) -> bool:
+def _reads(format: Format, messages: Any) -> bool:
     try:
         _core.transcript(format, messages if isinstance(messages, list) else [])
     except InvalidRequest:
@@ -143,8 +144,8 @@ def _reads(format: str, messages: Any) -> bool:
 
 
 def request_in_text(
-    text: str, name: str, format: str | None, model: str | None
-) -> tuple[Json, str] | None:
+    text: str, name: str, format: Format | None, model: str | None
+) -> tuple[Json, Format] | None:
     """The request or list of messages that `text` is, and its format. `None` for other JSON.
 
     `format` says that it is one, and `model` helps to tell the format.

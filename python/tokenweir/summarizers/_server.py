@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import Any, ClassVar
 
 from tokenweir import _core
+from tokenweir._checks import Format
 from tokenweir._engine.flow import Flow
 from tokenweir._errors import InvalidOption, SummaryFailed
 from tokenweir._ledger import count_request
@@ -45,7 +46,7 @@ _MOST_ECHOED = 1 / 3
 
 class _ServerCompaction(ABC):
     profile: ClassVar[str]
-    format: ClassVar[str]
+    format: ClassVar[Format]
 
     def __init__(self, client: Any, *, prompt: str = DEFAULT_PROMPT) -> None:
         self._text = ModelSummarizer(client, prompt=prompt)
