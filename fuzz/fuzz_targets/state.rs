@@ -45,7 +45,7 @@ fn written(numbers: &[u8], damage: &[u8], history: &Ledger) -> Vec<u8> {
     let mut decisions = Decisions::default();
     decisions.add(&edits.iter().map(edit).collect::<Vec<_>>(), history);
     if let &[end, kept] = rest {
-        decisions.summarise(0..place(end), vec![place(kept)], vec![json!({})], history);
+        decisions.summarise(0..place(end), vec![place(kept)], vec![json!({})], Default::default(), history);
     }
     let mut text = serde_json::to_vec(&Saved::new(&decisions, None, Packed::default())).unwrap();
     for &[at, byte] in damage.as_chunks().0 {

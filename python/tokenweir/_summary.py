@@ -34,10 +34,12 @@ class SummaryJob:
     max_tokens: int
     #: Seconds. An async summariser is cancelled then; a sync one must pass it to its client.
     timeout: float
-    #: Equal in every process that plans to summarise the same messages.
+    #: Equal in every process that plans to summarise the same messages under the same prompt.
     key: str
     #: The lifetime of the conversation's cache, whose marker may lie beyond the cut.
     cache_seconds: int | None = None
+    #: `request` has no system prompt or tools, so it is to be read and not sent as it is.
+    is_isolated: bool = False
     #: Tokens of bare text for this model.
     count: Callable[[str], int] = field(repr=False)
 

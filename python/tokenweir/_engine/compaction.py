@@ -7,6 +7,7 @@ async callers share it.
 import math
 import zlib
 from collections.abc import Generator
+from dataclasses import replace
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -28,6 +29,8 @@ _SHARE_OF_MESSAGES = 1 / 3
 _SHARE_FOR_KEEPING = 0.95
 #: Nothing useful can be said in fewer tokens.
 _SMALLEST_SUMMARY = 24
+#: The arguments that say where a request may go.
+_HANDLING = {"extra_headers", "extra_query", "inference_geo"}
 
 
 class Attempt(NamedTuple):
@@ -93,15 +96,16 @@ def summarise(
         return digest(engine, room, reason, room.budget, focus)
 
     request, size = engine.request, engine.status.tokens
+    job = _job(engine, room, focus)
     engine.summarising = True
     try:
-        attempt = yield _job(engine, room, focus)
+        attempt = yield job
     finally:
         engine.summarising = False
     # Messages may have arrived, and other calls may have used the window.
     engine.take_in(request)
     arrived = max(engine.status.tokens - size, 0)
-    return _conclude(engine, room, reason, profile, attempt, arrived)
+    return _conclude(engine, room, reason, profile, attempt, arrived, _shown(engine, job))
 
 
 def _obstacle(engine: Engine, room: Room | None, reason: str, profile: str) -> str:
@@ -133,7 +137,7 @@ def _job(engine: Engine, room: Room, focus: str | None) -> SummaryJob:
         local = _core.count(text, tokenizer) if isinstance(tokenizer, str) else tokenizer(text)
         return math.ceil(local * ratio)
 
-    return SummaryJob(
+    job = SummaryJob(
         format=engine.format,
         model=engine.model_name or "",
         messages=[history[at] for at in removed],
@@ -149,6 +153,25 @@ def _job(engine: Engine, room: Room, focus: str | None) -> SummaryJob:
         cache_seconds=engine.status.cache_seconds,
         count=count,
     )
+    if not (engine.is_guessed and engine.is_unsteady):
+        return replace(job, key=f"{job.key}{room.cut.prompt:016x}")
+    # A summary must not be made from what the next request may lack.
+    kept = {
+        name: value
+        for name, value in request.items()
+        if name in _HANDLING or isinstance(value, int) or value == job.model
+    }
+    request = {**kept, _core.history_key(job.format): history[room.cut.start :]}
+    return replace(job, request=request, cached_request=None, is_isolated=True)
+
+
+def _shown(engine: Engine, job: SummaryJob | None = None, focus: str | None = None) -> str:
+    """What went into a summary besides the messages that it replaces, as the core's `Shown`."""
+    if job is not None and not job.is_isolated:
+        return "request"
+    if not (job.focus if job else focus):
+        return "nothing"
+    return "focus" if engine.is_unsteady else "request"
 
 
 def _conclude(
@@ -158,6 +181,7 @@ def _conclude(
     profile: str,
     attempt: Attempt,
     arrived: int,
+    shown: str,
 ) -> None:
     summary, error, latency = attempt
     if summary is None and error is None:
@@ -167,7 +191,7 @@ def _conclude(
     if summary is not None and not (error := summary.fault()):
         checkpoint = engine.checkpoint()
         try:
-            edit = engine.core.summarise(room.cut, list(summary.messages) or summary.text)
+            edit = engine.core.summarise(room.cut, list(summary.messages) or summary.text, shown)
         except InvalidRequest:
             error = "malformed summary messages"
         else:
@@ -203,7 +227,7 @@ def _shortfall(engine: Engine, local: int, arrived: int) -> str | None:
 def digest(engine: Engine, room: Room, reason: str, budget: int, focus: str | None = None) -> None:
     core, began = engine.core, perf_counter()
     text = core.digest(room.cut, max(budget, _SMALLEST_SUMMARY), focus or "")
-    if edit := core.summarise(room.cut, text):
+    if edit := core.summarise(room.cut, text, _shown(engine, focus=focus)):
         _compacted(engine, edit, reason, DIGEST, (perf_counter() - began) * 1000)
 
 

@@ -32,13 +32,16 @@ def drive(
     try:
         while True:
             with engine.lock:
-                engine.choices, engine.policy = choices, policy
+                if engine.busy:
+                    engine.check_idle(even_of_veto=True)
+                engine.choices, engine.policy, engine.busy = choices, policy, "core"
                 try:
                     job = steps.send(attempt)
                 except StopIteration as stop:
                     plan: Plan = stop.value
                     return plan
                 finally:
+                    engine.busy = None
                     if on_step is not None:
                         on_step()
             assert choices.summarizer is not None
@@ -60,7 +63,8 @@ def record(engine: Engine, reply: Any, plan: Plan | None) -> None:
 
 def _finish(engine: Engine, began: float) -> None:
     with engine.lock:
-        events = engine.unannounced()
+        # A call from a hook leaves the events to the one that it interrupted.
+        events = [] if engine.busy else engine.unannounced()
         engine.totals.seconds += perf_counter() - began
     if events:
         announce(events, engine.on_event)

@@ -1,16 +1,18 @@
 """One conversation's state, and the request in hand. The tiers work on this; it does no I/O."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from threading import RLock
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 from tokenweir import _core
 from tokenweir._checks import Format, Request, Tokenizer, require
 from tokenweir._engine import limits
 from tokenweir._engine.breaker import Breaker
 from tokenweir._engine.gauge import Gauge
-from tokenweir._errors import InvalidRequest
+from tokenweir._engine.locking import VetoLock, in_veto
+from tokenweir._errors import InvalidOption, InvalidRequest
 from tokenweir._events import EDITS, Event, Kind, Measured, Totals
 from tokenweir._models import lookup
 from tokenweir._policy import DEFAULT_POLICY, Policy
@@ -116,7 +118,9 @@ class Engine:
         self.clock = clock
         self.choices, self.on_event, self.veto = choices, on_event, veto
         self._is_overflow = is_overflow
-        self.lock = RLock()
+        self.lock: RLock | VetoLock = RLock() if veto is None else VetoLock()
+        #: What the thread with the lock is in the middle of, should one of its hooks call back in.
+        self.busy: Literal["core", "veto"] | None = None
         self.policy = DEFAULT_POLICY
         self.gauge, self.breaker, self.memory = Gauge(), Breaker(), Memory()
         self.totals = Totals()
@@ -124,8 +128,13 @@ class Engine:
         self.model_name: str | None = None
         self._counting: tuple[str, Tokenizer] | None = None
         self._distrusts_thinking = False
-        #: The next request is to raise `Diverged`, and change nothing, if it is another's.
-        self.must_continue = False
+        #: Only content tells whose requests come here. The first two flags hold for the next one,
+        #: as in the core's `Ownership`.
+        self.is_guessed = self.is_vouched_for = self.must_continue = False
+        #: Its host has been seen to change the system prompt, the tools or the latest messages.
+        self.is_unsteady = False
+        #: The ref that was recalled last, and its text.
+        self.recalled = "", ""
         self.request: Request = {}
         self.tokens = self.limit = 0
         self.summarising = False
@@ -157,15 +166,17 @@ class Engine:
     def take_in(self, request: Request) -> None:
         """Counts `request`, and notes whether the caller broke the prefix."""
         name, memory = _core.model_name(self.format, request), self.memory
-        must_continue, self.must_continue = self.must_continue, False
+        ownership = self.is_guessed, self.is_vouched_for, self.must_continue, self.is_unsteady
+        self.is_vouched_for = self.must_continue = False
         if name != self.model_name or memory.model_behind(name) != self.model.name:
             self._use_model(name)
         settings = self._counting, self.policy, self.model.binds_thinking
         reply = None if memory.output is None else (memory.output, memory.reasoning)
         _, _, status, unbound = self.core.take_in(
-            request, settings, reply, must_continue, self._distrusts_thinking
+            request, settings, reply, ownership, self._distrusts_thinking
         )
         self.request, self.status, self._distrusts_thinking = request, status, False
+        self.is_unsteady |= status.lacked_basis
         self.limit = limits.input_limit(self)
 
         if status.history_on_server:
@@ -188,7 +199,8 @@ class Engine:
     def look_at(self, request: Request) -> None:
         """Holds `request` only to recall from it, whatever its model."""
         self._counting = self._counting or ("", len)
-        self.core.take_in(request, (self._counting, self.policy, False), None, False, False)
+        settings = self._counting, self.policy, False
+        self.core.take_in(request, settings, None, (False, False, False, False), False)
 
     def _use_model(self, name: str) -> None:
         model = lookup(self.memory.model_behind(name), self.format)
@@ -248,10 +260,32 @@ class Engine:
         if self.veto is None:
             return False
         proposal = self.event(kind, reason, tokens_after=self.tokens - saving, **details)
-        if not self.veto(proposal):
-            return False
+        self.busy, token = "veto", in_veto.set(True)
+        try:
+            if not self.veto(proposal):
+                return False
+        finally:
+            self.busy = "core"
+            in_veto.reset(token)
         self.report("vetoed", f"{kind}:{reason}")
         return True
+
+    def check_idle(self, *, even_of_veto: bool) -> None:
+        if self.busy == "core":
+            raise InvalidOption("a tokenizer or clock cannot call the window that called it")
+        if self.busy and even_of_veto:
+            raise InvalidOption("a veto cannot prepare or restore the window that asked it")
+
+    @contextmanager
+    def exclusive(self) -> Iterator[Self]:
+        """For a call into the core from outside the policy's steps."""
+        with self.lock:
+            self.check_idle(even_of_veto=False)
+            before, self.busy = self.busy, "core"
+            try:
+                yield self
+            finally:
+                self.busy = before
 
     def checkpoint(self) -> Checkpoint:
         return Checkpoint(self.core.checkpoint(), len(self.events))

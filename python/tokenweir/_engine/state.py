@@ -48,7 +48,7 @@ def save(engine: Engine) -> dict[str, Any]:
     return state
 
 
-def load(engine: Engine, state: Mapping[str, Any]) -> None:
+def load(engine: Engine, state: Mapping[str, Any], *, only_decisions: bool = False) -> None:
     if not isinstance(state, Mapping):
         raise InvalidState(f"state must be the dict from state(), not {type(state).__name__}")
     version = state.get("version")
@@ -75,9 +75,10 @@ def load(engine: Engine, state: Mapping[str, Any]) -> None:
     if not all(divisors) or (gauge.stretched and not (gauge.local and gauge.reported)):
         raise InvalidState("the state is damaged: gauge has a zero where none can be")
     engine.core.load(json.dumps(state.get("decisions")))
-    totals.seconds = engine.totals.seconds
-    engine.gauge, engine.breaker = gauge, breaker
-    engine.memory, engine.totals = memory, totals
+    if not only_decisions:
+        totals.seconds = engine.totals.seconds
+        engine.gauge, engine.breaker = gauge, breaker
+        engine.memory, engine.totals = memory, totals
     engine.forget_request()
 
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Literal
@@ -116,37 +117,37 @@ class ContextWindow:
             ContextOverflow: It cannot be made to fit.
             InvalidRequest: It is malformed. The window stays usable.
         """
-        return run(self._driven(planning.prepare(self._engine, as_request(request))))
+        return run(self._driven(planning.prepare, as_request(request)))
 
     async def aprepare(self, request: Mapping[str, Any]) -> Plan:
-        return await arun(self._driven(planning.prepare(self._engine, as_request(request))))
+        return await arun(self._driven(planning.prepare, as_request(request)))
 
     def prepare_json(self, body: BodyLike, *, model: str | None = None) -> Plan:
         """`prepare` for a request as UTF-8 JSON. Send `plan.body`, and add `plan.headers`.
 
         `model` is for a body that names none, as when the URL does.
         """
-        return run(self._driven(planning.prepare(self._engine, self._body(body, model))))
+        return run(self._driven(planning.prepare, self._body(body, model)))
 
     async def aprepare_json(self, body: BodyLike, *, model: str | None = None) -> Plan:
-        return await arun(self._driven(planning.prepare(self._engine, self._body(body, model))))
+        return await arun(self._driven(planning.prepare, self._body(body, model)))
 
     def compact(self, request: Mapping[str, Any], focus: str | None = None) -> Plan:
         """Summarises now, at any fill and whatever the breaker says."""
-        return run(self._driven(planning.compact(self._engine, as_request(request), focus)))
+        return run(self._driven(planning.compact, as_request(request), focus))
 
     async def acompact(self, request: Mapping[str, Any], focus: str | None = None) -> Plan:
-        return await arun(self._driven(planning.compact(self._engine, as_request(request), focus)))
+        return await arun(self._driven(planning.compact, as_request(request), focus))
 
     def recover(self, error: BaseException) -> Plan:
         """A smaller request after the provider refused the last one as too large.
 
         Any other error is raised again. The fourth refusal in a row raises `ContextOverflow`.
         """
-        return run(self._driven(recovery.shrink(self._engine, error)))
+        return run(self._driven(recovery.shrink, error))
 
     async def arecover(self, error: BaseException) -> Plan:
-        return await arun(self._driven(recovery.shrink(self._engine, error)))
+        return await arun(self._driven(recovery.shrink, error))
 
     def repair_thinking(self, error: BaseException) -> Plan:
         """A valid request after Anthropic refused thinking as bound to another conversation.
@@ -154,10 +155,10 @@ class ContextWindow:
         That happens when the state of an edited conversation is lost. Any other error is raised
         again.
         """
-        return run(self._driven(recovery.repair_thinking(self._engine, error)))
+        return run(self._driven(recovery.repair_thinking, error))
 
     async def arepair_thinking(self, error: BaseException) -> Plan:
-        return await arun(self._driven(recovery.repair_thinking(self._engine, error)))
+        return await arun(self._driven(recovery.repair_thinking, error))
 
     def record(self, reply: Any, plan: Plan | None = None) -> None:
         """Takes a reply or stream events, as objects or bytes, or a `Usage`.
@@ -172,7 +173,7 @@ class ContextWindow:
 
     def recall_page(self, ref: str, offset: int = 0, length: int = _recall.PAGE_CHARS) -> str:
         """The original's text from `offset` on, ending with how to go on if there is more."""
-        return _recall.page(self._original(ref)[1], offset, length)
+        return _recall.page(self._text_of(ref), offset, length)
 
     def answer_recall(self, call: Any) -> Any | None:
         """The result for a call to `recall_tool`, in this format; `None` for any other call."""
@@ -180,18 +181,17 @@ class ContextWindow:
 
     def pin(self, target: Any) -> None:
         """Keeps a call and its result (give the call's id) or a message whole from now on."""
-        with self._engine.lock:
-            self._engine.core.set_pinned(target, True)
+        with self._exclusive() as engine:
+            engine.core.set_pinned(target, True)
 
     def unpin(self, target: Any) -> None:
-        with self._engine.lock:
-            self._engine.core.set_pinned(target, False)
+        with self._exclusive() as engine:
+            engine.core.set_pinned(target, False)
 
     def handoff(self, focus: str | None = None) -> str:
         """A digest of the whole conversation, with which to start a new one. It needs no model."""
         require(focus is None or isinstance(focus, str), "focus", "text", focus)
-        with self._engine.lock:
-            engine = self._engine
+        with self._exclusive() as engine:
             engine.last_request()
             budget = min(engine.policy.summary_tokens, engine.limit // 4)
             digest = engine.core.digest(None, budget, focus or "")
@@ -215,17 +215,37 @@ class ContextWindow:
 
     def state(self) -> dict[str, Any]:
         """The decisions so far, as small JSON. Pass it as `state=` in any process."""
-        with self._engine.lock:
-            return save(self._engine)
+        with self._exclusive() as engine:
+            return save(engine)
 
     def restore(self, state: Mapping[str, Any]) -> None:
         """Like `state=`, but keeps this window's counts. `InvalidState` leaves all as it was."""
         with self._engine.lock:
+            self._engine.check_idle(even_of_veto=True)
             load(self._engine, state)
 
+    def _exclusive(self) -> AbstractContextManager[Engine]:
+        return self._engine.exclusive()
+
+    def _text_of(self, ref: str) -> str:
+        """Finding it reads the whole original, so the next page finds it kept."""
+        with self._exclusive() as engine:
+            kept, text = engine.recalled
+            if ref == kept and engine.core.still_recalls(ref):
+                return text
+            engine.recalled = "", ""
+        original, text = self._original(ref)
+        with self._exclusive() as engine:
+            if ref.isascii() and engine.core.still_recalls(ref):
+                engine.recalled = (
+                    ref,
+                    original if type(original) is str and original == text else text,
+                )
+        return text
+
     def _original(self, ref: str) -> tuple[Any, str]:
-        with self._engine.lock:
-            found = self._engine.core.recall(ref) if isinstance(ref, str) else None
+        with self._exclusive() as engine:
+            found = engine.core.recall(ref) if isinstance(ref, str) else None
         if found is None:
             raise UnknownRef(f"this conversation holds nothing under the ref {str(ref)[:40]!a}")
         return found
@@ -237,8 +257,9 @@ class ContextWindow:
     def _body(self, body: BodyLike, model: str | None) -> _core.Body:
         return read_body(self._bodies, self.format, body, model)
 
-    def _driven(self, steps: Steps) -> Flow[Plan]:
-        return driver.drive(self._engine, steps, self._engine.choices)
+    def _driven(self, steps: Callable[..., Steps], *arguments: Any) -> Flow[Plan]:
+        engine = self._engine
+        return driver.drive(engine, steps(engine, *arguments), engine.choices)
 
 
 def engine_of(window: ContextWindow) -> Engine:

@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import chain, repeat
 from typing import Any
 
 from tokenweir._checks import Format, Request
@@ -17,18 +19,20 @@ from tokenweir._errors import Diverged
 from tokenweir._events import Plan, Totals
 from tokenweir._sdks import refusals
 from tokenweir._summary import Summarizer, SummaryJob
-from tokenweir.pool._content import LastRequest, Prefixes, RecentTurns
-from tokenweir.pool._finding import Finder
-from tokenweir.pool._live import NO_REQUEST, Entry
+from tokenweir.pool._content import LastRequest, Prefixes, RecentTurns, pins_name
+from tokenweir.pool._finding import Finder, Match
+from tokenweir.pool._live import Entry
 from tokenweir.pool._observing import Observer, growth, notify
 from tokenweir.pool._parts import PoolParts, key_of, scope_of
+from tokenweir.pool._pins import Waiting, pins_in
 from tokenweir.pool._storing import MOST_ROUNDS, StoreAccess
 from tokenweir.pool._window import RequestWindow, window_of
 
 #: A request that decides nothing and comes within this many seconds of a recorded reply leaves the
 #: write to its own `record`. Should that never come, the stored time is out by about so much.
 _PROMPT_SECONDS = 30
-_BYTES_PER_TOKEN = 4
+#: What a window takes before it holds a message, with the pointers that lead to it.
+_WINDOW_BYTES = 8000
 _DEFERRED = Attempt(None, None, 0.0)
 
 #: What to do with the window, once it is found.
@@ -45,6 +49,7 @@ class Call:
     _recent: RecentTurns | None = None
     _last: LastRequest | None = None
     _window: ContextWindow | None = None
+    _pins_taken: Waiting | None = None
     _has_repaired = _is_stored = _may_leave_write = False
 
     def __init__(
@@ -74,7 +79,8 @@ class Call:
         if self._window is None:
             finder = Finder(StoreAccess(self._parts), self._format, self._source)
             branch = partial(finder.stand_in, self._entry, self._request, self._choices)
-            self._window = RequestWindow(self._parts, self._entry, self._last, branch)
+            scope = scope_of(self._format, self._source)
+            self._window = RequestWindow(self._parts, self._entry, scope, self._last, branch)
         return self._window
 
     def state(self) -> dict[str, Any]:
@@ -168,7 +174,8 @@ class Call:
                 else:
                     key = key_of(self._format, self._source, self._id)
                     entry = None if parts.is_shared else parts.live.get(key)
-                    yield from self._plan_on(entry or (yield from finder.by_id(key)), access, work)
+                    entry = entry or (yield from finder.by_id(key))
+                    yield from self._plan_on(entry, access, self._steps(entry, access, work))
                 if not parts.is_shared or (self._may_leave_write and not self.plan.events):
                     break
                 if (yield from access.save(self._entry)) is None:
@@ -179,11 +186,14 @@ class Call:
                     access.troubles.setdefault("store_unavailable", "contended")
             if access.leases:
                 yield from access.release()
+            if self._pins_taken is not None:
+                parts.live.keep_pointers(self._entry)
+                yield from self._pins_taken.remove(access)
         finally:
             if access.leases:
                 access.abandon()
             parts.evict()
-        self._state = self._window = None
+        self._state = self._window = self._pins_taken = None
         self._is_stored = parts.is_shared and access.may_write
         if access.troubles:
             self.plan = replace(self.plan, events=access.announce(self._entry) + self.plan.events)
@@ -199,59 +209,70 @@ class Call:
         # Only the core can tell that the likely window is the right one, and a state would have to
         # go into it before then.
         likely = yield from finder.by_last_turn(recent)
-        is_usable = likely and not self._brings_state(likely)
-        if likely and is_usable and (yield from self._plan_on(likely, access, work, likely.last)):
-            return
+        if likely and not self._brings_state(likely):
+            with suppress(Diverged):
+                return (yield from self._plan_if_own(Match(likely, None), access, work))
         prefixes = Prefixes(self._format, self._request, recent)
-        entry, parent = yield from finder.by_prefix(prefixes)
-        last = entry.last if entry else NO_REQUEST
-        if (
-            entry
-            and prefixes.follows(last)
-            and (yield from self._plan_on(entry, access, work, last))
-        ):
-            return
-        is_first_try = True
-        while True:
-            entry = finder.branch(prefixes, parent, is_first_try=is_first_try)
-            if (yield from self._plan_on(entry, access, work, NO_REQUEST)):
-                return
-            is_first_try = False
+        match, parent = yield from finder.by_prefix(prefixes)
+        for is_first_try in chain([True], repeat(False)):
+            if match is not None:
+                with suppress(Diverged):
+                    return (yield from self._plan_if_own(match, access, work))
+            match = finder.branch(prefixes, parent, self._choices, is_first_try=is_first_try)
+        return None
 
-    def _plan_on(
-        self, entry: Entry, access: StoreAccess, work: Work, last: LastRequest | None = None
-    ) -> Flow[bool]:
-        """Returns false, with the window untouched, if it holds some other conversation."""
-        steps = self._steps(entry, access, work, last)
-        summarise = partial(self._summary, entry, access)
-        try:
-            self.plan = yield from driver.drive(
-                entry.engine, steps, self._choices, summarise, partial(self._index, entry)
-            )
-        except Diverged:
-            return False
+    def _plan_if_own(self, match: Match, access: StoreAccess, work: Work) -> Flow[None]:
+        """Raises `Diverged`, with the window untouched, if it holds some other conversation."""
+        entry, last, before, is_vouched_for = match
+        recent, engine, name, pins = self._recent, entry.engine, "", {}
+        assert recent is not None
+        if entry.last.end_hashes:
+            before = entry.last.end_hashes[0][0]
+        if before is not None:
+            pins = pins_in((yield from access.read_one(name := pins_name(recent.scope, before))))
+
+        def steps() -> Steps:
+            if last is not None and last != entry.last:
+                raise Diverged
+            engine.is_guessed, engine.must_continue = True, last is None
+            if self._brings_state(entry):
+                if last is None:
+                    raise Diverged
+                # The calls that hold this window are not to see the state. A new branch's events
+                # compare it with its parent.
+                entry.last = LastRequest(*last)
+                engine.events = engine.events if last.end_hashes else []
+            return (yield from self._steps(entry, access, checked))
+
+        def checked(engine: Engine) -> Steps:
+            has_state = self._state is not None and "state_discarded" not in access.troubles
+            engine.is_vouched_for = is_vouched_for or has_state
+            if pins:
+                engine.take_in(self._request)
+                if engine.end_hashes[0][0] != before:
+                    self._pins_taken = Waiting(name, pins).give_to(engine, recent.system)
+                    self._may_leave_write = False
+            return work(engine)
+
+        yield from self._plan_on(entry, access, steps())
+
+    def _plan_on(self, entry: Entry, access: StoreAccess, steps: Steps) -> Flow[None]:
+        summarise, on_step = partial(self._summary, entry, access), partial(self._index, entry)
+        self.plan = yield from driver.drive(entry.engine, steps, self._choices, summarise, on_step)
         self._entry = entry
-        return True
 
     def _brings_state(self, entry: Entry) -> bool:
         """Whether the host's state is other than the one that `entry` gave out or took last."""
         state = self._state
         return state is not None and (entry.host_has is None or _checksum(state) != entry.host_has)
 
-    def _steps(
-        self, entry: Entry, access: StoreAccess, work: Work, last: LastRequest | None
-    ) -> Steps:
-        """`last` is where a conversation without an id stood when it was chosen."""
+    def _steps(self, entry: Entry, access: StoreAccess, work: Work) -> Steps:
         engine, recorded_at = entry.engine, entry.recorded_at
         if self._brings_state(entry):
-            if last is not None:
-                if last is not entry.last:
-                    raise Diverged
-                entry.last = LastRequest(*last)
-            access.restore(entry, self._state)
-            entry.host_has, recorded_at = _checksum(self._state), None
-        elif last is not None:
-            engine.must_continue = True
+            if access.restore(entry, self._state):
+                entry.host_has, recorded_at = _checksum(self._state), None
+        elif self._state is None:
+            entry.host_has = None
         if self._parts.is_shared:
             is_prompt = recorded_at is not None and engine.clock() - recorded_at < _PROMPT_SECONDS
             self._may_leave_write = is_prompt and not entry.unsaved
@@ -267,7 +288,7 @@ class Call:
         if engine.request is not self._request:
             return None
         status = engine.status
-        live.use(entry, max(status.bytes, status.unedited_tokens * _BYTES_PER_TOKEN))
+        live.use(entry, status.kept_bytes + _WINDOW_BYTES + len(engine.recalled[1]))
         if (recent := self._recent) is None:
             return None
         ends = status.end_hashes

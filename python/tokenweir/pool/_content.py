@@ -6,7 +6,7 @@ follows the pointer of the longest history that it contains. *Turn keys* hash on
 they find the usual request's window in constant time, and the core checks the rest while it counts.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from tokenweir import _core
@@ -31,6 +31,14 @@ class LastRequest(NamedTuple):
     system: int | None
 
 
+def pointer_name(scope: str, prefix_hash: int, system: int | None) -> str:
+    return f"{scope}:{prefix_hash:x}" if system is None else f"{scope}:{prefix_hash:x}:{system:x}"
+
+
+def pins_name(scope: str, prefix_hash: int) -> str:
+    return f"{scope}:{prefix_hash:x}:pins"
+
+
 class RecentTurns:
     """The system prompt and the last two turns, hashed. `scope` keeps formats and sources apart."""
 
@@ -46,27 +54,28 @@ class RecentTurns:
         if len(turns) < 2:
             return [(scope, whole, system) for _, whole in turns]
         (_, retry), (reply, whole) = turns
-        return [(scope, retry, system), (scope, whole, system), (scope, whole), (scope, reply)]
+        same = [(scope, retry, system), (scope, whole, system), (scope, reply, system)]
+        return [*same, (scope, whole, None), (scope, reply, None)]
 
-    def keys_left(self, is_unsteady: bool) -> list[Hashable]:
-        if not self._turns:
-            return []
-        scope, (reply, whole) = self.scope, self._turns[0]
-        exact = scope, whole, self.system
-        return [exact, *{(scope, reply), (scope, whole)}] if is_unsteady else [exact]
+    def keys_left(self, is_unsteady: bool) -> Collection[Hashable]:
+        systems = (self.system, None) if is_unsteady else (self.system,)
+        return {
+            (self.scope, each, system)
+            for turn in self._turns[:1]
+            for each in turn
+            for system in systems
+        }
 
     def name(self, prefix_hash: int, *, with_system: bool = False) -> str:
-        if with_system:
-            return f"{self.scope}:{prefix_hash:x}:{self.system:x}"
-        return f"{self.scope}:{prefix_hash:x}"
+        return pointer_name(self.scope, prefix_hash, self.system if with_system else None)
 
     def pointers_left(self, key: str, ends: EndHashes, is_opening: bool) -> dict[str, Record]:
         own = Record(OWN, key)
         shared = Record(_OPENING, key) if is_opening else own
         pointers = {}
         for whole, replied in set(ends):
-            name = self.name(whole)
-            pointers[name], pointers[f"{name}:{self.system:x}"] = shared, own
+            pointers[pointer_name(self.scope, whole, self.system)] = own
+            pointers[pointer_name(self.scope, whole, None)] = shared
             if replied is not None:
                 pointers[self.name(replied)] = shared
         return pointers
@@ -78,7 +87,7 @@ class Prefixes:
     def __init__(self, format: str, request: Request, recent: RecentTurns) -> None:
         self.hashes, self._first_reply, last_reply = _core.prefix_hashes(format, request)
         self._last_reply = last_reply or 0
-        self.recent = recent
+        self.request, self.recent = request, recent
 
     def stretches(self) -> Iterator[range]:
         """Positions to look up together, newest first."""

@@ -8,13 +8,15 @@ from tokenweir._checks import Format, Request
 from tokenweir._engine.engine import Choices
 from tokenweir._engine.flow import Flow
 from tokenweir._engine.window import ContextWindow
-from tokenweir._events import Totals
-from tokenweir.pool._content import Prefixes, RecentTurns
-from tokenweir.pool._live import Entry, LiveWindows
+from tokenweir.pool._content import OWN, LastRequest, Prefixes, RecentTurns, pins_name
+from tokenweir.pool._live import NO_REQUEST, Entry, LiveWindows
 from tokenweir.pool._parts import key_of, scope_of
 from tokenweir.pool._records import Stored
 from tokenweir.pool._storing import StoreAccess
 from tokenweir.pool._window import RequestWindow, window_of
+from tokenweir.stores import Record
+
+_MOST_PARENTS = 64
 
 
 class Parent(NamedTuple):
@@ -24,6 +26,20 @@ class Parent(NamedTuple):
     known: Entry | Stored
     #: How many messages the two are known to have in common.
     common: int
+    #: A record of version 1 does not say what its summary was made from. This says that its last
+    #: request had the same system prompt, which is all that can be checked.
+    is_vouched_for: bool = False
+
+
+class Match(NamedTuple):
+    """An entry that a request seems to continue."""
+
+    entry: Entry
+    #: Where it stood when hashes showed that. Without it, the core has to check.
+    last: LastRequest | None
+    #: For a branch, the hash of the request that it goes on from.
+    before: int | None = None
+    is_vouched_for: bool = False
 
 
 class Finder(NamedTuple):
@@ -47,33 +63,42 @@ class Finder(NamedTuple):
         entry = index.get(key)
         if entry is None or not access.parts.is_shared:
             return entry
-        if (yield from access.newer(entry.key, entry)):
+        waiting = [pins_name(recent.scope, whole) for whole, _ in entry.last.end_hashes[:1]]
+        if (yield from access.newer(entry.key, entry, *waiting)):
             return None
         # One that was started while the store was down may be known there under another key.
         return entry if entry.version or access.is_cut_off else None
 
-    def by_prefix(self, prefixes: Prefixes) -> Flow[tuple[Entry | None, Parent | None]]:
+    def by_prefix(self, prefixes: Prefixes) -> Flow[tuple[Match | None, Parent | None]]:
         """The entry that the request continues, and the conversation to branch from otherwise."""
-        parts, parent = self.access.parts, None
+        parts, recent, parent = self.access.parts, prefixes.recent, None
         for key, common in (yield from self._candidates(prefixes)).items():
             entry, stored = parts.live.get(key), None
             if entry is None or parts.is_shared:
-                stored = yield from self.access.newer(key, entry)
+                waiting = pins_name(recent.scope, prefixes.hashes[common - 1])
+                stored = yield from self.access.newer(key, entry, waiting)
             # A damaged record says nothing of where its conversation stands.
             known = stored if stored and stored.last.end_hashes else entry
             if known is None or (isinstance(known, Entry) and known.is_forgotten):
                 continue
-            last = known.last
+            last, is_old, is_vouched_for = known.last, known.last.system is None, False
+            if is_old and last.end_hashes:
+                name = recent.name(last.end_hashes[0][0], with_system=True)
+                is_vouched_for = (yield from self.access.read_one(name)) == Record(OWN, key)
             # Another system prompt or closing message may as well be another user's. So the first
             # time it makes a branch, which is then known for it.
-            is_unsteady = known.is_unsteady or last.system is None
-            if prefixes.follows(last) if is_unsteady else prefixes.extends(last):
+            if prefixes.follows(last) if known.is_unsteady or is_old else prefixes.extends(last):
                 entry = self._caught_up(key, stored)
-                return entry, Parent(key, entry, common)
-            parent = parent or Parent(key, known, common)
+                if is_old and not (is_vouched_for and prefixes.contains(last.end_hashes)):
+                    entry.engine.is_unsteady = True
+                match = Match(entry, last, None, is_vouched_for)
+                return match, Parent(key, entry, common, is_vouched_for)
+            parent = parent or Parent(key, known, common, is_vouched_for)
         return None, parent
 
-    def branch(self, prefixes: Prefixes, parent: Parent | None, *, is_first_try: bool) -> Entry:
+    def branch(
+        self, prefixes: Prefixes, parent: Parent | None, choices: Choices, *, is_first_try: bool
+    ) -> Match:
         """A new entry. Workers that race with one request give it the same key."""
         parts, key = self.access.parts, None
         if parts.is_shared and is_first_try:
@@ -84,53 +109,54 @@ class Finder(NamedTuple):
         entry = Entry(key, self._new_window())
         if parent is not None:
             last = parent.known.last
-            entry.is_unsteady = prefixes.follows(last) and not prefixes.extends(last)
+            entry.engine.is_unsteady = prefixes.follows(last) and not prefixes.extends(last)
             if entry.is_unsteady or prefixes.has_reply_within(parent.common):
-                self.inherit(entry, parent)
-        return parts.live.add(entry)
+                self._inherit(entry, parent, prefixes.request, choices)
+        before = parent and prefixes.hashes[parent.common - 1]
+        return Match(parts.live.add(entry), NO_REQUEST, before)
 
     def stand_in(self, entry: Entry, request: Request, choices: Choices) -> Entry:
         """A branch of `entry` that holds `request`, outside the pool."""
         branch = Entry("", self._new_window())
-        if not entry.is_forgotten:
-            self.inherit(branch, Parent(entry.key, entry, 0))
-        branch.engine.choices, branch.engine.policy = choices, choices.policy_now()
-        branch.engine.take_in(request)
+        self._inherit(branch, Parent(entry.key, entry, 0), request, choices)
         return branch
+
+    def _inherit(self, entry: Entry, parent: Parent, request: Request, choices: Choices) -> None:
+        """Takes the decisions about the content in common, and nothing else."""
+        engine, known = entry.engine, parent.known
+        state: Any = known.state if isinstance(known, Stored) else known.window.state()
+        if isinstance(known, Stored) or not known.is_forgotten:
+            self.access.restore(entry, state, only_decisions=True)
+        engine.choices, engine.policy = choices, choices.policy_now()
+        engine.is_guessed, engine.is_vouched_for, entry.opening = True, parent.is_vouched_for, 0
+        engine.take_in(request)
+        if engine.status.is_summarised or engine.status.lacked_basis:
+            entry.parents = (*known.parents, parent.key)[-_MOST_PARENTS:]
+        _branch_off(entry, parent.common, self.access.parts.live.get(parent.key))
 
     def window_to_read(self, request: Request, conversation: str | None) -> ContextWindow:
         """The window to recall from, for a request that holds the originals."""
         parts, format = self.access.parts, self.format
-        entry = None
+        scope, entry = scope_of(format, self.source), None
         if conversation is not None:
             entry = parts.live.get(key_of(format, self.source, conversation))
             if entry is not None and not parts.is_shared:
                 return window_of(parts, entry)
-        prefixes = Prefixes(
-            format, request, RecentTurns(format, scope_of(format, self.source), request)
-        )
+        prefixes = Prefixes(format, request, RecentTurns(format, scope, request))
         if conversation is None:
             entry = next(_live_candidates(parts.live, prefixes), None)
         reader = Entry("", ContextWindow(format, tokenizer=len))
 
         def read() -> Entry:
             reader.engine.look_at(request)
+            _branch_off(reader, 0, None if entry is reader else entry)
             return reader
 
         entry = entry or reader
         with entry.engine.lock:
             # Other workers may have served the turns since this one last did.
             is_current = entry is not reader and prefixes.contains(entry.engine.end_hashes)
-            return RequestWindow(parts, entry, entry.last if is_current else None, read)
-
-    def inherit(self, entry: Entry, parent: Parent) -> None:
-        known = parent.known
-        state: Any = known.state if isinstance(known, Stored) else known.window.state()
-        # The core keeps only the decisions that fit the new history.
-        self.access.restore(entry, state)
-        engine = entry.engine
-        engine.totals, entry.opening = Totals(), 0
-        engine.memory.output = engine.memory.reasoning = None
+            return RequestWindow(parts, entry, scope, entry.last if is_current else None, read)
 
     def _new_window(self) -> ContextWindow:
         return self.access.parts.new_window(self.format, self.source)
@@ -152,6 +178,14 @@ class Finder(NamedTuple):
         if stored is not None:
             self.access.catch_up(entry, stored)
         return entry
+
+
+def _branch_off(entry: Entry, common: int, parent: Entry | None) -> None:
+    """A live parent also hands on the originals that the branch can no longer show."""
+    if parent is None or parent.is_forgotten:
+        return entry.engine.core.branch_off(common, None)
+    with parent.engine.exclusive() as engine:
+        return entry.engine.core.branch_off(common, engine.core)
 
 
 def _live_candidates(live: LiveWindows, prefixes: Prefixes) -> Iterator[Entry]:

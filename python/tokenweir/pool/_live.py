@@ -2,7 +2,7 @@
 
 import os
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import dataclass, field
 from threading import RLock
 from weakref import WeakValueDictionary
@@ -50,11 +50,9 @@ class Entry:
     last: LastRequest = NO_REQUEST
     #: The prefix hash of its first request.
     opening: int | None = None
-    #: Its host has been seen to change the system prompt or tools, or to drop a closing note.
-    is_unsteady: bool = False
     #: The conversations that it branched from and whose summary was made from its content.
     parents: tuple[str, ...] = ()
-    turn_keys: Sequence[Hashable] = ()
+    turn_keys: Collection[Hashable] = ()
     #: What leads to it from its last request, and from a few earlier ones.
     pointers: dict[str, Record] = field(default_factory=dict)
     rewind_pointers: dict[str, Record] = field(default_factory=dict)
@@ -63,12 +61,16 @@ class Entry:
     def __post_init__(self) -> None:
         self.engine = engine_of(self.window)
 
+    @property
+    def is_unsteady(self) -> bool:
+        return self.engine.is_unsteady
+
 
 class _Awake(LRUCache[Entry, None]):
     def popitem(self) -> tuple[Entry, None]:
         idle, _ = super().popitem()
         # The caller holds its own window's lock, so it must not wait for another.
-        if idle.engine.lock.acquire(blocking=False):
+        if not idle.engine.busy and idle.engine.lock.acquire(blocking=False):
             try:
                 idle.engine.core.rest()
             finally:
@@ -109,7 +111,7 @@ class LiveWindows(ForkAware):
             entry.bytes = size
             self._awake[entry] = None
 
-    def index(self, entry: Entry, keys: Sequence[Hashable], pointers: dict[str, Record]) -> None:
+    def index(self, entry: Entry, keys: Collection[Hashable], pointers: dict[str, Record]) -> None:
         with TABLES:
             self._unindex(entry, entry.pointers.keys() - entry.rewind_pointers.keys())
             entry.turns += pointers.keys() != entry.pointers.keys()
@@ -120,6 +122,11 @@ class LiveWindows(ForkAware):
                 self.pointers |= pointers
                 for key in keys:
                     self.by_last_turn[key] = None if key in self.by_last_turn else entry
+
+    def keep_pointers(self, entry: Entry) -> None:
+        """So that a branch from here on knows how much it has in common."""
+        with TABLES:
+            entry.rewind_pointers |= entry.pointers
 
     @property
     def is_over(self) -> bool:
@@ -166,5 +173,5 @@ class LiveWindows(ForkAware):
                 entry.writer = os.urandom(6).hex()
             else:
                 # A thread that the child lacks was changing it.
-                engine.lock = RLock()
+                engine.lock, engine.busy = RLock(), None
                 self.forget(entry)

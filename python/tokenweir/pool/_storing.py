@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from tokenweir._engine.flow import Flow
-from tokenweir._engine.state import VERSION
+from tokenweir._engine.state import VERSION, load
 from tokenweir._errors import InvalidState
 from tokenweir._events import Event, Kind, announce
 from tokenweir.pool import _records
@@ -23,13 +23,14 @@ _LEASE_MARGIN = 5
 
 
 class StoreAccess:
-    __slots__ = ("_timed", "leases", "parts", "troubles")
+    __slots__ = ("_read_ahead", "_timed", "leases", "parts", "troubles")
 
     def __init__(self, parts: PoolParts) -> None:
         self.parts, self._timed = parts, parts.timed
         #: For events: the kind, and the reason.
         self.troubles: dict[Kind, str] = {}
         self.leases: dict[str, str] = {}
+        self._read_ahead: dict[str, Record | None] = {}
 
     @property
     def is_cut_off(self) -> bool:
@@ -64,9 +65,18 @@ class StoreAccess:
         """As `Store.write`; `None` if the store is unavailable."""
         return self._ask(partial(self._timed.store.write, *arguments, **options), None)
 
-    def newer(self, key: str, entry: Entry | None) -> Flow[Stored | None]:
-        """What the store holds that `entry` does not know. A tombstone makes it forgotten."""
-        (record,) = yield from self.read([key])
+    def read_one(self, key: str) -> Flow[Record | None]:
+        if key in self._read_ahead:
+            return self._read_ahead.pop(key)
+        return (yield from self.read([key]))[0]
+
+    def newer(self, key: str, entry: Entry | None, *ahead: str) -> Flow[Stored | None]:
+        """What the store holds that `entry` does not know. A tombstone makes it forgotten.
+
+        The keys `ahead` are fetched in the same round trip, for `read_one`.
+        """
+        record, *others = yield from self.read([key, *ahead])
+        self._read_ahead = dict(zip(ahead, others, strict=True))
         return self._news_in(record, entry)
 
     def _news_in(self, record: Record | None, entry: Entry | None) -> Stored | None:
@@ -81,9 +91,10 @@ class StoreAccess:
             self.troubles["state_discarded"] = "damaged"
         return stored
 
-    def restore(self, entry: Entry, state: Any) -> bool:
+    def restore(self, entry: Entry, state: Any, *, only_decisions: bool = False) -> bool:
+        """The caller holds the window's lock."""
         try:
-            entry.window.restore(state)
+            load(entry.engine, state, only_decisions=only_decisions)
         except InvalidState:
             version = state.get("version") if isinstance(state, Mapping) else None
             is_ahead = isinstance(version, int) and version > VERSION
@@ -96,10 +107,11 @@ class StoreAccess:
             # Another call in this process may have got there first.
             if not is_newer(stored.version, entry):
                 return
+            entry.engine.check_idle(even_of_veto=True)
             if stored.state is not None and self.restore(entry, stored.state):
                 entry.last, entry.opening = stored.last, stored.opening
-                entry.is_unsteady, entry.parents = stored.is_unsteady, stored.parents
-                entry.recorded_at = stored.recorded_at
+                entry.engine.is_unsteady, entry.parents = stored.is_unsteady, stored.parents
+                entry.recorded_at, entry.host_has = stored.recorded_at, None
                 for change in entry.unsaved:
                     change(entry.window)
             elif self.troubles.get("state_discarded") == "newer_release":

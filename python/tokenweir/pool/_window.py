@@ -1,7 +1,7 @@
 """The windows that a pool hands out."""
 
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from operator import methodcaller
 from typing import Any
@@ -9,12 +9,16 @@ from weakref import WeakValueDictionary
 
 from tokenweir._engine.engine import Engine
 from tokenweir._engine.flow import Flow, run
+from tokenweir._engine.planning import Steps
 from tokenweir._engine.window import ContextWindow
 from tokenweir._errors import UnknownRef
-from tokenweir.pool._content import LastRequest
+from tokenweir._events import Plan
+from tokenweir.pool._content import OWN, LastRequest, pins_name, pointer_name
 from tokenweir.pool._live import Change, Entry
 from tokenweir.pool._parts import PoolParts
+from tokenweir.pool._pins import Waiting
 from tokenweir.pool._storing import MOST_ROUNDS, StoreAccess
+from tokenweir.stores import Record
 
 
 class PooledWindow(ContextWindow):
@@ -88,11 +92,13 @@ class RequestWindow(PooledWindow):
         self,
         parts: PoolParts,
         entry: Entry,
+        scope: str,
         last: LastRequest | None,
         branch: Callable[[], Entry],
     ) -> None:
         super().__init__(parts, entry)
-        self._last, self._branch = last, branch
+        self._scope, self._branch = scope, branch
+        self._last = self._made_for = last
 
     @property
     def _is_live(self) -> bool:
@@ -101,6 +107,40 @@ class RequestWindow(PooledWindow):
     @cached_property
     def _stand_in(self) -> Entry:
         return self._branch()
+
+    def pin(self, target: Any) -> None:
+        super().pin(target)
+        if not self._is_live and self._stand_in.engine.core.set_pinned(target, True):
+            # It is in this request, and so in whichever has gone on from it.
+            PooledWindow(self._parts, self._entry).pin(target)
+        self._parts.live.keep_pointers(self._entry)
+        self._leave(target, is_pinned=True)
+
+    def unpin(self, target: Any) -> None:
+        super().unpin(target)
+        self._leave(target, is_pinned=False)
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self._last = None  # Others may have sent the same request.
+        super().restore(state)
+
+    def _driven(self, steps: Callable[..., Steps], *arguments: Any) -> Flow[Plan]:
+        self._last = None
+        return super()._driven(steps, *arguments)
+
+    def _leave(self, target: Any, *, is_pinned: bool) -> None:
+        last, entry = self._made_for, self._entry
+        if isinstance(target, str) and last and last.end_hashes and not entry.is_forgotten:
+            access, (whole, _) = StoreAccess(self._parts), last.end_hashes[0]
+            waiting = Waiting(pins_name(self._scope, whole), {target: last.system})
+            pointer = {pointer_name(self._scope, whole, last.system): Record(OWN, entry.key)}
+            run(waiting.add(access, pointer) if is_pinned else waiting.remove(access))
+
+    @contextmanager
+    def _exclusive(self) -> Iterator[Engine]:
+        # The live window cannot move on while its lock is held.
+        with self._entry.engine.lock, self._engine.exclusive() as engine:
+            yield engine
 
     def _original(self, ref: str) -> tuple[Any, str]:
         with self._entry.engine.lock, suppress(UnknownRef):

@@ -76,7 +76,9 @@ class ModelSummarizer:
 
         # Asked at the end of the conversation itself, the prompt cache can serve it.
         text = instructions(self.prompt, job.focus, target.budget)
-        for prefix, tokens in prefixes(job) if is_native and target.is_own else ():
+        for prefix, tokens in (
+            prefixes(job) if is_native and target.is_own and not job.is_isolated else ()
+        ):
             size = tokens + target.count(text)
             if target.fits(size) and (request := api.continued(job, prefix, text)):
                 summary = yield from unless_refused(write(request, size, self._options))

@@ -60,7 +60,9 @@ class _ServerCompaction(ABC):
         return asker.run(self._steps(job, asker))
 
     def _steps(self, job: SummaryJob, asker: Asker) -> Flow[Summary]:
-        summary = yield from unless_refused(self._compact(job, asker))
+        summary = (
+            None if job.is_isolated else (yield from unless_refused(self._compact(job, asker)))
+        )
         if summary is None:
             summary = replace((yield from self._text.steps(job, asker)), profile=self._text.profile)
         return summary

@@ -22,11 +22,12 @@ figures! {
         cache_seconds: Option<u32>, caches_by_default: bool, history_on_server: bool,
         is_repeat: bool, history_changed: bool, preamble_changed: bool, root_changed: bool,
         edited: bool, drops_stale_thinking: bool,
+        is_summarised: bool, lacked_basis: bool, kept_bytes: usize,
         duplicates: Vec<usize>, end_hashes: [(u64, Option<u64>); 2],
     }
     Survey { results: usize, gain: u64, costs_reasoning: bool }
     Sizes { newest_tokens: u64, largest: Option<(Option<usize>, u32, u32)> }
-    PlannedCut { identity: u64, gain: i64, tail_tokens: u64, cached_tail_tokens: u64 }
+    PlannedCut { identity: u64, prompt: u64, start: usize, gain: i64, tail_tokens: u64, cached_tail_tokens: u64 }
     Checkpoint {}
 }
 

@@ -8,7 +8,7 @@ use pyo3::types::{PyBytes, PyString};
 use tokenweir_core::error::Result;
 use tokenweir_core::ledger::Unit;
 use tokenweir_core::marker::Ref;
-use tokenweir_core::session::{self, Clearable, Intake, Pin};
+use tokenweir_core::session::{self, Clearable, Intake, Ownership, Pin, Shown};
 use tokenweir_core::source::Outgoing;
 
 use crate::Traversed;
@@ -81,13 +81,15 @@ impl Session {
         request: &Object,
         settings: (Object, Object, bool),
         reply: Option<(u64, Option<u64>)>,
-        must_continue: bool,
+        ownership: (bool, bool, bool, bool),
         distrusts_reasoning: bool,
     ) -> PyResult<Outcome> {
         let (counting, policy, binds_reasoning) = settings;
         self.configure(&counting, &policy)?;
         self.core.binds_reasoning = binds_reasoning;
-        let intake = Intake { reply, must_continue, distrusts_reasoning };
+        let (is_guessed, is_vouched_for, must_continue, may_drop_closing) = ownership;
+        let ownership = Ownership { is_guessed, is_vouched_for, must_continue, may_drop_closing };
+        let intake = Intake { reply, ownership, distrusts_reasoning };
         self.run(|core| core.take_in(&Either::new(core.format(), request)?, intake).map(outcome))
     }
 
@@ -152,10 +154,20 @@ impl Session {
     }
 
     /// `summary` is text, or a provider's own messages.
-    fn summarise(&mut self, planned: &PlannedCut, summary: &Object) -> PyResult<Option<Outcome>> {
+    fn summarise(
+        &mut self,
+        planned: &PlannedCut,
+        summary: &Object,
+        shown: &str,
+    ) -> PyResult<Option<Outcome>> {
+        let shown = match shown {
+            "nothing" => Shown::Nothing,
+            "focus" => Shown::Focus,
+            _ => Shown::Request,
+        };
         let done = self.run(|core| match summary.cast::<PyString>() {
-            Ok(text) => core.summarise(&planned.0, &utf8(text)?),
-            Err(_) => read(summary, |messages| core.adopt_summary(&planned.0, messages)),
+            Ok(text) => core.summarise(&planned.0, &utf8(text)?, shown),
+            Err(_) => read(summary, |messages| core.adopt_summary(&planned.0, messages, shown)),
         });
         Ok(done?.map(outcome))
     }
@@ -189,8 +201,16 @@ impl Session {
         })
     }
 
+    fn still_recalls(&mut self, name: &str) -> PyResult<bool> {
+        self.run(|core| Ok(Ref::parse(name.trim()).is_some_and(|it| core.still_recalls(it))))
+    }
+
+    fn branch_off(&mut self, common: usize, parent: Option<&Self>) -> PyResult<()> {
+        self.run(|core| core.branch_off(common, parent.map(|parent| &parent.core)))
+    }
+
     /// `target` is a call's id or a message.
-    fn set_pinned(&mut self, target: &Object, pinned: bool) -> PyResult<()> {
+    fn set_pinned(&mut self, target: &Object, pinned: bool) -> PyResult<bool> {
         self.run(|core| match target.cast::<PyString>() {
             Ok(id) => core.set_pinned(Pin::Call(&utf8(id)?), pinned),
             Err(_) => read(target, |message| core.set_pinned(Pin::Message(message), pinned))

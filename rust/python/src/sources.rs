@@ -181,6 +181,25 @@ impl Source for Sources {
         }
     }
 
+    fn hold_again(held: &Held) -> Held {
+        match held {
+            Held::Object(message) => Held::Object(Python::attach(|py| message.clone_ref(py))),
+            Held::Bytes(bytes) => Held::Bytes(bytes.clone()),
+        }
+    }
+
+    fn is_unchanged(&self, at: usize) -> bool {
+        self.objects.messages.watch(at).is_none_or(|watch| Python::attach(|py| watch.holds(py)))
+    }
+
+    fn bytes_of(&self, at: usize) -> usize {
+        self.objects.messages.watch(at).map_or(self.bodies.bytes_of(at), |watch| watch.bytes)
+    }
+
+    fn kept_bytes(&self) -> usize {
+        self.objects.messages.bytes + self.objects.fields.bytes + self.bodies.kept_bytes()
+    }
+
     fn read_held<T>(held: &Held, visit: impl FnOnce(Json) -> Result<T>) -> Result<T> {
         match held {
             Held::Object(message) => Python::attach(|py| objects::read(message.bind(py), visit)),

@@ -2,11 +2,13 @@
 //!
 //! A live window and one restored from state go through the same `reconcile`, so they agree.
 
+mod basis;
 mod rewrite;
 mod state;
 
 use std::ops::Range;
 
+pub use basis::Basis;
 pub use rewrite::patches;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -60,6 +62,8 @@ pub struct Summary {
     /// Positions inside `range` that are still sent.
     pub kept: Vec<usize>,
     pub messages: Vec<Value>,
+    #[serde(default)]
+    pub basis: Basis,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -128,10 +132,11 @@ impl Decisions {
         range: Range<usize>,
         kept: Vec<usize>,
         messages: Vec<Value>,
+        basis: Basis,
         history: &Ledger,
     ) {
         let identity = Hash(history.identity(range.clone()));
-        self.summary = Some(Summary { range, identity, kept, messages });
+        self.summary = Some(Summary { range, identity, kept, messages, basis });
         let mut edits = std::mem::take(&mut self.edits);
         edits.retain(|edit| !self.hides(edit.message as usize));
         self.edits = edits;

@@ -83,7 +83,19 @@ pub struct Preamble {
     pub bytes: u64,
     pub wording: u64,
     pub tools: u64,
+    /// A hash of all that the model reads, which leaves out the settings.
+    pub prompt: u64,
 }
+
+/// Of the formats' `preamble_keys`, those that only choose among options.
+pub const SETTING_KEYS: &[&str] = &[
+    "tool_choice",
+    "function_call",
+    "thinking",
+    "reasoning",
+    "prompt_cache_options",
+    "context_management",
+];
 
 /// What takes a request to the provider.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -10,7 +10,7 @@ use crate::counting;
 use crate::counting::framing::Framing;
 use crate::counting::vocabulary::{Tokenizer, with_meter};
 use crate::error::Result;
-use crate::formats::{Format, Meter, Preamble};
+use crate::formats::{Format, Meter, Preamble, SETTING_KEYS};
 use crate::identity::{self, Known};
 use crate::json::Json;
 use crate::marker::{self, MARKER_TOKENS, Mark, Ref};
@@ -170,7 +170,9 @@ impl Reader {
         request.fields(self.format.preamble_keys(), |fields| {
             let counted = self.with_meter(|meter| self.format.preamble(fields, meter))??;
             let tools = self.format.tool_paths().iter().map(|path| fields.under(path));
+            let read = fields.entries().iter().filter(|entry| !SETTING_KEYS.contains(&entry.0));
             Ok(Preamble {
+                prompt: identity::of_wording(Json::Map(&read.copied().collect::<Vec<_>>())),
                 bytes: fields.wire_bytes() as u64,
                 wording: identity::of_wording(fields),
                 tools: tools.map(identity::of_json).fold(0, identity::pair),

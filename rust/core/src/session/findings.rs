@@ -37,6 +37,11 @@ pub struct Status {
     pub duplicates: Vec<usize>,
     /// Of the caller's history, and of what is sent.
     pub end_hashes: [(u64, Option<u64>); 2],
+    pub is_summarised: bool,
+    /// The summary was dropped only because it was made from more than this request holds.
+    pub lacked_basis: bool,
+    /// About how much memory the session keeps alive, the caller's messages included.
+    pub kept_bytes: usize,
 }
 
 /// What stands in the way of a request that does not fit.
@@ -73,6 +78,12 @@ impl<S: Source> Session<S> {
             drops_stale_thinking: self.decisions.drops_stale_thinking,
             duplicates: self.new_duplicates(),
             end_hashes: [&self.history.ledger, ledger].map(end_hashes),
+            is_summarised: self.decisions.summary.is_some(),
+            lacked_basis: self.lacked_basis,
+            kept_bytes: self.history.source.kept_bytes()
+                + self.history.archive.bytes
+                + self.history.ledger.heap_bytes()
+                + self.view.heap_bytes(self.decisions.edits().len()),
         }
     }
 

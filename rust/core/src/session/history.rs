@@ -1,9 +1,15 @@
 //! The caller's messages and their ledger, kept in step with the caller's requests.
 
-use super::recall::Archive;
+use bumpalo::Bump;
+use foldhash::HashSet;
+
+use super::archive::{Archive, is_derived};
 use crate::edits::Decisions;
-use crate::ledger::{Ledger, Reader, Reading};
-use crate::source::{Difference, Differences, Source};
+use crate::error::Result;
+use crate::identity;
+use crate::json::Json;
+use crate::ledger::{Kind, Ledger, Reader, Reading, Slot};
+use crate::source::{Difference, Differences, Search, Source};
 
 pub struct History<S: Source> {
     pub source: S,
@@ -16,11 +22,23 @@ impl<S: Source> History<S> {
         Self { source: S::default(), ledger: reader.ledger(), archive: Archive::default() }
     }
 
+    pub fn compare(
+        &mut self,
+        request: &S::Request<'_>,
+        search: &Search,
+        reader: &mut Reader,
+    ) -> Result<(Differences<Reading>, S::Update)> {
+        let compared = self.source.compare(request, search, |raw| reader.read(raw));
+        compared.map_err(|error| error.in_key(reader.format.history_key()))
+    }
+
+    /// `rewritten` is what `View::rewritten_from` gave.
     pub fn commit(
         &mut self,
         (differences, update): (Differences<Reading>, S::Update),
         reader: &Reader,
         decisions: &Decisions,
+        rewritten: &[(usize, u64)],
     ) {
         let first = differences.first();
         let old: Vec<Reading> =
@@ -46,14 +64,52 @@ impl<S: Source> History<S> {
             }
         }
 
-        // A caller who adopts our request no longer holds the originals of what we took out.
-        for (at, reading) in (first..).zip(&old) {
-            let gone =
-                self.ledger.rows().get(at).is_none_or(|row| row.identity != reading.row.identity);
-            if gone && (decisions.hides(at) || !decisions.edits_of(at).is_empty()) {
-                self.archive.keep(self.source.hold(at), reading, decisions.edits_of(at));
+        self.archive_replaced((first, &old), reader, decisions, rewritten);
+        self.source.commit(update);
+    }
+
+    /// A caller who adopts our request no longer holds the originals of what we took out. `old`
+    /// stood from `first` on, and the source still has it.
+    fn archive_replaced(
+        &mut self,
+        (first, old): (usize, &[Reading]),
+        reader: &Reader,
+        decisions: &Decisions,
+        rewritten: &[(usize, u64)],
+    ) {
+        let (ledger, rows) = (&self.ledger, self.ledger.rows());
+        let is_gone = |(at, reading): &(usize, &Reading)| {
+            rows.get(*at).is_none_or(|row| row.identity != reading.row.identity)
+        };
+        let mut gone = (first..).zip(old).filter(is_gone).peekable();
+        let Some(&(start, _)) = gone.peek() else { return };
+        let later = start.min(rows.len())..rows.len();
+        let present: HashSet<u64> = rows[later.clone()].iter().map(|row| row.identity).collect();
+        let markers = ledger.slots_in(Kind::Result, later).iter().filter(|slot| is_derived(slot));
+        let marked: HashSet<_> = markers.map(|slot| slot.reference).collect();
+        // Its longest message stands for a summary: another may be a fixed text.
+        let summary = decisions.summary.iter().flat_map(|summary| &summary.messages);
+        let summary = summary.filter_map(|message| {
+            let arena = Bump::new();
+            let parsed = reader.format.parse(Json::from_value(message, &arena)).ok()?;
+            Some((parsed.raw.wire_bytes(), identity::of_message(&parsed)))
+        });
+        let summary = summary.max().map(|longest| longest.1);
+
+        for (at, reading) in gone {
+            let edited = rewritten.binary_search_by_key(&at, |each| each.0).map(|n| rewritten[n].1);
+            let by = if decisions.hides(at) { summary } else { edited.ok() };
+            let by = by.filter(|identity| present.contains(identity));
+            let has_ref = |slot: &&Slot| match slot.kind {
+                Kind::Result if by.is_none() => marked.contains(&slot.reference),
+                Kind::Result => decisions.hides(at) || marked.contains(&slot.reference),
+                _ => by.is_some() && decisions.edits_of(at).iter().any(|e| e.part == slot.part),
+            };
+            let slots: Vec<&Slot> = reading.slots.iter().filter(has_ref).collect();
+            self.archive.keep(&slots, || (self.source.hold(at), self.source.bytes_of(at)));
+            if let Some(by) = by {
+                self.archive.note_replaced(reading.row.identity, &slots, by);
             }
         }
-        self.source.commit(update);
     }
 }

@@ -2,20 +2,19 @@
 
 use std::sync::Arc;
 
-use super::{Outcome, Session, Touched};
+use super::{Outcome, Ownership, Session, Touched};
 use crate::edits::Decisions;
 use crate::error::{Error, Result};
 use crate::formats::Preamble;
-use crate::ledger::{Ledger, Reading};
-use crate::source::{Difference, Differences, Request, Search, Source};
+use crate::ledger::Reading;
+use crate::source::{Differences, Request, Search, Source};
 
 /// What the policy knows that the request does not show.
 #[derive(Clone, Copy, Default)]
 pub struct Intake {
     /// The output and reasoning tokens that usage reported for the last request.
     pub reply: Option<(u64, Option<u64>)>,
-    /// Another conversation's request is to give `Error::Diverged`, and change nothing.
-    pub must_continue: bool,
+    pub ownership: Ownership,
     /// The provider has refused the history's reasoning.
     pub distrusts_reasoning: bool,
 }
@@ -30,15 +29,17 @@ impl<S: Source> Session<S> {
 
         let summary =
             self.loaded.as_ref().map_or(&*self.decisions, |l| &l.decisions).summary.as_ref();
+        let summary = summary.filter(|_| self.is_history_counted);
+        let hidden = summary.map_or(0..0, |summary| summary.range.clone());
         let search = Search {
             afresh: !self.is_history_counted,
-            hidden: summary.map_or(0..0, |summary| summary.range.clone()),
+            hidden: hidden.clone(),
             kept: summary.map_or(&[], |summary| &summary.kept),
         };
-        let compared = self.history.source.compare(request, &search, |raw| self.reader.read(raw));
-        let (differences, update) = compared.map_err(|error| error.in_key(format.history_key()))?;
+        let (differences, update) = self.history.compare(request, &search, &mut self.reader)?;
         let is_append = differences.first() == self.history.ledger.len();
-        if intake.must_continue && !is_append && !self.is_continued_by(&differences) {
+        let ownership = intake.ownership;
+        if ownership.must_continue && !is_append && !self.is_continued_by(&differences, ownership) {
             return Err(Error::Diverged);
         }
 
@@ -46,7 +47,14 @@ impl<S: Source> Session<S> {
             self.preamble = preamble;
         }
         (self.is_preamble_counted, self.is_history_counted) = (true, true);
-        self.follow(differences, update)?;
+        self.lacked_basis = false;
+        self.follow(differences, update, ownership)?;
+        if !hidden.is_empty() && self.decisions.summary.is_none() {
+            // What the summary hid is sent again, and edits in place there may have been missed.
+            let (differences, update) =
+                self.history.compare(request, &Search::default(), &mut self.reader)?;
+            self.follow(differences, update, ownership)?;
+        }
         if let Some((output, reasoning)) = intake.reply {
             self.count_reply(output, reasoning)?;
         }
@@ -63,7 +71,12 @@ impl<S: Source> Session<S> {
         (!self.is_preamble_counted).then(|| self.reader.preamble(request)).transpose()
     }
 
-    fn follow(&mut self, differences: Differences<Reading>, update: S::Update) -> Result<()> {
+    fn follow(
+        &mut self,
+        differences: Differences<Reading>,
+        update: S::Update,
+        ownership: Ownership,
+    ) -> Result<()> {
         let is_append = differences.first() == self.history.ledger.len();
         let is_loaded = self.loaded.is_some();
         let reported = match self.loaded.take() {
@@ -75,12 +88,19 @@ impl<S: Source> Session<S> {
             None if !is_append && !self.decisions.is_empty() => self.reported(),
             None => Vec::new(),
         };
+        let first = differences.first();
+        let stand_ins = self.view.rewritten_from(first);
         self.view.forget(&differences);
-        self.history.commit((differences, update), &self.reader, &self.decisions);
+        self.history.commit((differences, update), &self.reader, &self.decisions, &stand_ins);
 
         let earlier = self.decisions.clone();
         let fitting = (!is_append || is_loaded).then(|| earlier.reconcile(&self.history.ledger));
-        let lost = fitting.flatten().map(|fitting| self.replace_decisions(fitting));
+        let mut lost = fitting.flatten().map(|fitting| self.replace_decisions(fitting));
+        if self.has_foreign_summary(ownership) {
+            let mut rest = Decisions::clone(&self.decisions);
+            rest.summary = None;
+            (lost, self.lacked_basis) = (Some(self.replace_decisions(rest)), true);
+        }
         lost.inspect(|&lost| self.note_edit(lost));
         self.refresh()?;
         if lost.is_some() && self.decisions.cleared_by_server {
@@ -102,28 +122,5 @@ impl<S: Source> Session<S> {
         self.decisions = Arc::new(decisions);
         self.view.rewind(first);
         first
-    }
-
-    /// Whether the new history keeps the old one, or the view of it, up to the last reply and
-    /// through every decision. Leading system messages may differ.
-    fn is_continued_by(&self, differences: &Differences<Reading>) -> bool {
-        let (history, decisions) = (&self.history.ledger, &self.decisions);
-        let identity = |at: usize| match differences.found.binary_search_by_key(&at, |d| d.0) {
-            Err(_) => (at < differences.len).then(|| history.rows()[at].identity),
-            Ok(found) => Some(match &differences.found[found].1 {
-                Difference::Moved(from) => history.rows()[*from].identity,
-                Difference::Read(reading) => reading.row.identity,
-            }),
-        };
-        let keeps = |old: &Ledger, start: usize, end: usize| {
-            (start.max(old.head())..end.min(old.len()))
-                .all(|at| identity(at) == Some(old.rows()[at].identity))
-        };
-        let edited = decisions.edits().last().map_or(0, |edit| edit.message as usize);
-        let hidden = decisions.summary.as_ref().map_or(0, |summary| summary.range.end);
-        let view = self.ledger();
-        keeps(history, differences.first(), history.last_reply().max(edited).max(hidden) + 1)
-            || (!decisions.is_empty()
-                && keeps(view, 0, view.last_reply().max(self.view.find(edited)) + 1))
     }
 }

@@ -3,6 +3,7 @@
 //! History plus decisions gives the view, which is what is sent. Every public method leaves the
 //! three in step and bound reasoning valid, so they can be called in any order.
 
+mod archive;
 mod caps;
 mod citations;
 mod clearing;
@@ -14,6 +15,7 @@ mod recall;
 mod rewritten;
 mod saving;
 mod sending;
+mod separation;
 mod summary;
 #[cfg(test)]
 mod tests;
@@ -28,6 +30,7 @@ pub use self::intake::Intake;
 pub use self::recall::Recalled;
 pub use self::saving::Checkpoint;
 use self::saving::Loaded;
+pub use self::separation::{Ownership, Shown};
 pub use self::summary::PlannedCut;
 use self::view::View;
 use crate::counting::framing::Framing;
@@ -36,7 +39,7 @@ use crate::edits::{Decisions, Hash, LastRequest};
 use crate::error::Result;
 use crate::formats::{Format, Preamble};
 use crate::json::Json;
-use crate::ledger::{Ledger, Reader, call_key};
+use crate::ledger::{Kind, Ledger, Reader, call_key};
 use crate::marker::Ref;
 use crate::source::Source;
 
@@ -58,6 +61,8 @@ pub struct Session<S: Source> {
     /// The counts of the preamble, and of the history, are for the reader and the source as they are.
     is_preamble_counted: bool,
     is_history_counted: bool,
+    /// The last request lost the summary only for lack of its basis.
+    lacked_basis: bool,
 }
 
 /// What a call did.
@@ -99,6 +104,7 @@ impl<S: Source> Session<S> {
             loaded: None,
             is_preamble_counted: false,
             is_history_counted: false,
+            lacked_basis: false,
         }
     }
 
@@ -124,7 +130,8 @@ impl<S: Source> Session<S> {
         (self.is_preamble_counted, self.is_history_counted) = (false, false);
     }
 
-    pub fn set_pinned(&mut self, pin: Pin, pinned: bool) -> Result<()> {
+    /// Returns whether the history holds the call or message.
+    pub fn set_pinned(&mut self, pin: Pin, pinned: bool) -> Result<bool> {
         fn set<T: Ord>(pins: &mut Vec<T>, pin: T, pinned: bool) {
             match (pins.binary_search(&pin), pinned) {
                 (Err(at), true) => pins.insert(at, pin),
@@ -134,14 +141,19 @@ impl<S: Source> Session<S> {
         }
         let loaded = self.loaded.as_mut().map(|loaded| &mut loaded.decisions);
         let pins = &mut loaded.unwrap_or_else(|| Arc::make_mut(&mut self.decisions)).pins;
-        match pin {
-            Pin::Call(id) => set(&mut pins.calls, call_key(id), pinned),
-            Pin::Message(message) => {
-                let reading = self.reader.read(message)?;
-                set(&mut pins.messages, Hash(reading.row.identity), pinned);
+        let history = &self.history.ledger;
+        Ok(match pin {
+            Pin::Call(id) => {
+                let key = call_key(id);
+                set(&mut pins.calls, key, pinned);
+                history.slots(Kind::Call).iter().rev().any(|call| call.key == key)
             }
-        }
-        Ok(())
+            Pin::Message(message) => {
+                let identity = self.reader.read(message)?.row.identity;
+                set(&mut pins.messages, Hash(identity), pinned);
+                history.rows().iter().rev().any(|row| row.identity == identity)
+            }
+        })
     }
 
     fn decide(&mut self) -> &mut Decisions {

@@ -3,46 +3,16 @@
 use foldhash::HashMap;
 
 use super::Session;
+use super::archive::is_derived;
 use super::history::History;
-use crate::edits::Edit;
 use crate::error::Result;
 use crate::formats::Format;
 use crate::identity::{self, Known};
 use crate::json::Step;
-use crate::ledger::{Kind, Reading, Slot, Traits};
+use crate::ledger::{Kind, Slot, Traits};
 use crate::marker::{Mark, Ref};
 use crate::message::{Message, Part};
 use crate::source::Source;
-
-/// Originals that have left the caller's history.
-pub struct Archive<S: Source> {
-    messages: Vec<S::Held>,
-    /// A position in `messages`, and a part.
-    places: HashMap<Ref, (usize, u32)>,
-}
-
-impl<S: Source> Default for Archive<S> {
-    fn default() -> Self {
-        Self { messages: Vec::new(), places: HashMap::default() }
-    }
-}
-
-impl<S: Source> Archive<S> {
-    pub fn keep(&mut self, message: S::Held, reading: &Reading, edits: &[Edit]) {
-        let has_ref = |slot: &&Slot| {
-            slot.kind == Kind::Result || edits.iter().any(|edit| edit.part == slot.part)
-        };
-        let (at, mut is_needed) = (self.messages.len(), false);
-        for slot in reading.slots.iter().filter(has_ref) {
-            let is_first = !self.places.contains_key(&slot.reference);
-            if !is_derived(slot) || (is_first && slot.traits.contains(Traits::SHORTENED)) {
-                self.places.insert(slot.reference, (at, slot.part));
-                is_needed = true;
-            }
-        }
-        self.messages.extend(is_needed.then_some(message));
-    }
-}
 
 /// Where a message is.
 #[derive(Clone, Copy)]
@@ -57,13 +27,33 @@ pub struct Recalled<T> {
     pub text: String,
 }
 
-fn is_derived(slot: &Slot) -> bool {
-    slot.traits.intersects(Traits::CLEARED | Traits::SHORTENED)
-}
-
 impl<S: Source> Session<S> {
-    pub fn archived(&self) -> &[S::Held] {
-        &self.history.archive.messages
+    pub fn archived(&self) -> impl Iterator<Item = &S::Held> {
+        self.history.archive.messages.iter().map(|(message, _)| message)
+    }
+
+    fn places_of(&self, reference: Ref) -> Vec<(Place, usize)> {
+        let history = &self.history;
+        let slots = [Kind::Result, Kind::Call, Kind::Media].map(|kind| history.ledger.slots(kind));
+        let slots = slots.into_iter().flatten().filter(|slot| slot.reference == reference);
+        let mut places = history.places(reference, slots);
+        places.retain(|(place, _)| {
+            matches!(place, Place::History(_))
+                || history.archive.is_reached(reference, &history.ledger)
+        });
+        places
+    }
+
+    /// Whether `recall` would give what it gave before. It reads no text, and may say no in doubt.
+    pub fn still_recalls(&self, reference: Ref) -> bool {
+        let history = &self.history;
+        self.places_of(reference).first().is_some_and(|&(place, part)| match place {
+            Place::History(at) => {
+                let is_whole = |slot: &Slot| slot.part as usize == part && !is_derived(slot);
+                history.ledger.slots_of(at).any(is_whole) && history.source.is_unchanged(at)
+            }
+            Place::Archive(_) => true,
+        })
     }
 
     pub fn recall<T>(
@@ -72,9 +62,7 @@ impl<S: Source> Session<S> {
         follow: impl FnOnce(&S::Held, &[Step]) -> Result<T>,
     ) -> Result<Option<Recalled<T>>> {
         let (history, format) = (&self.history, self.format());
-        let slots = [Kind::Result, Kind::Call, Kind::Media].map(|kind| history.ledger.slots(kind));
-        let slots = slots.into_iter().flatten().filter(|slot| slot.reference == reference);
-        for (place, at) in history.places(reference, slots) {
+        for (place, at) in self.places_of(reference) {
             let found = history.visit(format, place, |message| {
                 let part = message.parts.get(at).filter(|p| original_in(p) == Some(reference))?;
                 Some((format.payload(message, part), part.content.readable().into_owned()))
@@ -82,7 +70,7 @@ impl<S: Source> Session<S> {
             if let Some((path, text)) = found {
                 let original = match place {
                     Place::History(at) => follow(&history.source.hold(at), &path),
-                    Place::Archive(at) => follow(&history.archive.messages[at], &path),
+                    Place::Archive(at) => follow(&history.archive.messages[at].0, &path),
                 };
                 return Ok(Some(Recalled { original: original?, text }));
             }
@@ -115,7 +103,7 @@ impl<S: Source> History<S> {
         match place {
             Place::History(at) => self.source.read(at, |raw| Ok(visit(&format.parse(raw)?))),
             Place::Archive(at) => {
-                S::read_held(&self.archive.messages[at], |raw| Ok(visit(&format.parse(raw)?)))
+                S::read_held(&self.archive.messages[at].0, |raw| Ok(visit(&format.parse(raw)?)))
             }
         }
     }

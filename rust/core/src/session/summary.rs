@@ -9,7 +9,7 @@ use crate::digest::Digest;
 use crate::ledger::{Cut, CutRules, Holds, Opening};
 use crate::marker;
 
-use super::{Outcome, Session, Touched};
+use super::{Outcome, Session, Shown, Touched};
 use crate::error::{Error, Result};
 use crate::json::Json;
 use crate::source::Source;
@@ -22,6 +22,10 @@ pub struct PlannedCut {
     /// What a summary with no text would save.
     pub gain: i64,
     pub tail_tokens: u64,
+    /// Where the range begins: after the leading system messages.
+    pub start: usize,
+    /// A hash of the system prompt and tools.
+    pub prompt: u64,
     /// Where the request before this one ended, which the provider has cached, or else the cut.
     pub(super) cached_end: usize,
     /// The part of the tail that lies before there.
@@ -54,6 +58,8 @@ impl<S: Source> Session<S> {
             identity: ledger.identity(cut.range.clone()),
             gain: cut.removed_tokens as i64 - i64::from(frame),
             tail_tokens: ledger.tokens_in(cut.range.end..ledger.len(), rules.preamble),
+            start: cut.range.start,
+            prompt: self.prompt().0,
             cached_end,
             cached_tail_tokens: ledger.tokens_in(cut.range.end..cached_end, rules.preamble),
             cut,
@@ -95,15 +101,25 @@ impl<S: Source> Session<S> {
     }
 
     /// Puts `text` in place of what `planned` removes. `None` if the plan is stale.
-    pub fn summarise(&mut self, planned: &PlannedCut, text: &str) -> Result<Option<Outcome>> {
+    pub fn summarise(
+        &mut self,
+        planned: &PlannedCut,
+        text: &str,
+        shown: Shown,
+    ) -> Result<Option<Outcome>> {
         let message = self.summary_message(text);
         self.still_holds(planned)
-            .then(|| self.commit(&planned.cut, vec![message], false))
+            .then(|| self.commit(&planned.cut, vec![message], false, shown))
             .transpose()
     }
 
     /// The same for the messages that a provider wrote from everything before the cut.
-    pub fn adopt_summary(&mut self, planned: &PlannedCut, given: Json) -> Result<Option<Outcome>> {
+    pub fn adopt_summary(
+        &mut self,
+        planned: &PlannedCut,
+        given: Json,
+        shown: Shown,
+    ) -> Result<Option<Outcome>> {
         if !self.still_holds(planned) {
             return Ok(None);
         }
@@ -119,7 +135,7 @@ impl<S: Source> Session<S> {
         if messages.is_empty() {
             return Err(Error::malformed("is empty").in_key("summary"));
         }
-        self.commit(&planned.cut, messages, true).map(Some)
+        self.commit(&planned.cut, messages, true, shown).map(Some)
     }
 
     fn summary_message(&self, text: &str) -> Value {
@@ -131,6 +147,7 @@ impl<S: Source> Session<S> {
         cut: &Cut,
         mut messages: Vec<Value>,
         by_provider: bool,
+        shown: Shown,
     ) -> Result<Outcome> {
         let (ledger, history) = (self.ledger(), &self.history.ledger);
         let earlier = self.decisions.summary.as_ref();
@@ -162,8 +179,14 @@ impl<S: Source> Session<S> {
 
         let follows_directly = kept.is_empty()
             && ledger.rows()[cut.range.end - 1].role != ledger.rows()[cut.range.end].role;
-        let start = range.start;
-        Arc::make_mut(&mut self.decisions).summarise(range, kept, messages, &self.history.ledger);
+        let (start, basis) = (range.start, self.basis(shown));
+        Arc::make_mut(&mut self.decisions).summarise(
+            range,
+            kept,
+            messages,
+            basis,
+            &self.history.ledger,
+        );
         self.view.rewind(0);
         self.refresh()?;
         // A block that the provider signed vouches for the thinking in a tail right behind it.

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use serde_json::{Value, json};
 
-use super::{Intake, Outcome, Pin, Session};
+use super::{Intake, Outcome, Ownership, Pin, Session, Shown};
 use crate::counting::vocabulary::Tokenizer;
 use crate::error::{Error, Result};
 use crate::formats::{self, Carrier};
@@ -140,11 +140,11 @@ fn a_pin_holds_and_a_checkpoint_can_be_used_after_a_rewind() {
     host.give(&history(6));
     assert!(!host.session.clear().unwrap().touched.call_ids.contains(&"c1".into()));
     let planned = host.session.plan_cut(0, 9999).unwrap().unwrap();
-    host.session.summarise(&planned, "So far.").unwrap().unwrap();
+    host.session.summarise(&planned, "So far.", Shown::Nothing).unwrap().unwrap();
     let checkpoint = host.session.checkpoint();
     host.give(&history(1));
     host.session.roll_back(&checkpoint).unwrap();
-    assert!(host.session.summarise(&planned, "Stale.").unwrap().is_none());
+    assert!(host.session.summarise(&planned, "Stale.", Shown::Nothing).unwrap().is_none());
     assert_eq!(host.send()["messages"], json!(history(1)));
 }
 
@@ -153,7 +153,8 @@ fn a_refused_request_changes_nothing() {
     let (mut host, _) = cleared(4);
     let sent = host.send_text();
     let other = br#"{"system": "x", "messages": [{"role": "user", "content": "Other."}]}"#;
-    let intake = Intake { must_continue: true, ..Intake::default() };
+    let ownership = Ownership { must_continue: true, ..Ownership::default() };
+    let intake = Intake { ownership, ..Intake::default() };
     assert!(matches!(host.take_in(other, intake), Err(Error::Diverged)));
     assert!(matches!(host.take_in(br#"{"messages": [7]}"#, intake), Err(Error::Malformed(_))));
     assert!(host.session.status().is_repeat);

@@ -86,6 +86,20 @@ impl View {
         self.covered = start;
     }
 
+    /// The history positions from `start` on that are sent changed, with their identities as sent.
+    pub fn rewritten_from(&self, start: usize) -> Vec<(usize, u64)> {
+        let sent =
+            |at: usize| Some((at, self.rewrites[at].as_ref()?.reading.as_ref()?.row.identity));
+        (start..self.rewrites.len()).filter_map(sent).collect()
+    }
+
+    /// About what it takes, with a source's copies of the changed messages.
+    pub fn heap_bytes(&self, edits: usize) -> usize {
+        const EDIT_BYTES: usize = 1500;
+        let entries = self.entries.capacity() * size_of::<Entry>();
+        self.ledger.as_ref().map_or(0, Ledger::heap_bytes) + entries + edits * EDIT_BYTES
+    }
+
     /// Forgets all that was made from the messages that differ.
     pub fn forget<T>(&mut self, differences: &Differences<T>) {
         self.rewind(differences.first());

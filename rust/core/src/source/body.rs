@@ -149,6 +149,18 @@ impl Source for Bodies {
         self.message(Some(at)).into()
     }
 
+    fn hold_again(held: &Box<[u8]>) -> Box<[u8]> {
+        held.clone()
+    }
+
+    fn bytes_of(&self, at: usize) -> usize {
+        self.message(Some(at)).len()
+    }
+
+    fn kept_bytes(&self) -> usize {
+        self.last.as_ref().map_or(0, |last| last.bytes().len() + size_of_val(&last.messages[..]))
+    }
+
     fn read_held<T>(held: &Box<[u8]>, visit: impl FnOnce(Json) -> Result<T>) -> Result<T> {
         read_json(held, visit)
     }

@@ -94,6 +94,17 @@ pub trait Source: Default {
 
     fn hold(&self, at: usize) -> Self::Held;
 
+    fn hold_again(held: &Self::Held) -> Self::Held;
+
+    /// Whether a message is sure to be as it was when it was counted.
+    fn is_unchanged(&self, _at: usize) -> bool {
+        true
+    }
+
+    /// About how much memory one message takes, and all that the source keeps alive.
+    fn bytes_of(&self, at: usize) -> usize;
+    fn kept_bytes(&self) -> usize;
+
     fn read_held<T>(held: &Self::Held, visit: impl FnOnce(Json) -> Result<T>) -> Result<T>;
 
     fn read<T>(&self, at: usize, visit: impl FnOnce(Json) -> Result<T>) -> Result<T> {

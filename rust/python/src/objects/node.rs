@@ -50,8 +50,8 @@ enum Shape {
 #[derive(Default)]
 pub struct Classifier<'py> {
     shapes: Vec<(Bound<'py, PyType>, Shape)>,
-    values: usize,
-    text: usize,
+    pub values: usize,
+    pub text: usize,
 }
 
 impl<'py> Classifier<'py> {

@@ -69,7 +69,7 @@ impl Request for DictRequest<'_> {
 #[derive(Default)]
 pub struct Objects {
     pub messages: Watched,
-    fields: Watched,
+    pub fields: Watched,
     /// The caller may change what we hand out, and then we make it again.
     copies: Copies<(Py<PyAny>, Watch)>,
 }

@@ -72,6 +72,8 @@ pub struct Watch {
     /// Of the exact content, in this process. `None` once the reading may be wrong.
     hash: Option<std::num::NonZeroU64>,
     probes: SmallVec<[Probe; 5]>,
+    /// About what the object and this watch take.
+    pub bytes: usize,
 }
 
 impl Watch {
@@ -178,7 +180,9 @@ impl<'py> Walker<'py> {
         };
         walk.value(object, 0, false)?;
         walk.probes.shrink_to_fit();
-        Ok(Watch { hash: (walk.hasher.finish() | 1).try_into().ok(), probes: walk.probes })
+        let bytes = walk.classifier.text + walk.classifier.values * 32 + walk.probes.len() * 160;
+        let hash = (walk.hasher.finish() | 1).try_into().ok();
+        Ok(Watch { hash, probes: walk.probes, bytes: bytes + size_of::<Watch>() })
     }
 }
 

@@ -25,6 +25,8 @@ pub struct Watched {
     /// Some items have yet to be read again for a search `afresh`.
     spoiled: bool,
     ignored: Ignored,
+    /// The sum over the watches.
+    pub bytes: usize,
 }
 
 /// A comparison's findings. Nothing depends on them until `commit`, so an error loses nothing.
@@ -46,6 +48,10 @@ impl Watched {
 
     pub fn objects(&self) -> &[Py<PyAny>] {
         &self.objects
+    }
+
+    pub fn watch(&self, at: usize) -> Option<&Watch> {
+        self.watches.get(at)
     }
 
     pub fn hash(&self, at: usize) -> Option<u64> {
@@ -123,6 +129,7 @@ impl Watched {
             let within = |error: Error| error.in_item(at);
             let mut watch = walker.watch(&object, earlier).map_err(within)?;
             if earlier.is_some_and(|earlier| earlier.hash() == watch.hash()) {
+                watch.bytes = self.watches[at].bytes;
                 (self.objects[at], self.watches[at]) = (object.unbind(), watch);
                 continue;
             }
@@ -150,8 +157,10 @@ impl Watched {
 
     pub fn commit(&mut self, Update { len, items }: Update) {
         self.objects.truncate(len);
+        self.bytes -= self.watches.iter().skip(len).map(|watch| watch.bytes).sum::<usize>();
         self.watches.truncate(len);
         for (at, object, watch) in items {
+            self.bytes = self.bytes + watch.bytes - self.watch(at).map_or(0, |old| old.bytes);
             if at < self.objects.len() {
                 (self.objects[at], self.watches[at]) = (object, watch);
             } else {
