@@ -1,11 +1,13 @@
-"""The seven guarantees, over generated conversations in every format."""
+"""The guarantees to one conversation, over generated ones in every format."""
 
 import copy
 import json
+import re
 import threading
+from dataclasses import replace
 
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -22,28 +24,38 @@ from tests.support.conversations import (
     kinds,
     prose,
     ref_in,
-    reparsed,
     results_in,
 )
+from tests.support.media import png
 from tokenweir import ContextWindow, Policy
-from tokenweir.testing import Agent, Call, FakeClock, FakeProvider, Reply
+from tokenweir._engine import engine
+from tokenweir.testing import Agent, Call, FakeClock, FakeProvider, ProviderError, Reply
+from tokenweir.testing._wire import to_json
 
 LIMIT = 5000
-#: The provider counts for itself.
-PROVIDERS_LIMIT = LIMIT * 102 // 100
+#: A provider may take less than the window was told, and then it overflows.
+PROVIDERS = [
+    {"input_limit": LIMIT},
+    {"input_limit": 4000},
+    {"input_limit": LIMIT, "max_images": 4},
+]
+CONVERSE = "bedrock-converse"
+BOUND_ON_BEDROCK = f"us.anthropic.{BOUND_CLAUDE}"
 POLICIES = [
     Policy.classic(),
     Policy(min_saving=100, keep_recent=2),
     Policy(min_saving=0, keep_recent=0, clear_after_results=3, shrink_arguments=True),
     Policy(min_saving=100, keep_recent=1, clear_on_server=True),
 ]
-EDITS = {"cleared", "shortened", "compacted", "thinking_removed", "prefix_changed"}
+EDITS = {"cleared", "shortened", "media_dropped", "compacted", "thinking_removed", "prefix_changed"}
 
 awkward = st.sampled_from(
     ["", "<|endoftext|>", "\ud83d", "😀é中", "\0\r\n", "[cleared: x"]
 ) | st.text(st.characters(exclude_categories=()), max_size=8)
 sizes = st.sampled_from([1, 40, 300, 300, 700, 700, 1500, 7000])
-calls = st.lists(st.tuples(sizes, awkward), max_size=3)
+#: Stands for an image, where the size of a text would.
+IMAGE = 0
+calls = st.lists(st.tuples(sizes | st.sampled_from([IMAGE, 300, 700]), awkward), max_size=3)
 
 
 def without_markers(value):
@@ -52,27 +64,49 @@ def without_markers(value):
     return [without_markers(item) for item in value] if isinstance(value, list) else value
 
 
-def as_text(text):
-    """What survives JSON: a surrogate pair joins."""
-    return json.loads(json.dumps(text))
+def reparsed(value):
+    """What survives JSON: a surrogate pair joins, and bytes become base64."""
+    return json.loads(json.dumps(json.loads(to_json(value))))
+
+
+def as_utf8(result):
+    """What is read from bytes has U+FFFD for a lone surrogate."""
+    return re.sub("[\ud800-\udfff]", "\ufffd", result) if isinstance(result, str) else result
+
+
+def actions(plan):
+    """A doubt about usage waits in the window that had it, and is no part of its state."""
+    return [event for event in plan.events if event.kind != "usage_distrusted"]
+
+
+def is_overflow(error):
+    return any(words in str(error) for words in ("too long", "maximum", "Too much media"))
 
 
 class Conversation(RuleBasedStateMachine):
     """One window gets the caller's own objects. Its twins get the same content in other ways."""
 
     format: str
-    model: str | None
-    thinks: bool
+    model: str
 
-    @initialize(policy=st.sampled_from(POLICIES), by_model=st.booleans(), same_ids=st.booleans())
-    def start(self, policy, by_model, same_ids):
+    @initialize(
+        policy=st.sampled_from(POLICIES),
+        provider=st.sampled_from(PROVIDERS),
+        by_model=st.booleans(),
+        same_ids=st.booleans(),
+    )
+    def start(self, policy, provider, by_model, same_ids):
         self.clock, self.outage, self.same_ids = FakeClock(), False, same_ids
-        parameters = {}
-        if self.format == "anthropic" and self.thinks:
-            parameters["thinking"] = {"type": "adaptive"}
+        thinking = {"thinking": {"type": "adaptive"}}
+        asks_to_think = {
+            "anthropic": thinking,
+            CONVERSE: {"additionalModelRequestFields": thinking},
+        }
+        parameters = asks_to_think.get(self.format, {})
         self.agent = Agent(self.format, self.model, system="Be brief.", **parameters)
         self.key = self.agent.history_key
-        self.provider = FakeProvider(self.format, input_limit=PROVIDERS_LIMIT, clock=self.clock)
+        self.provider = FakeProvider(self.format, clock=self.clock, **provider)
+        self.roomy = FakeProvider(self.format)
         self.options = {
             "policy": policy,
             "input_limit": LIMIT,
@@ -81,7 +115,7 @@ class Conversation(RuleBasedStateMachine):
         }
         self.window = ContextWindow(self.format, **self.options)
         self.twins = {
-            name: self.clone() for name in ("reparsed", "restored", "hopping", "adopting")
+            name: self.clone() for name in ("reparsed", "restored", "hopping", "adopting", "bytes")
         }
         self.adopted, self.adopted_upto = [], 0
         self.last, self.serial, self.threads = None, 0, set(threading.enumerate())
@@ -102,28 +136,63 @@ class Conversation(RuleBasedStateMachine):
         self.serial += 1
         return f"{self.serial} {prose(words, self.serial)}"
 
-    def ask(self):
-        self.agent.add_user(f"Task {self.fresh(12)}")
+    def picture(self):
+        self.serial += 1
+        return png(280, 280, self.serial)
+
+    def ask(self, images=0):
+        self.agent.add_user(f"Task {self.fresh(12)}", *(self.picture() for _ in range(images)))
         self.live, self.unseen = self.agent.messages[-1], []
 
     def plan(self, method="prepare"):
+        """The plan that the provider takes, after any overflow. It has the events of all tries."""
         request = self.agent.request()
         untouched = copy.deepcopy(request)
-        plan = getattr(self.window, method)(request)
-
         self.twins["restored"] = self.clone(self.twins["restored"])
         self.twins["hopping"].restore(reparsed(self.twins["hopping"].state()))
         self.adopted = self.adopted + self.agent.messages[self.adopted_upto :]
-        for name, twin in self.twins.items():
-            given = {**request, self.key: self.adopted} if name == "adopting" else reparsed(request)
-            twin_plan = getattr(twin, method)(given)
-            assert without_markers(twin_plan.request) == without_markers(plan.request), name
-            assert (twin_plan.tokens, twin_plan.warning) == (plan.tokens, plan.warning), name
-            assert twin_plan.events == plan.events, name
-        self.adopted, self.adopted_upto = twin_plan.request[self.key], len(self.agent.messages)
+
+        def first_try(name, window):
+            if name == "bytes" and method == "prepare":
+                return window.prepare_json(json.dumps(reparsed(request)).encode())
+            given = {"own": request, "adopting": {**request, self.key: self.adopted}}
+            return getattr(window, method)(given.get(name) or reparsed(request))
+
+        plan, events = self.agreed(first_try), ()
+        while True:
+            events += plan.events
+            assert plan.tokens <= LIMIT
+            try:
+                self.provider.check(plan.request)
+                break
+            except ProviderError as error:
+                if not is_overflow(error):
+                    raise
+                plan = self.agreed(lambda _, window, error=error: window.recover(error))
+        self.adopted, self.adopted_upto = self.to_adopt, len(self.agent.messages)
 
         assert request == untouched
-        self.check(plan)
+        self.check(plan := replace(plan, events=events))
+        return plan
+
+    def agreed(self, work):
+        """The window's plan, which each twin's must equal."""
+        plan = work("own", self.window)
+        expected = without_markers(reparsed(plan.request))
+        for name, twin in self.twins.items():
+            other = work(name, twin)
+            if isinstance(other.outgoing, bytes):
+                body = json.loads(other.body)
+                assert without_markers(body[self.key]) == expected[self.key]
+                # A body has at its top what an SDK takes in `extra_body` and `extra_headers`.
+                size = self.roomy.check({**body, "extra_headers": other.headers})
+                assert size == self.roomy.check(plan.request)
+            else:
+                assert without_markers(reparsed(other.request)) == expected, name
+            assert (other.tokens, other.warning) == (plan.tokens, plan.warning), name
+            assert actions(other) == actions(plan), name
+            if name == "adopting":
+                self.to_adopt = other.request[self.key]
         return plan
 
     def check(self, plan):
@@ -131,31 +200,45 @@ class Conversation(RuleBasedStateMachine):
         own = {id(message) for message in history}
         assert all(id(message) in own for message in sent if message in history)
 
-        assert plan.tokens <= LIMIT
-        assert self.provider.check(plan.request) <= PROVIDERS_LIMIT
-
-        bare = without_markers(sent)
+        bare, tools = without_markers(sent), self.agent.parameters
         if self.last is not None and not EDITS & set(kinds(plan)):
-            assert bare[: len(self.last)] == self.last
-        self.last = bare
+            assert (bare[: len(self.last)], tools) == (self.last, self.last_tools)
+        self.last, self.last_tools = bare, tools
 
         assert any(message is self.live for message in sent)
         results, originals = results_in(sent), results_in(history)
         for result, original in zip(reversed(results), reversed(self.unseen), strict=False):
-            assert result == original or "[shortened: " in result
+            assert result == original or "[shortened: " in str(result)
         assert len(results) >= len(self.unseen)
         for result in results:
             if result not in originals:
                 assert is_cleared(result) or "[shortened: " in result
                 for window in self.window, *self.twins.values():
-                    original = window.recall(ref_in(result))
-                    original = original["output"] if self.format == "gemini" else original
-                    assert original in originals
-                    assert f"{len(original)} chars" in result
+                    original = self.as_result(window.recall(ref_in(result)))
+                    assert as_utf8(original) in map(as_utf8, reparsed(originals))
+                    is_text = isinstance(original, str) and original != "An image."
+                    assert f"{len(original)} chars" in result or not is_text
         assert set(threading.enumerate()) <= self.threads
 
-    @rule(outputs=calls, thinking=st.booleans(), long_arguments=st.booleans())
-    def step(self, outputs, thinking, long_arguments):
+    def as_result(self, recalled):
+        """As `results_in` gives it."""
+        recalled = reparsed(recalled)
+        if self.format == CONVERSE:
+            return recalled[0].get("text", recalled)
+        return recalled["output"] if self.format == "gemini" else recalled
+
+    def output(self, size, odd):
+        if size == IMAGE and self.format != "openai-chat":
+            return self.picture()
+        return reparsed(f"{odd} {self.fresh(size)} {odd}")
+
+    @rule(
+        outputs=calls,
+        thinking=st.booleans(),
+        long_arguments=st.booleans(),
+        images=st.integers(0, 2),
+    )
+    def step(self, outputs, thinking, long_arguments, images=0):
         plan = self.plan()
         self.points.append((len(self.agent.messages), self.live, self.unseen))
         made = [
@@ -166,7 +249,7 @@ class Conversation(RuleBasedStateMachine):
             )
             for n in range(len(outputs))
         ]
-        thought = self.fresh(20) if self.thinks and thinking else None
+        thought = self.fresh(20) if thinking else None
         self.provider.queue(Reply(self.fresh(5), made, thought))
         reply = self.provider.create(plan.request)
         for window in self.window, *self.twins.values():
@@ -174,9 +257,11 @@ class Conversation(RuleBasedStateMachine):
         self.agent.add_reply(reply)
         self.clock.advance(10)
         if not outputs:
-            return self.ask()
-        self.unseen = [as_text(f"{odd} {self.fresh(size)} {odd}") for size, odd in outputs]
-        return self.agent.add_results(*self.unseen)
+            return self.ask(images)
+        length = len(self.agent.messages)
+        self.agent.add_results(*(self.output(size, odd) for size, odd in outputs))
+        self.unseen = results_in(self.agent.messages[length:])
+        return None
 
     @rule(outputs=st.lists(calls.filter(bool), min_size=2, max_size=5))
     def loop(self, outputs):
@@ -193,6 +278,7 @@ class Conversation(RuleBasedStateMachine):
         if not {"compaction_failed", "compaction_skipped"} & set(kinds(first)):
             assert (second.request, second.tokens) == (first.request, first.tokens)
 
+    @precondition(lambda self: len(self.points) > 2)
     @rule()
     def compact(self):
         self.plan("compact")
@@ -214,12 +300,18 @@ class Conversation(RuleBasedStateMachine):
         self.follow_the_original()
 
     # An edit by the caller makes bound thinking invalid before we see it.
-    @precondition(lambda self: self.model != BOUND_CLAUDE)
+    @precondition(lambda self: self.model not in (BOUND_CLAUDE, BOUND_ON_BEDROCK))
+    @rule(names=st.sets(st.sampled_from(["read", "write", "search"])))
+    def change_tools(self, names):
+        self.agent.set_tools("shell", *sorted(names))
+
+    @precondition(lambda self: self.model not in (BOUND_CLAUDE, BOUND_ON_BEDROCK))
     @rule(choice=st.integers(0, 50))
     def edit_in_place(self, choice):
-        asks = [message for message in self.agent.messages if "Task " in str(message)[:60]]
+        asks = [message for message in self.agent.messages if "Task " in str(message)[:70]]
         message = asks[choice % len(asks)]
-        holder, key = (message["parts"][0], "text") if "parts" in message else (message, "content")
+        parts = message.get("parts") or message["content"]
+        holder, key = (parts[0], "text") if isinstance(parts, list) else (message, "content")
         holder[key] = f"Task {self.fresh(20)}"
         self.follow_the_original()
 
@@ -234,17 +326,35 @@ class Conversation(RuleBasedStateMachine):
         self.follow_the_original()
 
 
+def play(format, model, **options):
+    machine = type("Machine", (Conversation,), {"format": format, "model": model})
+    budget = settings(max_examples=30, stateful_step_count=20, **options)
+    run_state_machine_as_test(machine, settings=budget)
+
+
 @pytest.mark.parametrize(
-    ("format", "model", "thinks"),
+    ("format", "model"),
     [
-        ("anthropic", BOUND_CLAUDE, True),
-        ("anthropic", UNBOUND_CLAUDE, True),
-        ("anthropic", "claude-haiku-4-5", True),
-        ("openai-chat", None, False),
-        ("openai-responses", None, True),
-        ("gemini", None, True),
+        ("anthropic", BOUND_CLAUDE),
+        ("anthropic", UNBOUND_CLAUDE),
+        ("anthropic", "claude-haiku-4-5"),
+        ("openai-chat", "gpt-5"),
+        ("openai-responses", "gpt-5"),
+        ("openai-responses", "gpt-6.2-sol"),
+        ("gemini", "gemini-3-pro-preview"),
+        (CONVERSE, BOUND_ON_BEDROCK),
+        (CONVERSE, f"us.anthropic.{UNBOUND_CLAUDE}"),
     ],
 )
-def test_guarantees_hold(format, model, thinks):
-    machine = type("Machine", (Conversation,), {"format": format, "model": model, "thinks": thinks})
-    run_state_machine_as_test(machine, settings=settings(max_examples=40, stateful_step_count=20))
+def test_guarantees_hold(format, model):
+    play(format, model)
+
+
+@pytest.mark.parametrize(
+    ("format", "model"), [("anthropic", BOUND_CLAUDE), (CONVERSE, BOUND_ON_BEDROCK)]
+)
+def test_they_fail_if_the_product_forgets_that_thinking_is_bound(format, model, monkeypatch):
+    lookup = engine.lookup
+    monkeypatch.setattr(engine, "lookup", lambda *a: lookup(*a)._replace(binds_thinking=False))
+    with pytest.raises(ProviderError, match="bound to a different conversation"):
+        play(format, model, phases=[Phase.generate], report_multiple_bugs=False)

@@ -51,9 +51,11 @@ def results_in(messages):
             answers = [part[key] for part in message["parts"] for key in keys if key in part]
             found += [answer["response"]["output"] for answer in answers]
         elif isinstance(message.get("content"), list):
-            found += [
-                part["content"] for part in message["content"] if part["type"] == "tool_result"
-            ]
+            for part in message["content"]:
+                if part.get("type") == "tool_result":
+                    found.append(part["content"])
+                elif blocks := part.get("toolResult", {}).get("content"):
+                    found.append(blocks[0].get("text", blocks) if len(blocks) == 1 else blocks)
     return found
 
 
