@@ -32,6 +32,8 @@ TARGETS = {
 STEP_TARGETS = {"anthropic": 2, "openai-responses": 0.5}
 #: The fewest tokens in a large request or step.
 LARGE = 2000
+#: The fewest tokens in a long history, and how many requests apart those that are counted stand.
+LONG, SAMPLED = 50_000, 20
 PROMPT_KEYS = {"messages", "input", "contents", "system", "instructions", "systemInstruction"}
 PROMPT_KEYS |= {"tools", "functions", "toolConfig"}
 
@@ -74,6 +76,8 @@ def by_litellm(request, format):
 
     if format == "bedrock-converse":
         return None
+    # It ships a tokenizer for Claude, and would download those of open models.
+    litellm.disable_hf_tokenizer_download = "claude" not in request["model"]
     try:
         messages, tools = as_chat(request, format)
         choice = request.get("tool_choice") if format == "openai-chat" else None
@@ -141,6 +145,49 @@ def test_held_out_requests_meet_the_target(group, request_errors):
     assert (spread(errors) <= TARGETS[group]).all()
 
 
+def print_by_log(format, unit, errors_of):
+    """Returns every pair of our error and the baseline's."""
+    logs = {name: log for name, log in recorded_logs().items() if log.format == format}
+    errors = {name: list(errors_of(log)) for name, log in logs.items()}
+    groups = {
+        "fit": [e for name in logs if not is_held_out(name) for e in errors[name]],
+        "held out": [e for name in logs if is_held_out(name) for e in errors[name]],
+        "all": [e for name in logs for e in errors[name]],
+    }
+    print(f"\n{format + ': median, p90':48}{'tokenweir':>16}{'characters / 4':>17}")
+    for name, pairs in {**errors, **groups}.items():
+        if pairs:
+            print(f"  {name:30}{len(pairs):5} {unit:9}", *map(cell, zip(*pairs, strict=True)))
+    return groups["all"]
+
+
+def growth_errors(log):
+    """With no usage given, errors as shares of what long runs of appended turns added.
+
+    A log lacks the system prompt and tools, so each run is measured from its first request.
+    """
+    runs, before = [], None
+    for step in filter(prompt_tokens, log):
+        if not (before and added_messages(before, step)):
+            runs.append([])
+        runs[-1].append(step)
+        before = step
+    for first, *later in runs:
+        for step in later[::SAMPLED]:
+            if (size := prompt_tokens(step) - prompt_tokens(first)) >= LONG:
+                yield tuple(
+                    (count(step.request, log.format) - count(first.request, log.format)) / size - 1
+                    for count in (count_request, by_characters)
+                )
+
+
+@pytest.mark.parametrize("format", STEP_TARGETS)
+def test_long_histories_are_counted_better_than_by_characters(format):
+    pairs = print_by_log(format, "histories", growth_errors)
+    ours, by_length = zip(*pairs, strict=True)
+    assert (spread(ours) <= spread(by_length)).all()
+
+
 def step_errors(log):
     """For each large step, our error and that of usage plus characters / 4, as shares of it."""
     window, before = ContextWindow(log.format, policy=Policy.off()), None
@@ -157,15 +204,5 @@ def step_errors(log):
 
 @pytest.mark.parametrize("format", STEP_TARGETS)
 def test_large_steps_are_predicted_from_usage(format):
-    logs = {name: log for name, log in recorded_logs().items() if log.format == format}
-    errors = {name: list(step_errors(log)) for name, log in logs.items()}
-    groups = {
-        "fit": [e for name in logs if not is_held_out(name) for e in errors[name]],
-        "held out": [e for name in logs if is_held_out(name) for e in errors[name]],
-        "all": [e for name in logs for e in errors[name]],
-    }
-    print(f"\n{format + ' steps: median, p90':44}{'tokenweir':>16}{'characters / 4':>17}")
-    for name, pairs in {**errors, **groups}.items():
-        if pairs:
-            print(f"  {name:30}{len(pairs):5} steps", *map(cell, zip(*pairs, strict=True)))
-    assert spread([ours for ours, _ in groups["all"]])[0] <= STEP_TARGETS[format]
+    pairs = print_by_log(format, "steps", step_errors)
+    assert spread([ours for ours, _ in pairs])[0] <= STEP_TARGETS[format]

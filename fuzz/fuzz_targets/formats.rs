@@ -21,8 +21,9 @@ const WORDS: &str = "role type content text parts user assistant system tool fun
     mimeType image/png image document image_url input_image file source data url compaction \
     cache_control ttl 1h tools parameters input_schema functionDeclarations properties items anyOf \
     object array enum $ref $defs #/$defs/text schema format config systemInstruction usage \
-    input_tokens output_tokens cache_read_input_tokens iterations message promptTokenCount";
-const FAMILIES: [&str; 6] = ["claude-4.7", "gpt-4o", "gpt-5.5", "gemini-2", "gemini-3", ""];
+    input_tokens output_tokens cache_read_input_tokens iterations message promptTokenCount \
+    toolUse toolResult toolUseId json cachePoint reasoningContent reasoningText toolConfig toolSpec";
+const FAMILIES: [&str; 7] = ["claude-4.7", "gpt-4o", "gpt-5.5", "gemini-2", "gemini-3", "qwen", ""];
 const MARKER: &str = "[cleared]";
 
 fn value(bytes: &mut Iter<u8>, words: &[&str], depth: usize) -> Value {

@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 use std::error::Error;
+use std::sync::Arc;
 
 use bumpalo::Bump;
 use serde::Deserialize;
@@ -11,7 +12,7 @@ use tokenweir_core::counting::framing::{self, Framing, Table};
 use tokenweir_core::counting::vocabulary::Vocabulary;
 use tokenweir_core::formats::{self, Meter};
 use tokenweir_core::json::Json;
-use tokenweir_core::ledger::{Catalogue, Ledger, Reader};
+use tokenweir_core::ledger::Reader;
 
 /// Large enough that a rate for 1,000 characters moves a count by whole tokens.
 const STEP: i64 = 16;
@@ -61,16 +62,16 @@ fn variants(format: &str, family: &str) -> Result<Variants, Box<dyn Error>> {
 fn tokens(case: &Case, framing: &'static Framing) -> Result<i64, Box<dyn Error>> {
     let format = formats::named(&case.format).ok_or("unknown format")?;
     let vocabulary = Vocabulary::named(&case.vocabulary).ok_or("unknown vocabulary")?;
-    let meter = Meter { count: &|text| vocabulary.count(text), framing };
     let arena = Bump::new();
     let request = Json::from_value(&case.request, &arena);
     let history = request.get(format.history_key());
     let messages = if let Json::List(messages) = history { messages } else { &[history] };
-    let (mut ledger, mut catalogue) = (Ledger::new(format, framing), Catalogue::default());
-    let mut reader = Reader { format, meter, catalogue: &mut catalogue };
+    let mut reader = Reader::new(format, framing, Arc::new(vocabulary));
+    let mut ledger = reader.ledger();
     for &message in messages {
-        ledger.push(&reader.read(&format.parse(message).map_err(|e| format!("{e:?}"))?));
+        ledger.push(&reader.read(message).map_err(|e| format!("{e:?}"))?);
     }
+    let meter = Meter { count: &|text| vocabulary.count(text), framing };
     let preamble = format.preamble(request, meter).map_err(|e| format!("{e:?}"))?;
     Ok(ledger.tokens(&preamble) as i64)
 }
