@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from tokenweir import Policy
 from tokenweir.cli._advice import MOST_MISSES
-from tokenweir.cli._comparison import Outcomes, Replay
+from tokenweir.cli._comparison import Outcomes
 from tokenweir.cli._report import Report
 from tokenweir.cli._rows import describe, describe_miss
 from tokenweir.cli._text import duration, inert
@@ -134,8 +134,7 @@ def dial_chart(report: Report) -> Markup:
     return _svg(chart, _HEIGHT, "Net saving against misses, for each setting of the dial")
 
 
-def fill_chart(replay: Replay) -> Markup:
-    outcomes = replay.outcomes
+def fill_chart(outcomes: Outcomes) -> Markup:
     requests = outcomes["default"].requests
     lines = [[sent.fill for sent in outcome.requests] for outcome in outcomes.values()]
     top = _FULLEST if max(map(max, lines)) > 1 else 1
@@ -153,10 +152,9 @@ def fill_chart(replay: Replay) -> Markup:
         fill = min(sent.fill, top)
         marks += [
             (number, fill, _MARKED[event.kind], f"Request {number}: {describe(event)}")
-            for event in sent.events
+            for event in (*sent.events, *(sent.again.events if sent.again else ()))
             if event.kind in _MARKED
         ]
-    for number, sent in enumerate(replay.net["default"].requests, 1):
         if sent.missed:
             marks.append((number, 0, "miss", f"Request {number}: {describe_miss(sent.missed)}"))
     chart.add_series(leather.Series(marks), _Marks())

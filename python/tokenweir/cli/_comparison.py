@@ -73,9 +73,9 @@ class Replay(NamedTuple):
     notes: list[str]
     tools: list[ToolShare]
     recorded: Recorded
-    #: By policy: with the agent acting as in the log, and fetching again what it misses.
+    #: By policy: with the agent fetching again what it misses, and acting just as in the log.
     outcomes: Outcomes
-    net: Outcomes
+    gross: Mapping[str, Spent]
     dial: Mapping[float, Spent]
     #: With cache markers and no other management.
     with_markers: Spent
@@ -143,21 +143,20 @@ class Comparison:
         def run(policy: Policy, *, fetch_again: bool = True) -> Outcome:
             return simulated(policy, summarizer=new_summarizer(), fetch_again=fetch_again)
 
-        net = {name: run(policy) for name, policy in self.policies.items()}
-        outcomes = {
-            name: run(policy, fetch_again=False) if net[name].misses else net[name]
-            for name, policy in self.policies.items()
+        outcomes = {name: run(policy) for name, policy in self.policies.items()}
+        gross = {
+            name: Spent.of([run(self.policies[name], fetch_again=False) if net.misses else net])
+            for name, net in outcomes.items()
         }
-        default, none = self.policies["default"], outcomes["none"]
-        dial = {
-            at: Spent.of([net["default"] if at == default.thrift else run(Policy(thrift=at))])
-            for at in DIAL
-        }
+        known = {self.policies[name]: outcome for name, outcome in outcomes.items()}
+        settings = {at: Policy(thrift=at) for at in DIAL}
+        dial = {at: Spent.of([known.get(each) or run(each)]) for at, each in settings.items()}
+        none = outcomes["none"]
         marked = none
         tools = tools_of(log, models[0])
         notes = [*log.notes, *notes, *none.notes, *([] if tools else [_NO_RESULTS])]
         about = log.name, log.kind, log.source, models, notes, tools, recorded(log, self._model)
-        return Replay(*about, outcomes, net, dial, Spent.of([marked]))
+        return Replay(*about, outcomes, gross, dial, Spent.of([marked]))
 
     def _fail(self, message: str) -> None:
         self.errors.append(message)
@@ -171,17 +170,16 @@ def figures(replays: Sequence[Replay], names: Iterable[str]) -> dict[str, Figure
     sums = {}
     for name in names:
         outcome = Outcome([sent for each in replays for sent in each.outcomes[name].requests])
-        spent, net = Spent.of([outcome]), Spent.of(each.net[name] for each in replays)
+        spent, net = Spent.of(each.gross[name] for each in replays), Spent.of([outcome])
         cleared = summed(share for each in replays for share in each.outcomes[name].cleared)
-        requests = (sent for each in replays for sent in each.net[name].requests)
-        missed = Counter(tool for sent in requests for tool in set(sent.missed))
+        missed = Counter(tool for sent in outcome.requests for tool in set(sent.missed))
         sums[name] = {
             "requests": len(outcome.requests),
             "dollars": spent.dollars,
             "cost_in_tokens": round(spent.cost),
             "saving": spent.saving(unmanaged),
             "misses": net.misses,
-            "miss_rate": net.misses / max(len(outcome.requests), 1),
+            "miss_rate": outcome.miss_rate,
             "net_dollars": net.dollars,
             "net_cost_in_tokens": round(net.cost),
             "net_saving": net.saving(unmanaged),

@@ -50,10 +50,6 @@ class Report:
 
 
 def _replay_json(replay: Replay) -> Figures:
-    def timeline(name: str) -> list[Figures]:
-        pairs = zip(replay.outcomes[name].requests, replay.net[name].requests, strict=True)
-        return [{**_sent_json(sent), "missed": net.missed} for sent, net in pairs]
-
     return {
         "name": replay.name,
         "kind": replay.kind,
@@ -63,7 +59,7 @@ def _replay_json(replay: Replay) -> Figures:
         "recorded": recorded_figures([replay]),
         "tool_results": [share._asdict() for share in replay.tools],
         "policies": {
-            name: {**sums, "timeline": timeline(name)}
+            name: {**sums, "timeline": list(map(_sent_json, replay.outcomes[name].requests))}
             for name, sums in figures([replay], replay.outcomes).items()
         },
     }
@@ -79,4 +75,6 @@ def _sent_json(sent: Sent) -> Figures:
         "seconds": sent.seconds,
         "events": [event.to_dict() for event in sent.events],
         "warning": sent.warning,
+        "missed": sent.missed,
+        "again": sent.again and _sent_json(sent.again),
     }

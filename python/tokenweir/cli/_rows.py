@@ -162,9 +162,10 @@ def _actions(replay: Replay, every_request: bool) -> Iterator[list[str]]:
             actions.append("advice: compact at a natural break")
         is_news = actions and (actions != previous or any(e.refs for e in sent.events))
         is_failure = any(event.kind == "compaction_failed" for event in sent.events)
-        previous, missed = actions, replay.net["default"].requests[number - 1].missed
+        previous, missed = actions, sent.missed
         if missed:
             actions = [*(actions if is_news else []), describe_miss(missed)]
+            actions += map(describe, sent.again.events if sent.again else ())
         if every_request or is_news or is_failure or missed or number == len(requests):
             yield [
                 f"{number:,}",

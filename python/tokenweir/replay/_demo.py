@@ -1,5 +1,6 @@
-"""A generated coding session that meets both tiers and the breaker."""
+"""A generated coding session that meets both tiers, the breaker and some misses."""
 
+from itertools import cycle, islice, product
 from random import Random
 
 from tokenweir._errors import SummaryFailed
@@ -20,7 +21,8 @@ _PARAMETERS = {
         for name, purpose in {
             "read_file": "Returns a file.",
             "search": "Finds where a module is used.",
-            "write_file": "Replaces a file.",
+            "edit_file": "Replaces a line of a file.",
+            "write_file": "Creates a file.",
             "run_tests": "Runs a module's tests.",
         }.items()
     ],
@@ -28,13 +30,16 @@ _PARAMETERS = {
 _START = 1_790_000_000.0
 _NOUNS = ("invoice", "ledger", "refund", "tax", "customer", "price", "coupon", "payment", "rate")
 _VERBS = ("load", "round", "apply", "check", "convert", "total", "merge", "format")
+_AREAS = ("api", "batch", "export", "legacy")
 #: What the user asks, the minutes of pause before that, the tools to use, and how many calls.
 _TASKS = (
-    ("Find out why some invoices are a cent off.", 0, ("read_file", "read_file", "search"), 48),
-    ("Back from lunch. Check the refund code too.", 75, ("read_file", "run_tests"), 76),
-    ("Move every amount from float to Decimal.", 12, ("write_file",), 88),
-    ("Review the result, and run all the tests.", 2, ("read_file", "run_tests"), 14),
+    ("Find out why some invoices are a cent off.", 0, "read_file read_file search", 45),
+    ("Back from lunch. Fix the refunds too.", 75, "read_file edit_file run_tests", 90),
+    ("Write the Decimal version of each module.", 12, "write_file", 72),
+    ("Review the result, and run all the tests.", 2, "read_file run_tests", 16),
 )
+#: An edit is to the file read last, except that these go back by so many files.
+_LOOKING_BACK = {4: 5, 9: 12, 14: 3, 18: 8, 22: 16, 26: 6, 28: 26}
 _FAILURES = 3
 
 
@@ -54,50 +59,67 @@ class DemoSummarizer:
 
 
 def demo_log() -> Log:
-    random = Random(7)
+    agent = _Agent()
     steps: list[Step] = []
     history, time = History.of(), _START
     for task, pause, tools, calls in _TASKS:
         time += pause * 60
         history = history.plus([{"role": "user", "content": task}])
-        for turn in range(calls + 1):
-            if turn < calls:
-                messages = _call(random, tools[turn % len(tools)], f"toolu_{len(steps):04}")
+        for tool in [*islice(cycle(tools.split()), calls), None]:
+            if tool:
+                messages = agent.turn(tool, f"toolu_{len(steps):04}")
             else:
                 messages = [{"role": "assistant", "content": "That is done."}]
             line = len(steps) + 1
             steps.append(Step(time, "anthropic", _PARAMETERS, history, None, messages[:1], line))
             history = history.plus(messages)
-            time += random.randint(40, 70) if "write_file" in tools else random.randint(5, 25)
+            time += agent.random.randint(*((40, 70) if tool == "write_file" else (5, 25)))
     note = "A generated session. Its summariser fails three times, and then recovers."
     return Log("demo", "demo", steps, notes=(note,))
 
 
-def _call(random: Random, tool: str, call_id: str) -> list[Json]:
-    def names(least: int, most: int) -> list[tuple[str, str]]:
-        count = random.randint(least, most)
-        return [(random.choice(_VERBS), random.choice(_NOUNS)) for _ in range(count)]
+class _Agent:
+    """Works through a made-up code base, in which every module has lines of its own."""
 
-    def code(least: int, most: int) -> str:
+    def __init__(self) -> None:
+        self.random = Random(7)
+        self._modules = list(map("_".join, product(_AREAS, _NOUNS, _VERBS)))
+        self.random.shuffle(self._modules)
+        self._read: list[tuple[str, str]] = []
+        self._edits = 0
+
+    def turn(self, tool: str, call_id: str) -> list[Json]:
+        module = self._modules.pop()
+        arguments = {"path": f"billing/{module}.py"}
+        if tool == "read_file":
+            result = self._code(module, 20, 70)
+            self._read.append((arguments["path"], result))
+        elif tool == "edit_file":
+            self._edits += 1
+            path, code = self._read[-1 - _LOOKING_BACK.get(self._edits, 0)]
+            old = self.random.choice([line for line in code.splitlines() if "return" in line])
+            arguments, result = {"path": path, "old": old, "new": f"{old}.normalize()"}, "Edited."
+        elif tool == "search":
+            result = "\n".join(f"billing/{n}.py: {v}({module})" for v, n in self._words(20, 60))
+        elif tool == "run_tests":
+            result = "\n".join(f"test_{v}_{n} PASSED" for v, n in self._words(30, 90))
+        else:
+            arguments["content"], result = self._code(module, 40, 65), "Written."
+        call = {"type": "tool_use", "id": call_id, "name": tool, "input": arguments}
+        answer = {"type": "tool_result", "tool_use_id": call_id, "content": result}
+        said = {"type": "text", "text": f"Next, {arguments['path']}."}
+        return [
+            {"role": "assistant", "content": [said, call]},
+            {"role": "user", "content": [answer]},
+        ]
+
+    def _words(self, least: int, most: int) -> list[tuple[str, str]]:
+        count, choice = self.random.randint(least, most), self.random.choice
+        return [(choice(_VERBS), choice(_NOUNS)) for _ in range(count)]
+
+    def _code(self, module: str, least: int, most: int) -> str:
         return "\n".join(
-            f"def {verb}_{noun}({noun}, digits={random.randint(0, 4)}):\n"
-            f"    return {verb}({noun}.amount * {noun}.rate, digits)\n"
-            for verb, noun in names(least, most)
+            f"def {verb}({noun}, digits={self.random.randint(0, 4)}):\n"
+            f"    return {module}.{verb}({noun}.amount * {noun}.rate, digits)\n"
+            for verb, noun in self._words(least, most)
         )
-
-    path = f"billing/{random.choice(_NOUNS)}_{random.choice(_VERBS)}.py"
-    arguments = {"path": path}
-    if tool == "read_file":
-        result = code(20, 90)
-    elif tool == "search":
-        result = "\n".join(f"billing/{noun}.py: {verb}_{noun}(" for verb, noun in names(20, 60))
-    elif tool == "run_tests":
-        result = "\n".join(f"test_{verb}_{noun} PASSED" for verb, noun in names(30, 90))
-    else:
-        arguments["content"], result = code(45, 75), f"Wrote {path}."
-    call = {"type": "tool_use", "id": call_id, "name": tool, "input": arguments}
-    answer = {"type": "tool_result", "tool_use_id": call_id, "content": result}
-    return [
-        {"role": "assistant", "content": [{"type": "text", "text": f"Next, {path}."}, call]},
-        {"role": "user", "content": [answer]},
-    ]
