@@ -94,9 +94,10 @@ def test_the_suggestion_saves_most_among_the_settings_that_miss_little(savings, 
     assert suggest(settings).policy == policy
 
 
-def test_a_saved_run_that_names_no_model_is_replayed_with_a_note():
+def test_an_unknown_model_or_a_run_that_names_none_is_replayed_with_a_note():
     turns = [{"role": role, "content": "hello"} for role in ("user", "assistant")]
     assert "Pass --model" in run("replay", "-", input=jsonl([{"traj": turns}])).stdout
+    assert "Pass --model" in run("replay", "-", input=requests("my-model")).stdout
 
 
 def test_count_says_when_it_takes_json_for_bare_text():

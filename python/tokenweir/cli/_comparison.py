@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
-from tokenweir import Policy, SummaryJob, UnknownModel
+from tokenweir import Ledger, Policy, SummaryJob, UnknownModel
 from tokenweir._checks import Format
 from tokenweir.cli._input import STDIN, source_of
 from tokenweir.cli._text import complain, with_progress
@@ -28,11 +28,11 @@ from tokenweir.replay import (
 
 #: The settings of `Policy.thrift` that are compared.
 DIAL = (0.0, 0.25, 0.5, 0.75, 1.0)
-#: For a saved run that names no model.
-_ASSUMED_LIMIT = 200_000
+#: For a model that we do not know, and a saved run that names none.
+_ASSUMED_LIMIT = 1_000_000
 _NO_MODEL = (
-    f"It names no model, so the input limit is taken to be {_ASSUMED_LIMIT:,} and counts are "
-    "estimates. Pass --model to name one."
+    f"Its model is not known, so the input limit is taken to be {_ASSUMED_LIMIT:,} and counts are "
+    "estimates. Pass --model or --input-limit."
 )
 _NO_RESULTS = (
     "It has no tool results, so there is nothing to clear. Output that an agent sends as user "
@@ -136,7 +136,8 @@ class Comparison:
     def _replay(self, log: Log, new_summarizer: Callable[[], Summarizer | None]) -> Replay:
         named = Counter(self._model or step.model for step in log)
         models, notes, limit = [name for name, _ in named.most_common()], [], self._input_limit
-        if log.kind == "run" and models == [""] and limit is None:
+        unknown = [name for name in models if Ledger(log.format, name).input_limit is None]
+        if limit is None and unknown and (all(unknown) or log.kind == "run"):
             notes, limit = [_NO_MODEL], _ASSUMED_LIMIT
         simulated = partial(simulate, log, input_limit=limit, model=self._model)
 
