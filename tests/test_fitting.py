@@ -188,7 +188,7 @@ def test_a_refusal_far_above_our_count_still_recovers():
 def test_recovery_gives_up():
     run = Run().loop(60)
     sizes = [run.prepare().tokens]
-    with pytest.raises(ContextOverflow, match="3 tries"):
+    with pytest.raises(RuntimeError, match="3 tries"):
         while True:
             sizes.append(run.window.recover(RuntimeError("input is too long")).tokens)
     assert len(sizes) == 4 and sizes == sorted(set(sizes), reverse=True)

@@ -21,6 +21,7 @@ Kind = Literal[
     "duplicate_result",
     "usage_distrusted",
     "limit_learned",
+    "limit_dropped",
     "model_unknown",
     "store_unavailable",
     "state_discarded",

@@ -26,12 +26,11 @@ def fit_caps(engine: Engine) -> None:
         _fit(engine, unit, cap)
 
 
-def learn_cap(engine: Engine, refusal: Refusal, most_tries: int) -> bool:
+def learn_cap(engine: Engine, refusal: Refusal) -> bool:
     """Takes the cap from a refusal, if the request can be brought under it."""
     unit, cap = _blamed(engine, refusal)
     checkpoint, memory = engine.checkpoint(), engine.memory
-    may_edit = memory.refusals < most_tries and not engine.status.history_on_server
-    if not (may_edit and 0 < cap < _amount(engine, unit)):
+    if not 0 < cap < _amount(engine, unit):
         return False
     engine.report("limit_learned", unit, figures={"cap": cap})
     _fit(engine, unit, cap)
@@ -39,7 +38,6 @@ def learn_cap(engine: Engine, refusal: Refusal, most_tries: int) -> bool:
         engine.roll_back(checkpoint)
         return False
     memory.cap_for, memory.cap_unit, memory.cap = engine.model_name or "", unit, cap
-    memory.refusals += 1
     memory.cap_until_ms = engine.now_ms() + _LEARNED_FOR_MS
     return True
 

@@ -50,6 +50,13 @@ class Memory:
     #: The output that was asked for, if the refusal counted it against the same window.
     learned_output: int = 0
     learned_bytes: int | None = None
+    learned_until_ms: int = 0
+    #: For noticing truncation: the last usage and its request's local count, the highest usage
+    #: since the request last shrank, and how often usage has not grown with it since then.
+    last_reported: int = 0
+    last_local: int = 0
+    most_reported: int = 0
+    stalls: int = 0
     #: The model that replies showed to be behind a name in requests.
     served_for: str | None = None
     served_by: str = ""
@@ -138,6 +145,8 @@ class Engine:
         self.request: Request = {}
         self.tokens = self.limit = 0
         self.summarising = False
+        #: The state to go back to, should the refusals in a row not be mended.
+        self.before_refusals: dict[str, Any] | None = None
         #: For the next plan.
         self.events: list[Event] = []
         self._announced = 0

@@ -15,6 +15,8 @@ InputLimit = int | Mapping[str, int] | Callable[[str], int | None]
 
 #: The limit while none is known. No request comes near it, and no caller can give it.
 NO_LIMIT = LIMIT_BOUND
+#: How long a learnt limit lasts: one that a server showed, and one that we guessed.
+_STATED_SECONDS, _GUESSED_SECONDS = 86_400, 3600
 
 
 def checked_input_limit(given: InputLimit | None) -> InputLimit | None:
@@ -55,11 +57,36 @@ def input_limit(engine: "Engine") -> int:
         or model_limit(engine.model, max_output)
         or NO_LIMIT
     )
+    if (
+        memory.learned_tokens or memory.learned_bytes
+    ) and engine.now_ms() >= memory.learned_until_ms:
+        memory.learned_tokens = memory.learned_bytes = None
     if memory.learned_tokens and memory.learned_for == name:
         window = memory.learned_tokens + memory.learned_output
-        output = memory.learned_output and (max_output or memory.learned_output)
-        limit = min(limit, max(window - output, 1))
+        usual = min(memory.learned_output, window // 8)
+        output = memory.learned_output and (max_output or usual)
+        # A request for nearly all of the window as output is the provider's to refuse.
+        limit = min(limit, window - output if window - output >= window // 8 else window)
     return limit
+
+
+def learn_tokens(engine: "Engine", limit: int, output: int = 0, *, is_stated: bool) -> None:
+    """`output` is what was asked for, if it counted against the same window."""
+    _renew(engine, _STATED_SECONDS if is_stated else _GUESSED_SECONDS)
+    engine.memory.learned_tokens, engine.memory.learned_output = limit, output
+
+
+def learn_bytes(engine: "Engine", cap: int) -> None:
+    _renew(engine, _GUESSED_SECONDS)
+    engine.memory.learned_bytes = cap
+
+
+def _renew(engine: "Engine", seconds: int) -> None:
+    memory = engine.memory
+    if memory.learned_for != engine.model_name:
+        memory.learned_tokens = memory.learned_bytes = None
+    memory.learned_for = engine.model_name or ""
+    memory.learned_until_ms = engine.now_ms() + seconds * 1000
 
 
 def report_if_none(engine: "Engine") -> None:

@@ -126,6 +126,11 @@ def _warning(engine: Engine, events: tuple[Event, ...]) -> str | None:
             "not fit gets the built-in digest. Mend the summariser and call reset_breaker(), "
             "or start a new conversation from handoff()."
         )
+    if ("limit_learned", "truncated") in reasons:
+        return (
+            f"The server seems to cut prompts short without saying so, so they are now kept under "
+            f"{engine.limit:,} tokens. Raise its context size, or give that as input_limit."
+        )
     if "compaction_failed" in kinds:
         return f"{state}. The summariser failed ({breaker.last_error}), and will be tried again."
     if fill < policy.advise_at or kinds & {"cleared", "compacted"}:

@@ -15,7 +15,7 @@ from tokenweir._events import Totals
 VERSION = 2
 _LARGEST = 2**53
 #: The fields that may be below zero.
-_SIGNED = {"doubt", "guesses", "tokens_saved", "began_ms", "failed_at_ms"}
+_SIGNED = {"doubt", "guesses", "tokens_saved", "began_ms", "learned_until_ms", "failed_at_ms"}
 
 Section = TypeVar("Section", Gauge, Breaker, Memory, Totals)
 
@@ -85,10 +85,10 @@ def load(engine: Engine, state: Mapping[str, Any], *, only_decisions: bool = Fal
 def _from_version_1(state: Mapping[str, Any]) -> Mapping[str, Any]:
     """Fields that version 1 lacks take their defaults."""
     try:
-        sections = {
-            kind.__name__.lower(): {**_section(kind()), **state[kind.__name__.lower()]}
-            for kind in _FIELDS
-        }
+        kinds: dict[str, Any] = {kind.__name__.lower(): kind for kind in _FIELDS}
+        sections = {key: {**_section(kind()), **state[key]} for key, kind in kinds.items()}
+        # A limit that was learnt gets a day from the last request.
+        sections["memory"]["learned_until_ms"] = (sections["memory"]["began_ms"] or 0) + 86_400_000
         moved = {"has_stale_thinking": sections["memory"].pop("has_stale_thinking")}
         return {**sections, "decisions": {**state["decisions"], **moved}}
     except (KeyError, TypeError):

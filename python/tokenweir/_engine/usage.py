@@ -2,6 +2,7 @@
 
 from tokenweir._engine import limits
 from tokenweir._engine.engine import Engine
+from tokenweir._engine.truncation import is_truncated
 from tokenweir._events import Measured
 from tokenweir._usage import Usage
 
@@ -30,12 +31,17 @@ def record(engine: Engine, usage: Usage, measured: Measured | None) -> None:
             _bill(engine, usage, is_last=measured == last)
         expected = engine.gauge.tokens(measured.local)
         limit = min(engine.limit or limits.NO_LIMIT, _IMPOSSIBLE)
-        distrust = "summed" if usage.summed else engine.gauge.observe(usage.prompt, measured, limit)
+        if usage.summed:
+            distrust = "summed"
+        elif measured == last and is_truncated(engine, usage.prompt, measured):
+            distrust = "truncated"
+        else:
+            distrust = engine.gauge.observe(usage.prompt, measured, limit)
         if distrust:
             figures = {"reported": usage.prompt, "expected": expected}
             engine.report("usage_distrusted", distrust, figures=figures)
     if measured == last:
-        memory.refusals = 0
+        memory.refusals, engine.before_refusals = 0, None
         if usage.model:
             limits.learn_model(engine, usage.model)
         most = (status and status.max_output) or engine.limit or _IMPOSSIBLE

@@ -142,7 +142,8 @@ class ContextWindow:
     def recover(self, error: BaseException) -> Plan:
         """A smaller request after the provider refused the last one as too large.
 
-        Any other error is raised again. The fourth refusal in a row raises `ContextOverflow`.
+        Any other error is raised again. So is a refusal that shrinking cannot mend, or the fourth
+        in a row, and the conversation is then as it was before the first.
         """
         return run(self._driven(recovery.shrink, error))
 

@@ -102,10 +102,6 @@ class Refusal(NamedTuple):
     #: `limit` is the account's quota and not the model's. `prompt` may then include the output.
     is_quota: bool = False
 
-    @property
-    def in_bytes(self) -> bool:
-        return self.unit != "tokens"
-
 
 class ErrorResponse(Exception):
     """A provider's bare status and body, for a host that has no SDK to raise an error."""

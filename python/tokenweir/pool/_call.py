@@ -146,7 +146,13 @@ class Call:
             return (yield from remedy(engine, error))
 
         earlier = self.plan.events
-        yield from self._make_plan(work)
+        try:
+            yield from self._make_plan(work)
+        except Exception as raised:
+            if raised is error and self._is_stored:
+                # The store has what the earlier tries decided, which is now undone.
+                yield from StoreAccess(self._parts).save(self._entry)
+            raise
         self.plan = replace(self.plan, events=earlier + self.plan.events)
         return self.plan
 
