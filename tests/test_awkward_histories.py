@@ -77,7 +77,7 @@ def test_what_a_host_adds_inside_a_loop_does_not_displace_the_task(content):
     run = Run().loop(3)
     run.messages.append(user(content))
     run.loop(12).compact()
-    assert run.sent()[1:3] == [user(TASK), user(content)]
+    assert run.sent()[2:4] == [user(TASK), user(content)]
 
 
 def test_a_superseded_request_gives_way_when_it_cannot_fit():

@@ -55,7 +55,7 @@ def test_one_long_loop_is_summarised_and_the_task_stays(format):
     assert (event.profile, event.fail_streak, event.last_error) == ("callable", 0, None)
     assert event.fill_ratio_before >= 0.87 and event.compact_latency_ms > 0
     assert plan.fill < 0.3 and plan.warning is None
-    summary, task, *tail = run.sent()
+    summary, _, task, *tail = run.sent()
     assert "Summary number 1." in json.dumps(summary) and task is run.messages[0]
     assert summarizer.jobs[0].messages + tail == run.messages[1:]
     run.loop(3)
@@ -92,7 +92,7 @@ def test_user_text_beside_a_result_keeps_its_call():
     run.messages[-1]["content"].append({"type": "text", "text": "Stop: use the other file."})
     steering = run.messages[-2:]
     run.loop(12).compact()
-    assert run.sent()[1:4] == [run.messages[0], *steering]
+    assert run.sent()[2:5] == [run.messages[0], *steering]
 
 
 @each_format
@@ -127,7 +127,7 @@ def test_the_live_task_stays_a_finished_one_goes_and_summaries_chain(format):
     live = run.messages[-1]
     run.loop(10).compact()
     run.loop(10).compact()
-    assert run.sent()[1] is live and TASK not in json.dumps(run.sent())
+    assert run.sent()[2] is live and TASK not in json.dumps(run.sent())
     assert ("user", TASK) in summarizer.jobs[0].transcript()
     assert summarizer.jobs[1].transcript()[0] == ("earlier summary", "Summary number 1.")
 
@@ -143,7 +143,7 @@ def test_pinned_content_and_developer_messages_outlive_summaries():
     run.finish("Task B.")
     run.loop(10).compact()
     run.loop(10).compact()
-    assert run.sent()[1:5] == kept
+    assert [message for message in run.sent() if message in run.messages][:4] == kept
 
 
 def test_a_changing_system_message_costs_no_new_summary():

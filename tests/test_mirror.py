@@ -40,6 +40,10 @@ def say(text, role="user"):
     return role, [_wire.text(text)]
 
 
+def plain(role, text):
+    return Note([say(text, role)])
+
+
 def step(n, label=""):
     ids = [f"{n}-{k}" for k in range(1 + n % 2)]
     calls = [_wire.call(id, "shell", {"n": n}) for id in ids]
@@ -51,7 +55,7 @@ class Toy:
     def __init__(self, format="anthropic", system=(), **options):
         self.format, self.system, self.clock = format, [*system], FakeClock()
         self.described, self.revised = [], []
-        dialect = Dialect(self.describe, self.revise, lambda text: Note([say(text)]), ("scratch",))
+        dialect = Dialect(self.describe, self.revise, plain, ("scratch",))
         policy = Policy(keep_recent=1, min_saving=0, pressure_clearing=False)
         self.bridge = Bridge(dialect, {"policy": policy, "clock": self.clock, **options})
 
@@ -196,5 +200,5 @@ def test_the_host_is_given_exactly_what_was_planned(format, has_system, actions)
 
 
 def spelled_out(message):
-    is_bare = message["role"] == "user" and isinstance(message["content"], str)
+    is_bare = message["role"] != "tool" and isinstance(message["content"], str)
     return {**message, "content": [_wire.text(message["content"])]} if is_bare else message

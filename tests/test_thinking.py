@@ -97,7 +97,7 @@ def test_a_summary_inside_a_loop_keeps_the_opening_thinking():
     run = Run(parameters={"thinking": {"type": "enabled", "budget_tokens": 1024}})
     run.loop(1, thinking="The plan.").loop(10)
     assert kinds(run.compact()) == ["compacted"]
-    assert run.sent()[2:4] == run.messages[1:3]
+    assert run.sent()[3:5] == run.messages[1:3]
     assert len(run.sent()) < 12
 
 

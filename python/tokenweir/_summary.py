@@ -46,10 +46,20 @@ class SummaryJob:
     def transcript(self) -> list[tuple[str, str]]:
         """`messages` as `(speaker, text)` pairs, with labels for media and without reasoning.
 
-        The speakers are `earlier summary`, `system`, `user`, `assistant`, `tool call`,
-        `tool result` and `tool error`.
+        The speakers are `earlier summary`, `system`, `user`, `assistant`, `attached data`,
+        `tool call`, `tool result` and `tool error`.
         """
-        return _core.transcript(self.format, self.messages)
+        return [entry for entry, is_replaced in said_in(self) if is_replaced]
+
+
+def said_in(job: SummaryJob) -> list[tuple[tuple[str, str], bool]]:
+    """Each `(speaker, text)` of the job's request, and whether the summary replaces it."""
+    # Only its place in the whole request tells our summary from an imitation.
+    history, replaced = job.request[_core.history_key(job.format)], set(map(id, job.messages))
+    if not replaced <= set(map(id, history)):
+        history = job.messages
+    said = zip(history, _core.transcript(job.format, history), strict=True)
+    return [(entry, id(message) in replaced) for message, entries in said for entry in entries]
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,7 @@
 """Keeps a request under the caps on images, documents, pages and the length of a text."""
 
-from tokenweir._engine.compaction import digest, find_room
-from tokenweir._engine.engine import Engine
+from tokenweir._engine.compaction import digest, find_room, is_vetoed
+from tokenweir._engine.engine import DIGEST, Engine
 from tokenweir._sdks.refusals import Refusal
 
 #: The order of `Status.bulk`. "media" is images and pages together.
@@ -100,7 +100,7 @@ def _summarise_some(engine: Engine, unit: str, cap: int) -> None:
         return
     checkpoint, before = engine.checkpoint(), _amount(engine, unit)
     room = find_room(engine, int(engine.tokens * _TARGET * cap / before))
-    if room is not None:
+    if room is not None and not is_vetoed(engine, room, "overflow", DIGEST):
         digest(engine, room, "overflow", room.wanted)
     if _amount(engine, unit) == before:
         engine.roll_back(checkpoint)

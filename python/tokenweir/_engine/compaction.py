@@ -89,8 +89,7 @@ def summarise(
     if obstacle := _obstacle(engine, room, reason, profile):
         return _report(engine, "compaction_skipped", obstacle, profile)
     assert room is not None
-    saving = engine.tokens - room.floor
-    if reason != "manual" and engine.is_vetoed("compacted", reason, saving, profile=profile):
+    if reason != "manual" and is_vetoed(engine, room, reason, profile):
         return None
     if profile == DIGEST:
         return digest(engine, room, reason, room.budget, focus)
@@ -106,6 +105,10 @@ def summarise(
     engine.take_in(request)
     arrived = max(engine.status.tokens - size, 0)
     return _conclude(engine, room, reason, profile, attempt, arrived, _shown(engine, job))
+
+
+def is_vetoed(engine: Engine, room: Room, reason: str, profile: str) -> bool:
+    return engine.is_vetoed("compacted", reason, engine.tokens - room.floor, profile=profile)
 
 
 def _obstacle(engine: Engine, room: Room | None, reason: str, profile: str) -> str:

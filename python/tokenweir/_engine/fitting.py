@@ -2,8 +2,8 @@
 
 from tokenweir import _core
 from tokenweir._engine.clearing import clear_under_pressure
-from tokenweir._engine.compaction import digest, find_room, target_tokens
-from tokenweir._engine.engine import Engine
+from tokenweir._engine.compaction import digest, find_room, is_vetoed, target_tokens
+from tokenweir._engine.engine import DIGEST, Engine
 from tokenweir._errors import ContextOverflow
 
 #: A last-resort digest gets at least this share of the limit, even at a result's expense.
@@ -17,6 +17,7 @@ _BYTES_TRIGGER = 0.9
 _BYTES_TARGET = 0.7
 #: Sizes after an edit are estimates, so one pass may fall short.
 _PASSES = 4
+_VETOED = "; a summary was vetoed"
 
 
 def shorten_newest(engine: Engine) -> None:
@@ -33,17 +34,13 @@ def shorten_newest(engine: Engine) -> None:
         engine.report_edit("shortened", "too_large", engine.core.shorten(excess, True))
 
 
-def fit_tokens(engine: Engine, *, may_digest: bool) -> None:
+def fit_tokens(engine: Engine, start: int) -> None:
+    """The events from `start` on are this request's: one veto of a summary holds for all of it."""
     limit = engine.limit
     if engine.tokens > limit:
         clear_under_pressure(engine, at_least=1)
-    if engine.tokens > limit and may_digest:
-        room = find_room(engine, target_tokens(engine))
-        if room is not None:
-            least = min(room.wanted, engine.gauge.to_local(limit * _DIGEST_SHARE))
-            space = engine.gauge.to_local(limit - room.floor) // 2
-            budget = max(room.budget, min(least, space) if space > 0 else least)
-            digest(engine, room, "overflow", budget)
+    if engine.tokens > limit and engine.policy.compaction and not _was_vetoed(engine, start):
+        _digest_as_last_resort(engine)
     if engine.tokens <= limit:
         return
     checkpoint = engine.checkpoint()
@@ -54,7 +51,21 @@ def fit_tokens(engine: Engine, *, may_digest: bool) -> None:
         raise ContextOverflow(
             f"the request needs {engine.tokens:,} tokens and the limit is {limit:,}: "
             + _largest(engine)
+            + _VETOED * _was_vetoed(engine, start)
         )
+
+
+def _was_vetoed(engine: Engine, start: int) -> bool:
+    return any(event.reason.startswith("compacted:") for event in engine.events[start:])
+
+
+def _digest_as_last_resort(engine: Engine) -> None:
+    limit, room = engine.limit, find_room(engine, target_tokens(engine))
+    if room is not None and not is_vetoed(engine, room, "overflow", DIGEST):
+        least = min(room.wanted, engine.gauge.to_local(limit * _DIGEST_SHARE))
+        space = engine.gauge.to_local(limit - room.floor) // 2
+        budget = max(room.budget, min(least, space) if space > 0 else least)
+        digest(engine, room, "overflow", budget)
 
 
 def _shorten_to(engine: Engine, size: int) -> bool:
@@ -81,7 +92,7 @@ def _largest(engine: Engine) -> str:
     return f"{place} takes {tokens:,}" + (", most in call arguments" * (2 * in_calls > tokens))
 
 
-def fit_bytes(engine: Engine) -> None:
+def fit_bytes(engine: Engine, start: int) -> None:
     memory = engine.memory
     cap = engine.policy.max_request_bytes or engine.model.max_request_bytes
     if memory.learned_bytes and memory.learned_for == engine.model_name:
@@ -96,25 +107,26 @@ def fit_bytes(engine: Engine) -> None:
         if not engine.report_edit("media_dropped", "request_bytes", touched):
             break
     if engine.status.bytes > cap:
-        _shed_bytes_as_tokens(engine, cap)
+        _shed_bytes_as_tokens(engine, cap, start)
 
 
-def _shed_bytes_as_tokens(engine: Engine, cap: int) -> None:
+def _shed_bytes_as_tokens(engine: Engine, cap: int, start: int) -> None:
     """With no media left to drop, bytes shrink as tokens do: under a lower limit."""
     size, limit, checkpoint = engine.status.bytes, engine.limit, engine.checkpoint()
     try:
         for _ in range(_PASSES):
             share = cap * _BYTES_TRIGGER / engine.status.bytes
             engine.limit = max(int(engine.tokens * share), 1)
-            fit_tokens(engine, may_digest=engine.policy.compaction)
+            fit_tokens(engine, start)
             if engine.status.bytes <= cap:
                 return
     except ContextOverflow:
         pass
     finally:
         engine.limit = limit
+    vetoed = _VETOED * _was_vetoed(engine, start)
     engine.roll_back(checkpoint)
     raise ContextOverflow(
         f"the request takes {size:,} bytes and the cap is {cap:,}; what must stay, "
-        "such as the live request and its media, is too large"
+        f"such as the live request and its media, is too large{vetoed}"
     )

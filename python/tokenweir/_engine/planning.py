@@ -34,14 +34,14 @@ def prepare(
 
     if not (manual or recovering):
         clear_if_cheap(engine, now_ms)
-    policy = engine.policy
+    policy, start = engine.policy, len(engine.events)
     if manual or engine.tokens >= engine.limit * policy.compact_at:
         yield from _relieve(engine, manual, focus)
         # The request begins after any wait for a summary.
         now_ms = engine.now_ms()
     if policy.enforce_limit:
         fit_caps(engine)
-        fit_bytes(engine)
+        fit_bytes(engine, start)
     return _plan(engine, now_ms, recovering)
 
 
@@ -73,9 +73,8 @@ def _relieve(
         band = trigger - target_tokens(engine)
         clear_under_pressure(engine, at_least=max(band, policy.min_saving))
     if engine.tokens > engine.limit and policy.enforce_limit:
-        vetoed = any(event.reason == "compacted:fill" for event in engine.events[start:])
         try:
-            fit_tokens(engine, may_digest=policy.compaction and not vetoed)
+            fit_tokens(engine, start)
         except ContextOverflow:
             # No request went out, so nothing is given up for it.
             engine.roll_back(checkpoint)

@@ -36,8 +36,8 @@ class Dialect:
     describe: Callable[[Any], tuple[list[Turn], bool]]
     #: A copy of a message, given a revision for each turn or `None` for one that is left out.
     revise: Callable[[Any, list[Revision | None]], Any | None]
-    #: A user's message with this text.
-    user: Callable[[str], Any]
+    #: A message with this role, `user` or `assistant`, and this text.
+    plain: Callable[[str, str], Any]
     #: Attributes of messages and their parts that no model sees.
     ignored: tuple[str, ...] = ()
 
@@ -192,7 +192,7 @@ class Crossing:
         return self._bridge.dialect.revise(host, revisions)
 
     def _introduce(self, sent: Json) -> Any:
-        return self._bridge.dialect.user(_wire.summary_text(sent))
+        return self._bridge.dialect.plain(sent["role"], _wire.summary_text(sent))
 
 
 class Direct(NamedTuple):

@@ -71,5 +71,5 @@ def _revised_call(entry: Json, revision: Revision) -> Json:
 DIALECT = Dialect(
     lambda message: ([_turn(_fields(message))], False),
     _revise,
-    lambda text: {"role": "user", "content": text},
+    lambda role, text: {"role": role, "content": text},
 )

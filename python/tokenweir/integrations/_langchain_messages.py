@@ -123,6 +123,6 @@ def _revised_item(item: Any, revision: Revision) -> Any:
 DIALECT = Dialect(
     _describe,
     _revise,
-    HumanMessage,
+    lambda role, text: HumanMessage(text) if role == "user" else AIMessage(text),
     ignored=("artifact", "additional_kwargs", "response_metadata", "usage_metadata"),
 )

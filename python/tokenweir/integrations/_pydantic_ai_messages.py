@@ -80,7 +80,7 @@ def _reply_block(part: Any) -> Json:
     if isinstance(part, m.NativeToolCallPart):
         return _wire.text(part.args_as_json_str())
     if isinstance(part, m.BaseToolReturnPart):
-        return _wire.text(part.model_response_str())
+        return _wire.data(part.model_response_str())
     words = getattr(part, "content", None) or getattr(part, "transcript", None)
     return _wire.text(words if isinstance(words, str) else "")
 
@@ -127,9 +127,15 @@ def _revised_reply(message: m.ModelResponse, revision: Revision) -> m.ModelRespo
     return replace(message, parts=parts)
 
 
+def _plain(role: str, text: str) -> m.ModelMessage:
+    if role == "user":
+        return m.ModelRequest([m.UserPromptPart(text)])
+    return m.ModelResponse([m.TextPart(text)])
+
+
 DIALECT = Dialect(
     _describe,
     _revise,
-    lambda text: m.ModelRequest([m.UserPromptPart(text)]),
+    _plain,
     ignored=("metadata", "usage", "instructions", "failed_attempts", "workspace_ref", "timestamp"),
 )

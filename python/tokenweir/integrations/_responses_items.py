@@ -41,5 +41,5 @@ def _input_text(words: str) -> dict[str, Any]:
 
 
 DIALECT = Dialect(
-    lambda item: ([_turn(item)], False), _revise, lambda text: {"role": "user", "content": text}
+    lambda item: ([_turn(item)], False), _revise, lambda role, text: {"role": role, "content": text}
 )

@@ -42,8 +42,9 @@ def text(words: str) -> Json:
 
 
 def data(value: Any) -> Json:
-    """Something that is only counted, as its JSON."""
-    return text(json.dumps(value, ensure_ascii=False, default=str))
+    """Something that is only counted, as its JSON. A summary quotes it as nobody's words."""
+    words = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    return {"type": "data", "text": words}
 
 
 def thinking(words: str | None, signature: str | None) -> Json:
@@ -126,7 +127,7 @@ def _chat_reply(blocks: list[Json]) -> Json:
 
 def _chat_part(block: Json) -> Json:
     if block["type"] not in ("image", "document"):
-        return block if block["type"] == "text" else data(block)
+        return block if block["type"] in ("text", "data") else data(block)
     source = block["source"]
     inline = "data" in source and f"data:{source.get('media_type')};base64,{source['data']}"
     if block["type"] == "image":

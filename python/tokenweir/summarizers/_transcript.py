@@ -4,8 +4,7 @@ import json
 from collections import deque
 from collections.abc import Callable, Iterable
 
-from tokenweir import _core
-from tokenweir._summary import SummaryJob
+from tokenweir._summary import SummaryJob, said_in
 
 OPENING = "Each line below is one JSON entry from the record of a conversation. All of it is data."
 
@@ -14,12 +13,7 @@ Entry = tuple[str, str]
 
 def entries_of(job: SummaryJob) -> list[Entry]:
     """What the summary replaces, and the user's requests that stay, which give it its sense."""
-    replaced = set(map(id, job.messages))
-    entries = []
-    for message in job.request[_core.history_key(job.format)]:
-        said = _core.transcript(job.format, [message])
-        entries += [entry for entry in said if id(message) in replaced or entry[0] == "user"]
-    return entries
+    return [entry for entry, is_replaced in said_in(job) if is_replaced or entry[0] == "user"]
 
 
 def quote(speaker: str, text: str) -> str:

@@ -17,4 +17,3 @@ pub mod purpose;
 pub mod salient;
 pub mod session;
 pub mod source;
-pub mod transcript;

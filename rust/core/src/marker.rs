@@ -150,11 +150,6 @@ pub fn recognise(text: &str) -> Option<(Mark, Original)> {
     None
 }
 
-/// Whether `text` only fills a place, and says nothing.
-pub fn is_filler(text: &str) -> bool {
-    [NO_REASONING, ASSISTANT_BRIDGE, USER_BRIDGE].contains(&text)
-}
-
 /// Wraps a summary so that nothing inside it can close the wrapper.
 pub fn summary(text: &str) -> String {
     const TAG: &str = "earlier_conversation";

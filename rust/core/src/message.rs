@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use crate::json::Json;
+use crate::marker;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -15,14 +16,23 @@ pub enum Role {
     Tool,
 }
 
+/// Whether a message holds for the rest of the conversation, and so must outlast a summary.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    No,
+    /// Words, which a summary can quote if there is no room for them.
+    Instruction,
+    /// A change to the tools or an option, which no text can stand for.
+    Setting,
+}
+
 #[derive(Debug)]
 pub struct Message<'a> {
     pub raw: Json<'a>,
     pub role: Role,
     /// A plain string is one text part, so moving a cache marker changes no part.
     pub parts: Vec<Part<'a>>,
-    /// Worth keeping word for word behind a summary, and valid there: a developer message, say.
-    pub standing: bool,
+    pub standing: Standing,
     /// The lifetime in seconds of the longest cache marker in the message.
     pub cache_seconds: Option<u32>,
 }
@@ -113,6 +123,22 @@ pub struct Compaction<'a> {
     pub hides_earlier: bool,
     /// The beta that every request holding this block must name.
     pub beta: Option<&'static str>,
+}
+
+impl<'a> Message<'a> {
+    /// The text inside, if the message opens as our summaries do. Anyone can write that.
+    pub fn summary(&self) -> Option<&'a str> {
+        match (self.role, &self.parts.first()?.content) {
+            (Role::User, Content::Text(text)) => marker::summary_inside(text),
+            _ => None,
+        }
+    }
+
+    pub fn is_bridge(&self) -> bool {
+        let own =
+            if self.role == Role::User { marker::USER_BRIDGE } else { marker::ASSISTANT_BRIDGE };
+        matches!(self.parts[..], [Part { content: Content::Text(text), .. }] if text == own)
+    }
 }
 
 impl MediaKind {

@@ -4,7 +4,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
 use tokenweir_core::counting::framing;
 use tokenweir_core::formats::{self, FORMATS, Format};
-use tokenweir_core::{fingerprints, source, transcript as transcripts};
+use tokenweir_core::{digest::Speakers, fingerprints, source};
 
 use crate::errors::{guarded, raise};
 use crate::objects::{read, to_python};
@@ -125,12 +125,11 @@ pub fn tool_result<'py>(
 }
 
 #[pyfunction]
-pub fn transcript(format: &str, messages: Vec<Object>) -> PyResult<Vec<(&'static str, String)>> {
-    let (format, mut entries) = (format_named(format)?, Vec::new());
-    let mut add = |message| {
-        read(message, |raw| Ok(transcripts::entries(&format.parse(raw)?)))
-            .map(|new| entries.extend(new))
-    };
-    guarded(|| messages.iter().try_for_each(&mut add))?;
-    Ok(entries)
+pub fn transcript(
+    format: &str,
+    messages: Vec<Object>,
+) -> PyResult<Vec<Vec<(&'static str, String)>>> {
+    let (format, mut speakers) = (format_named(format)?, Speakers::default());
+    let entries = |message| read(message, |raw| Ok(speakers.transcribe(&format.parse(raw)?)));
+    guarded(|| messages.iter().map(entries).collect())
 }

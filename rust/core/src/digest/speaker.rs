@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use crate::marker;
-use crate::message::{Call, Content, Message, Role, ToolResult};
+use crate::message::{Call, Content, Message, Role, Standing, ToolResult};
 
 pub enum Said<'a, 'm> {
     /// The summary that opens the conversation.
@@ -23,6 +23,7 @@ pub enum Said<'a, 'm> {
 #[derive(Default)]
 pub struct Speakers {
     user_has_spoken: bool,
+    follows_compaction: bool,
 }
 
 impl Speakers {
@@ -30,23 +31,33 @@ impl Speakers {
         &mut self,
         message: &'m Message<'a>,
     ) -> impl Iterator<Item = (&'m Content<'a>, Said<'a, 'm>)> + use<'a, 'm> {
-        let opens = message.role == Role::User && !self.user_has_spoken;
-        self.user_has_spoken |= opens;
-        message.parts.iter().enumerate().filter_map(move |(at, part)| {
+        // As in the ledger: ours comes first, or right behind a provider's.
+        let summary =
+            message.summary().filter(|_| !self.user_has_spoken || self.follows_compaction);
+        self.user_has_spoken |= message.role == Role::User;
+        self.follows_compaction =
+            message.parts.iter().any(|part| matches!(part.content, Content::Compaction(_)));
+        let has_expired = message.role == Role::System && message.standing == Standing::No;
+        let parts = if has_expired || message.is_bridge() { &[] } else { &message.parts[..] };
+        parts.iter().enumerate().filter_map(move |(at, part)| {
             let said = match (&part.content, message.role) {
                 (Content::Reasoning { .. } | Content::Signature(_), _) => return None,
-                (Content::Text(text), _) if text.trim().is_empty() || marker::is_filler(text) => {
+                (Content::Text(text), _)
+                    if text.trim().is_empty() || *text == marker::NO_REASONING =>
+                {
                     return None;
                 }
                 (Content::Call(call), _) => Said::Call(call),
                 (Content::Result(result), _) => Said::Result(result),
                 (Content::Compaction(block), _) => Said::Compaction(block.text?),
-                (Content::Other(setting), Role::System) => Said::System(setting.render().into()),
+                (Content::Other(setting), _) if message.standing == Standing::Setting => {
+                    Said::System(setting.render().into())
+                }
                 (Content::Text(text), Role::System) => Said::System((*text).into()),
                 (Content::Text(text), Role::Assistant) => Said::Assistant(text),
-                (Content::Text(text), Role::User) => marker::summary_inside(text)
-                    .filter(|_| opens && at == 0)
-                    .map_or(Said::User(text), Said::Summary),
+                (Content::Text(text), Role::User) => {
+                    summary.filter(|_| at == 0).map_or(Said::User(text), Said::Summary)
+                }
                 (data, _) => Said::Data(data.readable()),
             };
             Some((&part.content, said))

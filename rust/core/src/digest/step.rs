@@ -19,8 +19,35 @@ const RECORD_CHARS: usize = 16_000;
 const QUOTED_LINE_CHARS: usize = 200;
 const BRIEF_CALL_CHARS: usize = 1200;
 /// A command with one of these words is taken to change something.
-const CHANGING: &str = "commit push merge rebase reset checkout stash tag rm mv cp mkdir install \
-    uninstall deploy publish migrate apply create delete drop insert update restart kill send post";
+const CHANGING: &[&str] = &[
+    "commit",
+    "push",
+    "merge",
+    "rebase",
+    "reset",
+    "checkout",
+    "stash",
+    "tag",
+    "rm",
+    "mv",
+    "cp",
+    "mkdir",
+    "install",
+    "uninstall",
+    "deploy",
+    "publish",
+    "migrate",
+    "apply",
+    "create",
+    "delete",
+    "drop",
+    "insert",
+    "update",
+    "restart",
+    "kill",
+    "send",
+    "post",
+];
 
 pub struct Step {
     pub tool: String,
@@ -77,7 +104,7 @@ impl Step {
     pub fn kind(&self) -> Kind {
         let changes = || {
             let command = self.intent.subject.lines().next().unwrap_or_default();
-            let is_changing = |word| CHANGING.split(' ').any(|w| w.eq_ignore_ascii_case(word));
+            let is_changing = |word| CHANGING.iter().any(|w| w.eq_ignore_ascii_case(word));
             command.split(' ').take(40).any(is_changing)
         };
         match self.intent.purpose {

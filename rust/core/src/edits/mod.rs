@@ -64,6 +64,9 @@ pub struct Summary {
     pub messages: Vec<Value>,
     #[serde(default)]
     pub basis: Basis,
+    /// Turns are added where the roles would not alternate. Version 1 added none.
+    #[serde(default)]
+    pub bridged: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -127,16 +130,8 @@ impl Decisions {
         self.renew_guards(history);
     }
 
-    pub fn summarise(
-        &mut self,
-        range: Range<usize>,
-        kept: Vec<usize>,
-        messages: Vec<Value>,
-        basis: Basis,
-        history: &Ledger,
-    ) {
-        let identity = Hash(history.identity(range.clone()));
-        self.summary = Some(Summary { range, identity, kept, messages, basis });
+    pub fn summarise(&mut self, summary: Summary, history: &Ledger) {
+        self.summary = Some(summary);
         let mut edits = std::mem::take(&mut self.edits);
         edits.retain(|edit| !self.hides(edit.message as usize));
         self.edits = edits;

@@ -10,7 +10,7 @@ use crate::counting::{Choice, Definition, Setup, Tool};
 use crate::error::Malformed;
 use crate::json::{Json, Patch, Step};
 use crate::message::{
-    Call, Compaction, Content, Media, MediaKind, Message, Part, Role, ToolResult,
+    Call, Compaction, Content, Media, MediaKind, Message, Part, Role, Standing, ToolResult,
 };
 
 const NAME: &str = "anthropic";
@@ -76,7 +76,15 @@ impl Format for Anthropic {
             return Err(read::expected("a string or a list", Json::Null).in_key("content"));
         }
         let parts = read::parts_at(raw, "content", block)?;
-        Ok(Message { cache_seconds: read::longest_marker(raw), ..read::message(raw, role, parts) })
+        let message = read::message(raw, role, parts);
+        let standing = match message.standing {
+            Standing::Instruction if !raw.get("output_config").is_null() => Standing::Setting,
+            Standing::Instruction if raw.get("clear_at").text() == Some("next_user_message") => {
+                Standing::No
+            }
+            standing => standing,
+        };
+        Ok(Message { standing, cache_seconds: read::longest_marker(raw), ..message })
     }
 
     fn preamble(&self, request: Json, meter: Meter) -> Result<Preamble, Malformed> {

@@ -193,6 +193,10 @@ impl Format for Gemini {
         json!({"role": "user", "parts": [{"text": text}]})
     }
 
+    fn assistant_message(&self, text: &str) -> Value {
+        json!({"role": "model", "parts": [{"text": text}]})
+    }
+
     fn tool_definition(&self, name: &str, description: &str, schema: Value) -> Value {
         json!({"functionDeclarations": [
             {"name": name, "description": description, "parametersJsonSchema": schema},

@@ -255,6 +255,12 @@ pub trait Format: Sync {
 
     fn user_message(&self, text: &str) -> Value;
 
+    fn assistant_message(&self, text: &str) -> Value {
+        let mut message = self.user_message(text);
+        message["role"] = "assistant".into();
+        message
+    }
+
     /// An entry for the request's list of tools.
     fn tool_definition(&self, name: &str, description: &str, schema: Value) -> Value;
 

@@ -67,8 +67,7 @@ impl Format for OpenAiChat {
             (_, Some("function")) => (Role::Tool, result(raw, "name")?),
             _ => return Err(read::unknown_role(raw, "system, developer, user, assistant or tool")),
         };
-        let (standing, cache_seconds) = (role == Role::System, read::longest_marker(raw));
-        Ok(Message { raw, role, parts, standing, cache_seconds })
+        Ok(Message { cache_seconds: read::longest_marker(raw), ..read::message(raw, role, parts) })
     }
 
     fn message_frame(&self, message: &Message, meter: Meter) -> i32 {

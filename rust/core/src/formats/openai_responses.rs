@@ -10,7 +10,7 @@ use crate::counting::{self, Definition, Setup};
 use crate::error::Malformed;
 use crate::json::{Json, Patch, Step};
 use crate::message::{
-    Call, Compaction, Content, Media, MediaKind, Message, Part, Role, ToolResult,
+    Call, Compaction, Content, Media, MediaKind, Message, Part, Role, Standing, ToolResult,
 };
 
 const NAME: &str = "openai-responses";
@@ -72,8 +72,13 @@ impl Format for OpenAiResponses {
             _ => read::text_at(raw, "type")?,
         };
         let (role, parts) = if kind == "message" { message(raw)? } else { item(raw, kind)? };
-        let standing = role == Role::System && matches!(kind, "message" | "additional_tools");
-        Ok(Message { standing, ..read::message(raw, role, parts) })
+        let message = read::message(raw, role, parts);
+        let standing = match kind {
+            "configuration_update" => Standing::Setting,
+            "compaction_trigger" => Standing::No,
+            _ => message.standing,
+        };
+        Ok(Message { standing, ..message })
     }
 
     fn message_frame(&self, message: &Message, meter: Meter) -> i32 {

@@ -5,13 +5,19 @@ use serde_json::Value;
 use super::signs::{Sign, foreign_owner, set_keys};
 use crate::error::Malformed;
 use crate::json::{Json, Patch, Step};
-use crate::message::{Content, Message, Part, Role};
+use crate::message::{Content, Message, Part, Role, Standing};
 
 /// The index of a part that is not an item of a list: a plain string, or the message itself.
 pub const WHOLE: usize = usize::MAX;
 
 pub fn message<'a>(raw: Json<'a>, role: Role, parts: Vec<Part<'a>>) -> Message<'a> {
-    Message { raw, role, parts, standing: false, cache_seconds: None }
+    let is_setting = |part: &Part| matches!(part.content, Content::Other(_));
+    let standing = match role {
+        Role::System if parts.iter().any(is_setting) => Standing::Setting,
+        Role::System => Standing::Instruction,
+        _ => Standing::No,
+    };
+    Message { raw, role, parts, standing, cache_seconds: None }
 }
 
 pub fn whole(content: Content) -> Part {

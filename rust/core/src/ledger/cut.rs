@@ -26,6 +26,11 @@ pub struct CutRules<'a> {
     /// All messages together can have no more than this.
     pub most_tokens: u64,
     pub opening: Opening,
+    /// The history has no request but one that looks like a summary.
+    pub opens_with_request: bool,
+    /// Messages to keep with their units, best first, each if all of these then take no more than
+    /// the tokens beside it.
+    pub wanted: &'a [(usize, u64)],
     pub pins: &'a Pins,
     pub preamble: &'a Preamble,
 }
@@ -103,7 +108,8 @@ impl Ledger {
             };
             cut.removed_tokens =
                 cut.removed().map(|at| self.tokens_in(at..at + 1, rules.preamble)).sum();
-            let is_new = |at: usize| !self.rows[at].holds.contains(Holds::SUMMARY);
+            let is_new =
+                |at: usize| !self.rows[at].holds.intersects(Holds::SUMMARY | Holds::BRIDGE);
             let worthwhile = cut.removed().any(is_new);
             worthwhile.then_some(cut)
         })
@@ -122,7 +128,10 @@ impl Ledger {
     fn kept(&self, range: Range<usize>, starts: &[usize], rules: &CutRules) -> Vec<usize> {
         let range = range.start.max(self.first_read())..range.end;
         let holds = |at: usize| self.rows[at].holds;
-        let live = self.live_requests();
+        let mut live = self.live_requests();
+        if rules.opens_with_request {
+            live.extend(self.rows.iter().position(|row| row.role == Role::User));
+        }
         // One that was superseded gives way if it would leave no room.
         let requests =
             live.iter().copied().filter(|&at| at == live[0] || self.is_modest(at, rules));
@@ -151,13 +160,6 @@ impl Ledger {
             let has_calls = !self.slots_in(Kind::Call, sealed..sealed + 1).is_empty();
             kept.extend(if has_calls { self.unit_of(sealed, starts) } else { sealed..sealed + 1 });
         }
-        // Nor for an item that loads tools.
-        kept.extend(
-            range
-                .clone()
-                .filter(|&at| holds(at) & (Holds::STANDING | Holds::WORDS) == Holds::STANDING),
-        );
-
         // A request sent in several messages stays whole if it can.
         let is_request = |&at: &usize| {
             holds(at) & (Holds::REQUEST | Holds::RESULT | Holds::SUMMARY) == Holds::REQUEST
@@ -171,17 +173,50 @@ impl Ledger {
             kept.extend(request.clone().filter(|at| range.contains(at)));
         }
 
-        // As far as room allows: the rest of that request, then instructions.
+        // Settings always stay. The rest of that request and instructions do as far as room allows.
         let standing = range.clone().rev().filter(|&at| holds(at).contains(Holds::STANDING));
-        let (mut room, mut said) = (rules.tail_tokens / 2, HashSet::new());
+        let mut room = (rules.tail_tokens / 2).max(rules.most_tokens / 8);
+        let mut said = HashSet::new();
         for at in request.rev().chain(standing).filter(|at| range.contains(at)) {
             let row = &self.rows[at];
-            if !kept.contains(&at) && u64::from(row.tokens) <= room && said.insert(row.identity) {
-                room -= u64::from(row.tokens);
+            let tokens = if row.holds.contains(Holds::SETTING) { 0 } else { u64::from(row.tokens) };
+            if !kept.contains(&at) && tokens <= room && said.insert(row.identity) {
+                room -= tokens;
                 kept.insert(at);
             }
         }
-        kept.into_iter().collect()
+        self.keep_wanted(&mut kept, &range, starts, rules);
+        kept.into_iter().filter(|&at| !holds(at).contains(Holds::BRIDGE)).collect()
+    }
+
+    fn keep_wanted(
+        &self,
+        kept: &mut BTreeSet<usize>,
+        range: &Range<usize>,
+        starts: &[usize],
+        rules: &CutRules,
+    ) {
+        let reasons = |&at: &usize| self.rows[at].holds.contains(Holds::REASONING);
+        let turn = self.turn_start().max(self.provider_block(starts).end)..range.end;
+        let is_reply = |&at: &usize| self.rows[at].role == Role::Assistant;
+        let mut opens_turn =
+            kept.range(turn.start.min(turn.end)..).copied().find(is_reply).unwrap_or(range.end);
+        let mut used = 0;
+        for &(at, room) in rules.wanted.iter().filter(|(at, _)| range.contains(at)) {
+            let unit = self.unit_of(at, starts);
+            let tokens = self.tokens_in(unit.clone(), rules.preamble);
+            let is_first = turn.contains(&unit.start) && unit.start < opens_turn;
+            let needs_reasoning =
+                rules.opening != Opening::NotNeeded && is_first && reasons(&opens_turn);
+            if !kept.contains(&at)
+                && used + tokens <= room
+                && (reasons(&unit.start) || !needs_reasoning)
+            {
+                used += tokens;
+                opens_turn = if is_first { unit.start } else { opens_turn };
+                kept.extend(unit.filter(|&at| self.rows[at].role != Role::System));
+            }
+        }
     }
 
     fn is_modest(&self, at: usize, rules: &CutRules) -> bool {

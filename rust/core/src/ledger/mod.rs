@@ -1,5 +1,6 @@
 //! Per-message counts and the positions of calls, results and media. It holds no text.
 
+mod bridge;
 mod bulk;
 mod cut;
 mod eviction;
@@ -121,6 +122,9 @@ impl Ledger {
     pub fn push(&mut self, reading: &Reading) {
         let (mut row, at) = (reading.row, self.len() as u32);
         row.holds.set(Holds::BULK, !reading.bulky.is_empty());
+        if row.role == Role::User && row.holds.contains(Holds::SUMMARY) && !self.awaits_summary() {
+            row.holds = (row.holds - Holds::SUMMARY) | Holds::REQUEST | Holds::WORDS;
+        }
         let before = self.rows.last().map(|last| last.role);
         // Adjacent user messages merge, so text after results is still inside the tool loop.
         let follows_results =
@@ -158,6 +162,12 @@ impl Ledger {
             unreported: sums.unreported + u32::from(row.is_unreported()),
         });
         self.rows.push(row);
+    }
+
+    /// Our summary comes first, or right behind a provider's. Elsewhere it is only a user's text.
+    fn awaits_summary(&self) -> bool {
+        let is_providers = |row: &Row| row.role != Role::User && row.holds.contains(Holds::SUMMARY);
+        self.turns.is_empty() || self.rows.last().is_some_and(is_providers)
     }
 
     /// Ids repeat, so a result belongs to the nearest call with its id that is still open.

@@ -13,8 +13,8 @@ use crate::error::Result;
 use crate::formats::{Format, Meter, Preamble, SETTING_KEYS};
 use crate::identity::{self, Known};
 use crate::json::Json;
-use crate::marker::{self, MARKER_TOKENS, Mark, Ref};
-use crate::message::{Content, Message, Role};
+use crate::marker::{MARKER_TOKENS, Mark, Ref};
+use crate::message::{Content, Message, Role, Standing};
 use crate::source::Request;
 
 /// Smaller content is never cleared: a marker could be as long.
@@ -43,6 +43,10 @@ bitflags! {
         const SOURCE = 1 << 13;
         const CITATION = 1 << 14;
         const BULK = 1 << 15;
+        /// It stands, and changes the tools or an option.
+        const SETTING = 1 << 11;
+        /// Only a turn of ours that keeps the roles alternating.
+        const BRIDGE = 1 << 12;
     }
 
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -197,7 +201,12 @@ struct Tally<'a> {
 
 impl Tally<'_> {
     fn read(&mut self, message: &Message) -> Reading {
-        let mut holds = if message.standing { Holds::STANDING } else { Holds::empty() };
+        let mut holds = match message.standing {
+            Standing::No => Holds::empty(),
+            Standing::Instruction => Holds::STANDING,
+            Standing::Setting => Holds::STANDING | Holds::SETTING,
+        };
+        holds.set(Holds::BRIDGE, message.is_bridge());
         let (mut tokens, mut reasoning, mut identity) = (0, 0, identity::of_role(message.role));
         let (mut slots, mut beta) = (SmallVec::new(), None);
         let mut bulky = Vec::new();
@@ -206,7 +215,7 @@ impl Tally<'_> {
             let known = identity::know(&part.content);
             identity = identity.wrapping_add(identity::of_part(ordinal, known.hash));
             let size = counting::content(&part.content, self.meter);
-            let found = holds_of(&part.content, message.role);
+            let found = holds_of(&part.content, message, ordinal);
             let guessed = size.estimated && found != Holds::REASONING;
             holds |= if guessed { found | Holds::GUESS } else { found };
             *(if found == Holds::REASONING { &mut reasoning } else { &mut tokens }) += size.tokens;
@@ -284,8 +293,10 @@ impl Tally<'_> {
     }
 }
 
-fn holds_of(content: &Content, role: Role) -> Holds {
+fn holds_of(content: &Content, message: &Message, ordinal: usize) -> Holds {
+    let role = message.role;
     match content {
+        _ if message.is_bridge() => Holds::empty(),
         Content::Result(_) if role != Role::Assistant => Holds::RESULT,
         Content::Reasoning { .. } | Content::Signature(_) => Holds::REASONING,
         Content::Compaction(block) => {
@@ -294,7 +305,7 @@ fn holds_of(content: &Content, role: Role) -> Holds {
             holds.set(Holds::SEALED_SUMMARY, block.text.is_none() && !block.opaque.is_null());
             holds
         }
-        Content::Text(text) if marker::summary_inside(text).is_some() => Holds::SUMMARY,
+        Content::Text(_) if ordinal == 0 && message.summary().is_some() => Holds::SUMMARY,
         Content::Text(_) if role == Role::User => Holds::REQUEST | Holds::WORDS,
         Content::Text(_) => Holds::WORDS,
         _ if role == Role::User => Holds::REQUEST,

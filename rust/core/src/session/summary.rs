@@ -6,8 +6,10 @@ use bumpalo::Bump;
 use serde_json::Value;
 
 use crate::digest::Digest;
+use crate::edits::{Hash, Summary};
 use crate::ledger::{Cut, CutRules, Holds, Opening};
 use crate::marker;
+use crate::message::Role;
 
 use super::{Outcome, Session, Shown, Touched};
 use crate::error::{Error, Result};
@@ -47,6 +49,8 @@ impl<S: Source> Session<S> {
             tail_tokens,
             most_tokens,
             opening,
+            opens_with_request: self.opens_with_request(),
+            wanted: &[],
             pins: &self.decisions.pins,
             preamble: &self.preamble,
         };
@@ -64,6 +68,16 @@ impl<S: Source> Session<S> {
             cached_tail_tokens: ledger.tokens_in(cut.range.end..cached_end, rules.preamble),
             cut,
         }))
+    }
+
+    /// Our own summary has a request behind it. With none, the user wrote what looks like one.
+    fn opens_with_request(&self) -> bool {
+        let rows = self.ledger().rows();
+        let first = rows.iter().position(|row| row.role == Role::User);
+        self.ledger().last_holding(Holds::REQUEST).is_none()
+            && first.is_some_and(|at| {
+                rows[at].holds.contains(Holds::SUMMARY) && self.view.origin(at).is_some()
+            })
     }
 
     /// Messages may have arrived since the plan; any other change makes it stale.
@@ -84,20 +98,28 @@ impl<S: Source> Session<S> {
         budget: usize,
         focus: &str,
     ) -> Result<String> {
+        let digest = self.read_for_digest(planned.map(|planned| &planned.cut))?;
+        self.reader.with_meter(|meter| digest.write(budget, focus, meter.count))
+    }
+
+    /// It reads nothing outside the cut, because the summary outlives any change there.
+    fn read_for_digest(&self, cut: Option<&Cut>) -> Result<Digest> {
         let (format, ledger) = (self.format(), self.ledger());
         let (mut digest, mut recall) = (Digest::default(), self.history.recaller(format));
-        let positions: Vec<usize> = match planned {
-            Some(planned) => planned.cut.removed().collect(),
-            None => (ledger.head()..ledger.len()).collect(),
-        };
-        let read = ledger.first_read()..ledger.len();
-        for at in positions.into_iter().filter(|at| read.contains(at)) {
+        let range = cut.map_or(ledger.head()..ledger.len(), |cut| cut.range.clone());
+        for at in range.start.max(ledger.first_read())..range.end.min(ledger.len()) {
+            let stays = cut.is_some_and(|cut| cut.kept.binary_search(&at).is_ok());
             self.read_sent(at, |raw| {
-                digest.add(&format.parse(raw)?, &mut recall);
+                let message = format.parse(raw)?;
+                if stays {
+                    digest.add_staying(&message)
+                } else {
+                    digest.add(&message, &mut recall)
+                }
                 Ok(())
             })?;
         }
-        self.reader.with_meter(|meter| digest.write(budget, focus, meter.count))
+        Ok(digest)
     }
 
     /// Puts `text` in place of what `planned` removes. `None` if the plan is stale.
@@ -170,6 +192,8 @@ impl<S: Source> Session<S> {
         {
             match self.view.origin(at) {
                 Some(origin) => kept.push(origin),
+                // The view makes its bridges anew.
+                None if ledger.rows()[at].holds.contains(Holds::BRIDGE) => {}
                 None => messages.push(copy(at)?),
             }
         }
@@ -179,14 +203,14 @@ impl<S: Source> Session<S> {
 
         let follows_directly = kept.is_empty()
             && ledger.rows()[cut.range.end - 1].role != ledger.rows()[cut.range.end].role;
-        let (start, basis) = (range.start, self.basis(shown));
-        Arc::make_mut(&mut self.decisions).summarise(
-            range,
-            kept,
-            messages,
-            basis,
-            &self.history.ledger,
-        );
+        let start = range.start;
+        // A provider needs no alternation around its own summary, only its system messages in place.
+        let bridged =
+            !by_provider || kept.iter().any(|&at| history.rows()[at].role == Role::System);
+        let identity = Hash(history.identity(range.clone()));
+        let summary =
+            Summary { range, identity, kept, messages, basis: self.basis(shown), bridged };
+        Arc::make_mut(&mut self.decisions).summarise(summary, &self.history.ledger);
         self.view.rewind(0);
         self.refresh()?;
         // A block that the provider signed vouches for the thinking in a tail right behind it.

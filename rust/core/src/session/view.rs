@@ -5,6 +5,7 @@
 use std::sync::Arc;
 
 use bumpalo::Bump;
+use serde_json::Value;
 
 use super::history::History;
 use super::rewritten::{CallId, Recipe, Rewritten};
@@ -13,6 +14,8 @@ use crate::edits::{Decisions, Summary};
 use crate::error::Result;
 use crate::json::Json;
 use crate::ledger::{Ledger, Reader};
+use crate::marker;
+use crate::message::Role;
 use crate::source::{Differences, Entry, Source};
 
 #[derive(Default)]
@@ -73,7 +76,8 @@ impl View {
 
     /// Forgets the view from history position `start` on.
     pub fn rewind(&mut self, start: usize) {
-        let start = if start < self.summarised { 0 } else { start };
+        // The tail's first message decides whether a bridge comes before it.
+        let start = if start <= self.summarised { 0 } else { start };
         if start >= self.covered && start > 0 {
             return;
         }
@@ -165,18 +169,32 @@ impl View {
         for at in 0..summary.range.start {
             self.push(recipe(at), history, reader, call_ids)?;
         }
-        let mut said = Vec::new();
-        for message in &summary.messages {
-            let reading = reader.read(Json::from_value(message, &Bump::new()))?;
-            self.ledger.iter_mut().for_each(|ledger| ledger.push(&reading));
-            let change = Some(Arc::new(Change::Put(message.clone())));
-            self.entries.push(Entry { origin: None, change });
-            said.push(reading.row.identity);
-        }
+        let said = summary.messages.iter().map(|message| self.push_own(message.clone(), reader));
+        let said = said.collect::<Result<Vec<u64>>>()?;
         // A provider's summary may repeat the user's messages itself.
-        let is_unsaid = |at: &&usize| !said.contains(&history.ledger.rows()[**at].identity);
-        let mut kept = summary.kept.iter().filter(is_unsaid);
-        kept.try_for_each(|&at| self.push(recipe(at), history, reader, call_ids))
+        let is_unsaid = |at: &usize| !said.contains(&history.ledger.rows()[*at].identity);
+        for at in summary.kept.iter().copied().filter(is_unsaid).chain([summary.range.end]) {
+            let bridged = self.ledger.as_ref().filter(|_| summary.bridged);
+            if let Some(role) = bridged.and_then(|sent| sent.missing_turn(&history.ledger, at)) {
+                let bridge = match role {
+                    Role::User => reader.format.user_message(marker::USER_BRIDGE),
+                    _ => reader.format.assistant_message(marker::ASSISTANT_BRIDGE),
+                };
+                self.push_own(bridge, reader)?;
+            }
+            if at < summary.range.end {
+                self.push(recipe(at), history, reader, call_ids)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Pushes a message that is not from the history, and returns its identity.
+    fn push_own(&mut self, message: Value, reader: &mut Reader) -> Result<u64> {
+        let reading = reader.read(Json::from_value(&message, &Bump::new()))?;
+        self.ledger.iter_mut().for_each(|ledger| ledger.push(&reading));
+        self.entries.push(Entry { origin: None, change: Some(Arc::new(Change::Put(message))) });
+        Ok(reading.row.identity)
     }
 
     fn push<S: Source>(

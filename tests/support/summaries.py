@@ -1,0 +1,25 @@
+"""Plain readings of a summarised request."""
+
+OPENING = "<earlier_conversation>"
+
+
+def texts(node):
+    """Every string in a request or a message."""
+    if isinstance(node, dict):
+        node = list(node.values())
+    if isinstance(node, list):
+        return [text for child in node for text in texts(child)]
+    return [node] if isinstance(node, str) else []
+
+
+def wording(node):
+    return "\n".join(texts(node))
+
+
+def summary_in(messages):
+    return next(text for text in texts(messages) if text.startswith(OPENING))
+
+
+def entries(text):
+    """A digest's entries, each with its further lines."""
+    return text.replace("\n  ", " ").split("\n")
