@@ -129,7 +129,8 @@ def dial_chart(report: Report) -> Markup:
         )
         names = labels.setdefault(next(is_near, (x, y)), [])
         names.append(name.removeprefix("thrift=") if "thrift=" in "".join(names) else name)
-    marks += [(x, y, "label", ", ".join(names)) for (x, y), names in labels.items()]
+    for (x, y), names in labels.items():
+        marks.append((x, y, "label" + " leftward" * (x > across[-1] * 0.8), ", ".join(names)))
     chart.add_series(leather.Series(marks), _Marks())
     return _svg(chart, _HEIGHT, "Net saving against misses, for each setting of the dial")
 

@@ -35,7 +35,7 @@ _AREAS = ("api", "batch", "export", "legacy")
 _TASKS = (
     ("Find out why some invoices are a cent off.", 0, "read_file read_file search", 45),
     ("Back from lunch. Fix the refunds too.", 75, "read_file edit_file run_tests", 90),
-    ("Write the Decimal version of each module.", 12, "write_file", 86),
+    ("Write the Decimal version of each module.", 12, "write_file", 98),
     ("Review the result, and run all the tests.", 2, "read_file run_tests", 16),
 )
 #: An edit is to the file read last, except that these go back by so many files.
