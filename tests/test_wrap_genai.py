@@ -133,7 +133,7 @@ def test_a_summary_runs_none_of_the_agents_functions():
         chat.answer(chat.agent.send(client, chat.request()))
     config = types.GenerateContentConfig(tools=[shell], response_mime_type="application/json")
     chat.provider.queue("{}")
-    with Conversation() as conversation:
+    with Conversation("c") as conversation:
         conversation.compact_next()
         client.models.generate_content(**{**chat.request(), "config": config})
     assert not ran and ["tools" in each.body for each in writer.received] == [True, False]

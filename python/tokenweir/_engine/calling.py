@@ -5,6 +5,7 @@ from time import perf_counter
 
 from tokenweir._engine.compaction import Attempt
 from tokenweir._errors import InvalidOption, SummaryDeferred, SummaryFailed
+from tokenweir._sdks.refusals import status_of
 from tokenweir._summary import Summarizer, Summary, SummaryJob
 
 
@@ -71,5 +72,4 @@ def _describe(error: Exception) -> str | None:
         return None
     if isinstance(error, SummaryFailed):
         return str(error)
-    status = getattr(error, "status_code", None)
-    return f"{name} {status}" if isinstance(status, int) else name
+    return f"{name} {status}" if (status := status_of(error)) else name

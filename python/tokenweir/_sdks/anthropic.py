@@ -5,16 +5,9 @@ from functools import partial, wraps
 from typing import Any, ClassVar
 
 from tokenweir._engine.flow import arun, run
+from tokenweir._sdks.arguments import get, replaced, setting, without
 from tokenweir._sdks.base import MOST_BREAKPOINTS, Api, Json, Manage
-from tokenweir._sdks.stainless import (
-    REPLY_SETTINGS,
-    Stainless,
-    get,
-    message,
-    replaced,
-    setting,
-    without,
-)
+from tokenweir._sdks.stainless import REPLY_SETTINGS, Stainless, message
 from tokenweir._summary import Summary, SummaryJob
 
 _BETA = "anthropic-beta"

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Protocol
 from tokenweir._checks import Format
 from tokenweir._engine.flow import Flow, arun, run
 from tokenweir._errors import InvalidOption
+from tokenweir._sdks.arguments import get
 from tokenweir._summary import Summary, SummaryJob
 
 Json = dict[str, Any]
@@ -157,6 +158,6 @@ def asking(history: list[Any], text: str, say: Callable[[bool, str], Json]) -> l
 
     `say(is_assistant, text)` makes a message.
     """
-    last, pause = history[-1], say(True, "I will pause here.")
-    role = last.get("role") if isinstance(last, Mapping) else getattr(last, "role", None)
-    return [*history, *([] if role == pause["role"] else [pause]), say(False, text)]
+    pause = say(True, "I will pause here.")
+    has_spoken = get(history[-1], "role") == pause["role"]
+    return [*history, *([] if has_spoken else [pause]), say(False, text)]

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from tokenweir._checks import Format
 from tokenweir._engine.flow import Flow, Send
+from tokenweir._sdks.arguments import without
 from tokenweir._sdks.base import (
     MOST_BREAKPOINTS,
     Api,
@@ -31,10 +32,6 @@ def _message(is_assistant: bool, text: str) -> Json:
     return {"role": "assistant" if is_assistant else "user", "content": [{"text": text}]}
 
 
-def _without(holder: Json, *names: str) -> Json:
-    return {name: value for name, value in holder.items() if name not in names}
-
-
 def _with_last_marked(request: Json) -> list[Json]:
     """The cache is searched back from a cache point, and the agent's may lie beyond the cut."""
     *earlier, last = messages = list(request["messages"])
@@ -53,12 +50,12 @@ class Converse(Api):
         return {"modelId": model, "messages": [_message(False, text)]}
 
     def continued(self, job: SummaryJob, request: Json, text: str) -> Json:
-        request = _without(request, *_REPLY_SETTINGS)
+        request = without(request, *_REPLY_SETTINGS)
         tools = request.get("toolConfig", {})
         if tools.get("toolChoice", {}).keys() - {"auto"}:
-            request["toolConfig"] = _without(tools, "toolChoice")
+            request["toolConfig"] = without(tools, "toolChoice")
         if guardrail := request.get("guardrailConfig"):
-            request["guardrailConfig"] = _without(guardrail, "streamProcessingMode")
+            request["guardrailConfig"] = without(guardrail, "streamProcessingMode")
         history = _with_last_marked(request) if job.cache_seconds else request["messages"]
         return {**request, "messages": asking(history, text, _message)}
 

@@ -7,16 +7,9 @@ from typing import Any, ClassVar
 
 from tokenweir._checks import Format
 from tokenweir._models import lookup
+from tokenweir._sdks.arguments import get, replaced, setting, without
 from tokenweir._sdks.base import TOOL_CALL, Api, Json, Manage, asking, managed_method
-from tokenweir._sdks.stainless import (
-    REPLY_SETTINGS,
-    Stainless,
-    get,
-    message,
-    replaced,
-    setting,
-    without,
-)
+from tokenweir._sdks.stainless import REPLY_SETTINGS, Stainless, message
 from tokenweir._summary import Summary, SummaryJob
 
 _RESOURCES: dict[Format, str] = {"openai-chat": "chat.completions", "openai-responses": "responses"}

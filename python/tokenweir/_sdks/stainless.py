@@ -39,28 +39,6 @@ REPLY_SETTINGS = (
 )
 
 
-def get(holder: Any, name: str) -> Any:
-    """A field of a dict or of an SDK object, or `None`."""
-    return holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)
-
-
-def setting(request: Mapping[str, Any], name: str) -> Any:
-    """`extra_body` wins, as in the SDKs, whose sentinels for "not given" are false."""
-    return get(request.get("extra_body"), name) or request.get(name) or None
-
-
-def without(request: Mapping[str, Any], *names: str) -> Json:
-    kept = {name: value for name, value in request.items() if name not in names}
-    if kept.get("extra_body"):
-        kept["extra_body"] = without(kept["extra_body"], *names)
-    return kept
-
-
-def replaced(request: Mapping[str, Any], name: str, value: Any) -> Json:
-    """An empty `value` removes the parameter."""
-    return {**without(request, name), **({name: value} if value else {})}
-
-
 def message(is_assistant: bool, content: Any) -> Json:
     return {"role": "assistant" if is_assistant else "user", "content": content}
 

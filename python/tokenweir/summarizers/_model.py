@@ -6,9 +6,9 @@ from typing import Any
 from tokenweir._checks import checked_limit
 from tokenweir._engine.flow import Flow
 from tokenweir._errors import InvalidOption, SummaryFailed
+from tokenweir._sdks.arguments import setting
 from tokenweir._sdks.base import TOOL_CALL, Json, sdk_of
 from tokenweir._sdks.refusals import is_output_too_large, read_refusal
-from tokenweir._sdks.stainless import setting
 from tokenweir._summary import Summary, SummaryJob
 from tokenweir.summarizers import _transcript
 from tokenweir.summarizers._asking import Asker, prefixes, unless_refused
@@ -76,9 +76,8 @@ class ModelSummarizer:
 
         # Asked at the end of the conversation itself, the prompt cache can serve it.
         text = instructions(self.prompt, job.focus, target.budget)
-        for prefix, tokens in (
-            prefixes(job) if is_native and target.is_own and not job.is_isolated else ()
-        ):
+        can_continue = is_native and target.is_own and not job.is_isolated
+        for prefix, tokens in prefixes(job) if can_continue else ():
             size = tokens + target.count(text)
             if target.fits(size) and (request := api.continued(job, prefix, text)):
                 summary = yield from unless_refused(write(request, size, self._options))
