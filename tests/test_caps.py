@@ -193,3 +193,24 @@ def test_with_no_limits_enforced_no_cap_is():
     run.agent.add_results(*[SMALL] * 101)
     request = run.agent.request()
     assert ContextWindow("anthropic", policy=Policy.off()).prepare(request).request == request
+
+
+@pytest.mark.parametrize(
+    ("words", "unit", "left"),
+    [
+        ("You can't include more than 5 documents in a request.", "documents", 3),
+        ("A maximum of 10 PDF pages may be provided.", "pages", 2),
+        ("Too much media: 18 document pages + 0 images > 15", "media", 3),
+    ],
+)
+def test_caps_on_documents_and_pages_are_learnt_from_bytes_too(words, unit, left):
+    run = Run()
+    for _ in range(6):
+        run.call([pdf(3)])
+    run.window.prepare_json(json.dumps(run.agent.request()).encode())
+    plan = run.window.recover(ProviderError(400, {"message": words}))
+    assert [(event.kind, event.reason) for event in plan.events] == [
+        ("limit_learned", unit),
+        ("media_dropped", unit),
+    ]
+    assert plan.body.count(b"application/pdf") == left

@@ -45,7 +45,7 @@ def test_it_takes_nothing_from_the_product_but_errors_and_the_count_of_text():
                     taken |= {name.name for name in node.names}
             elif isinstance(node, ast.Attribute) and ast.unparse(node.value) == "tokenweir":
                 taken.add(node.attr)
-    assert taken == {"count", "InvalidOption", "TokenweirError"}
+    assert taken == {"count", "Format", "InvalidOption", "TokenweirError"}
 
 
 @pytest.mark.parametrize("format", FORMATS[:4])

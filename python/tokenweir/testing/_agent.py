@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tokenweir import InvalidOption
+from tokenweir import Format, InvalidOption
 from tokenweir.testing._exchange import Call, Json
 from tokenweir.testing._formats import service_of
 from tokenweir.testing._wire import to_json
@@ -15,14 +15,14 @@ class Agent:
 
     def __init__(
         self,
-        format: str,
+        format: Format,
         model: str | None = None,
         *,
         system: str = "",
         tools: Sequence[str] = ("shell",),
         **parameters: Any,
     ) -> None:
-        self.format = format
+        self.format: Format = format
         self._caller = service_of(format).caller
         self.history_key = self._caller.history_key
         self.parameters: Json = self._caller.opening(model or self._caller.default_model, system)

@@ -10,7 +10,7 @@ from threading import RLock
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
-from tokenweir import InvalidOption
+from tokenweir import Format, InvalidOption
 from tokenweir.testing import _clients
 from tokenweir.testing._exchange import Answer, Fault, Json, ProviderError, Received, Refused, Reply
 from tokenweir.testing._formats import service_of
@@ -49,7 +49,7 @@ class FakeProvider:
 
     def __init__(
         self,
-        format: str,
+        format: Format,
         replies: Script = (),
         *,
         summaries: Script = (),
@@ -63,7 +63,7 @@ class FakeProvider:
         clock: Callable[[], float] = time.time,
         keep: int = 100,
     ) -> None:
-        self.format = format
+        self.format: Format = format
         self.received: deque[Received] = deque(maxlen=keep)
         #: How many requests came, and how many of them broke a rule.
         self.requests = self.refusals = 0
