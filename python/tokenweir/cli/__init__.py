@@ -12,6 +12,8 @@ import click
 
 from tokenweir import TokenweirError, _core
 from tokenweir._checks import Format
+from tokenweir.cli._options import TokenCount
+from tokenweir.cli._serve import serve
 from tokenweir.cli._text import complain, print_json
 
 if TYPE_CHECKING:
@@ -34,18 +36,6 @@ class _Group(click.Group):
             ctx.exit(EXIT_BAD_INPUT)
 
 
-class _TokenCount(click.ParamType):  # type: ignore[type-arg]
-    name = "tokens"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        text = str(value).lower()
-        scale = {"k": 1000, "m": 1_000_000}.get(text[-1:], 1)
-        digits = (text if scale == 1 else text[:-1]).replace("_", "")
-        if not (digits.isdecimal() and len(digits) < 13 and 0 < int(digits) * scale < 2**40):
-            self.fail(f"{value!r} is not a number of tokens, such as 100000 or 100k", param, ctx)
-        return int(digits) * scale
-
-
 def _check_page(ctx: click.Context, param: click.Parameter, path: Path | None) -> Path | None:
     # `--html logs/*.jsonl` would otherwise write over the first log.
     if path and path.is_file() and path.suffix.lower() not in (".html", ".htm"):
@@ -66,7 +56,7 @@ def _report_options(command: _Command) -> _Command:
             metavar="FILE.toml",
             help="Compare the policies in this file too. May be repeated.",
         ),
-        click.option("--input-limit", type=_TokenCount(), help="In place of the model's limit."),
+        click.option("--input-limit", type=TokenCount(), help="In place of the model's limit."),
         click.option("--requests", "every_request", is_flag=True, help="List every request."),
         _json_option,
         click.option(
@@ -94,6 +84,9 @@ def main() -> None:
     gc.set_threshold(200_000)
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(errors="backslashreplace")
+
+
+main.add_command(serve)
 
 
 @main.command()

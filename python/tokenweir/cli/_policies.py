@@ -1,4 +1,4 @@
-"""The policies to compare: three built in, and any from TOML files."""
+"""Policies from TOML files, and the three built in that they are compared with."""
 
 import tomllib
 from collections.abc import Iterable
@@ -15,11 +15,22 @@ def load_policies(files: Iterable[Path]) -> dict[str, Policy]:
         for name, fields in _tables(path).items():
             if name in policies:
                 raise InvalidOption(f"{path}: there is already a policy named {name!r}")
-            try:
-                policies[name] = Policy.from_dict(fields)
-            except InvalidOption as error:
-                raise InvalidOption(f"{path}, policy {name!r}: {error}") from None
+            policies[name] = _policy(path, name, fields)
     return policies
+
+
+def load_policy(path: Path) -> Policy:
+    (name, fields), *others = _tables(path).items()
+    if others:
+        raise InvalidOption(f"{path}: it holds {len(others) + 1} policies, and only one can serve")
+    return _policy(path, name, fields)
+
+
+def _policy(path: Path, name: str, fields: Any) -> Policy:
+    try:
+        return Policy.from_dict(fields)
+    except InvalidOption as error:
+        raise InvalidOption(f"{path}, policy {name!r}: {error}") from None
 
 
 def _tables(path: Path) -> dict[str, Any]:

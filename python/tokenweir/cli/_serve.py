@@ -1,0 +1,86 @@
+"""The `serve` command: its options, and the parts that they choose."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from tokenweir import InvalidOption, Policy
+from tokenweir.cli._options import TokenCount
+
+#: The most that the live windows keep of their requests. The others are counted again when needed.
+_WINDOW_BYTES = 256 << 20
+
+
+@click.command()
+@click.option("--upstream", required=True, metavar="URL", help="Such as https://api.anthropic.com")
+@click.option("--port", default=8787, show_default=True, type=click.IntRange(0, 65535), metavar="N")
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option(
+    "--allow-host",
+    "host_names",
+    multiple=True,
+    metavar="NAME",
+    help="Another name by which clients reach the proxy. May be repeated.",
+)
+@click.option(
+    "--policy",
+    "policy_file",
+    type=click.Path(path_type=Path),
+    metavar="FILE.toml",
+    help="A file with one policy.",
+)
+@click.option("--input-limit", type=TokenCount(), help="In place of the model's limit.")
+@click.option("--shadow", is_flag=True, help="Change no request, and report what would be done.")
+@click.option(
+    "--store",
+    envvar="TOKENWEIR_STORE",
+    show_envvar=True,
+    metavar="FILE|URL",
+    help="A SQLite file or a Redis URL, for state that outlasts or spans processes.",
+)
+@click.option(
+    "--max-body",
+    default=128,
+    show_default=True,
+    type=click.IntRange(1, 1024),
+    metavar="MIB",
+    help="The largest request, packed or unpacked.",
+)
+def serve(
+    upstream: str,
+    port: int,
+    host: str,
+    host_names: tuple[str, ...],
+    policy_file: Path | None,
+    input_limit: int | None,
+    shadow: bool,
+    store: str | None,
+    max_body: int,
+) -> None:
+    """Run a proxy that manages the context of any client that takes a base URL."""
+    from tokenweir import WindowPool
+    from tokenweir.cli._policies import load_policy
+
+    try:
+        from tokenweir.cli._serving import Journal, open_store, run
+        from tokenweir.proxy import Upstream
+    except ModuleNotFoundError as error:
+        raise InvalidOption(f"serve needs {error.name}: install the extra `serve`") from None
+
+    if not host:
+        # To a socket, that means every interface.
+        raise click.BadParameter("it is empty", param_hint="--host")
+    target = Upstream(upstream)
+    policy = load_policy(policy_file) if policy_file else Policy()
+    if shadow:
+        policy = replace(policy, shadow=True)
+    journal = Journal(is_shadow=shadow)
+    pool = WindowPool(
+        open_store(store) if store else None,
+        policy=policy,
+        input_limit=input_limit,
+        max_bytes=_WINDOW_BYTES,
+        telemetry=journal,
+    )
+    run(pool, target, journal, host=host, port=port, host_names=host_names, max_body=max_body << 20)

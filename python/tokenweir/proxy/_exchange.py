@@ -1,0 +1,134 @@
+"""One request, from the client to the upstream and back."""
+
+import asyncio
+from collections.abc import Callable
+from typing import NamedTuple
+
+import aiohttp
+from aiohttp import web
+
+from tokenweir import Plan, WindowPool, _core
+from tokenweir._engine.flow import Flow, arun
+from tokenweir._sdks.refusals import ErrorResponse, read_refusal
+from tokenweir.integrations._fallback import or_unmanaged, report, send_or_fall_back
+from tokenweir.pool import Call
+from tokenweir.proxy import _bodies
+from tokenweir.proxy._routes import Route, owner_of, route_of
+from tokenweir.proxy._upstream import Outgoing, Upstream, end_to_end, no_answer, send
+from tokenweir.proxy._watching import Watcher
+
+
+class Setup(NamedTuple):
+    pool: WindowPool
+    upstream: Upstream
+    session: aiohttp.ClientSession
+    max_body: int
+    #: Takes a line for the operator.
+    say: Callable[[str], object]
+
+
+class _Refused(ErrorResponse):
+    """The upstream's error, held back while another try may mend it."""
+
+    def __init__(self, reply: aiohttp.ClientResponse, body: bytes, plain: bytes) -> None:
+        super().__init__(reply.status, plain)
+        self.answer = web.Response(
+            status=reply.status, reason=reply.reason, headers=end_to_end(reply.headers), body=body
+        )
+
+
+class Exchange:
+    def __init__(self, setup: Setup, request: web.BaseRequest) -> None:
+        self._setup, self._request = setup, request
+        self._url = setup.upstream.url_for(request.raw_path)
+
+    async def run(self) -> web.StreamResponse:
+        setup, request = self._setup, self._request
+        is_waiting = request.headers.get("expect", "").lower() == "100-continue"
+        if is_waiting and (request.content_length or 0) <= setup.max_body:
+            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        body = await _bodies.read(request.content, request.content_length, setup.max_body)
+        original = Outgoing(end_to_end(request.headers, "host", "content-length", "expect"), body)
+        route = route_of(request)
+        if route is None:
+            return await self._relay(await send(setup.session, request.method, self._url, original))
+        try:
+            reply, call = await self._send_managed(route, original)
+        except _Refused as refused:
+            return refused.answer
+        if call is None:
+            return await self._relay(reply)
+        return await self._relay_and_record(reply, call, route.format)
+
+    async def _send_managed(
+        self, route: Route, original: Outgoing
+    ) -> tuple[aiohttp.ClientResponse, Call | None]:
+        pool, encoding = self._setup.pool, original.headers.get("content-encoding")
+        plain = await _bodies.unpack(original.body, encoding, self._setup.max_body)
+        if route.is_compaction:
+            # The summary replaces the client's history, so it is made from all of it if that fits.
+            try:
+                return await self._send(original), None
+            except _Refused as refused:
+                if read_refusal(refused) is None:
+                    raise
+
+        def planning() -> Flow[Call]:
+            body = pool.read_body(route.format, plain, route.model)
+            # A side request to another model must not bring its limit to the main conversation.
+            model = _core.model_name(route.format, body)
+            source = f"{owner_of(self._request)} {route.is_compaction} {model}"
+            return (yield from pool.call(route.format, body, None, {"source": source}).preparing())
+
+        def outgoing(plan: Plan) -> Outgoing:
+            return original.edited(None if plan.body == plain else plan.body, plan.headers)
+
+        return await arun(send_or_fall_back(pool, planning(), original, self._send, outgoing))
+
+    async def _send(self, outgoing: Outgoing) -> aiohttp.ClientResponse:
+        limit = self._setup.max_body
+        reply = await send(self._setup.session, "POST", self._url, outgoing)
+        if reply.status < 400:
+            return reply
+        try:
+            async with reply:
+                body = await _bodies.read(reply.content, reply.content_length, limit)
+            plain = await _bodies.unpack(body, reply.headers.get("content-encoding"), limit)
+        except (aiohttp.ClientError, _bodies.TooLarge) as error:
+            raise no_answer(error) from None
+        raise _Refused(reply, body, plain)
+
+    async def _relay_and_record(
+        self, reply: aiohttp.ClientResponse, call: Call, format: str
+    ) -> web.StreamResponse:
+        pool, watcher = self._setup.pool, Watcher(format, reply, self._setup.max_body)
+
+        async def record() -> None:
+            with or_unmanaged(pool):
+                await arun(report(pool, call, await watcher.outcome()))
+
+        try:
+            return await self._relay(reply, watcher.see)
+        finally:
+            # Some clients leave as soon as they have the last event.
+            await asyncio.shield(record())
+
+    async def _relay(
+        self, reply: aiohttp.ClientResponse, see: Callable[[bytes], object] = len
+    ) -> web.StreamResponse:
+        headers = end_to_end(reply.headers)
+        response = web.StreamResponse(status=reply.status, reason=reply.reason, headers=headers)
+        # Leaving this block early closes the upstream's connection, which cancels its work.
+        async with reply:
+            try:
+                await response.prepare(self._request)
+                async for chunk in reply.content.iter_any():
+                    see(chunk)
+                    await response.write(chunk)
+                await response.write_eof()
+            except (aiohttp.ClientError, ConnectionError):
+                # Ending the body properly would pass a part off as the whole.
+                if (transport := self._request.transport) and not transport.is_closing():
+                    self._setup.say("the upstream broke off its reply")
+                    transport.close()
+        return response

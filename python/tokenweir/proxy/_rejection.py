@@ -1,0 +1,44 @@
+"""The proxy's own errors, in the shape that the client's provider gives them."""
+
+from aiohttp import web
+
+from tokenweir.proxy._routes import route_of
+
+#: For each status: Anthropic's type, which serves as OpenAI's code, and Google's status.
+_NAMES = {
+    400: ("invalid_request_error", "INVALID_ARGUMENT"),
+    403: ("permission_error", "PERMISSION_DENIED"),
+    413: ("request_too_large", "INVALID_ARGUMENT"),
+    426: ("invalid_request_error", "FAILED_PRECONDITION"),
+    500: ("api_error", "INTERNAL"),
+    502: ("api_error", "UNAVAILABLE"),
+}
+
+
+class Rejection(Exception):
+    """`message` is printed too, so it quotes nothing of the request."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(status, message)
+        self.status, self.message = status, message
+
+    def response(self, request: web.BaseRequest) -> web.Response:
+        (kind, google_status), message = _NAMES[self.status], f"tokenweir: {self.message}"
+        body: dict[str, object]
+        match _provider(request):
+            case "anthropic":
+                body = {"type": "error", "error": {"type": kind, "message": message}}
+            case "gemini":
+                body = {"error": {"code": self.status, "message": message, "status": google_status}}
+            case _:
+                side = "server_error" if self.status >= 500 else "invalid_request_error"
+                body = {"error": {"message": message, "type": side, "param": None, "code": kind}}
+        return web.json_response(body, status=self.status)
+
+
+def _provider(request: web.BaseRequest) -> str:
+    if route := route_of(request):
+        return route.format
+    if "anthropic-version" in request.headers:
+        return "anthropic"
+    return "gemini" if "x-goog-api-key" in request.headers or "key" in request.query else "openai"
