@@ -34,6 +34,8 @@ class Proxy:
         first = self.process.stdout.readline()
         assert first.startswith("Listening on "), first + self.process.stdout.read()
         self.lines.append(first)
+        while "GEMINI" not in self.lines[-1]:
+            self.lines.append(next(self.process.stdout))
         self.url = first.split()[2]
         self.port = urlsplit(self.url).port
         self._reader = threading.Thread(target=self._read, daemon=True)
@@ -51,6 +53,9 @@ class Proxy:
         self.process.wait(PATIENCE)
         self._reader.join()
         return "".join(self.lines)
+
+    def line_with(self, text):
+        return next(line for line in self.lines if text in line)
 
     def resident_bytes(self):
         return resident_bytes(self.process.pid)

@@ -1,6 +1,5 @@
 """Reads and unpacks bodies, up to a limit."""
 
-import asyncio
 import gzip
 import sys
 import zlib
@@ -35,13 +34,13 @@ async def read(stream: StreamReader, length: int | None, limit: int) -> bytes:
     return b"".join(chunks)
 
 
-async def unpack(body: bytes, encoding: str | None, limit: int) -> bytes:
+def unpack(body: bytes, encoding: str | None, limit: int) -> bytes:
     """A body that is not packed, or not in a way that we can read, comes back as it is."""
     unpacker = _UNPACKERS.get((encoding or "").lower())
     if unpacker is None:
         return body
     try:
-        plain = await asyncio.to_thread(unpacker, body, limit + 1)
+        plain = unpacker(body, limit + 1)
     except (OSError, EOFError, zlib.error, zstd.ZstdError, brotli.error):
         return body
     if len(plain) > limit:

@@ -64,7 +64,7 @@ class Exchange:
         self, route: Route, original: Outgoing
     ) -> tuple[aiohttp.ClientResponse, Call | None]:
         pool, encoding = self._setup.pool, original.headers.get("content-encoding")
-        plain = await _bodies.unpack(original.body, encoding, self._setup.max_body)
+        plain = _bodies.unpack(original.body, encoding, self._setup.max_body)
         if route.is_compaction:
             # The summary replaces the client's history, so it is made from all of it if that fits.
             try:
@@ -93,7 +93,7 @@ class Exchange:
         try:
             async with reply:
                 body = await _bodies.read(reply.content, reply.content_length, limit)
-            plain = await _bodies.unpack(body, reply.headers.get("content-encoding"), limit)
+            plain = _bodies.unpack(body, reply.headers.get("content-encoding"), limit)
         except (aiohttp.ClientError, _bodies.TooLarge) as error:
             raise no_answer(error) from None
         raise _Refused(reply, body, plain)
@@ -105,7 +105,7 @@ class Exchange:
 
         async def record() -> None:
             with or_unmanaged(pool):
-                await arun(report(pool, call, await watcher.outcome()))
+                await arun(report(pool, call, watcher.outcome()))
 
         try:
             return await self._relay(reply, watcher.see)

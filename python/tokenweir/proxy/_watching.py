@@ -34,9 +34,9 @@ class Watcher:
             lines, _, self._unread = self._unread.rpartition(b"\n")
             self._read(bytes(lines))
 
-    async def outcome(self) -> list[Usage] | ErrorResponse:
+    def outcome(self) -> list[Usage] | ErrorResponse:
         if self._unread:
-            self._read(await unpack(bytes(self._unread), self._encoding, self._limit))
+            self._read(unpack(bytes(self._unread), self._encoding, self._limit))
         return self._error or self._usages
 
     def _read(self, text: bytes) -> None:
