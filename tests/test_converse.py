@@ -130,6 +130,7 @@ def test_usage_adds_the_cache_to_the_prompt():
 
 def test_the_format_is_told_from_the_others():
     assert sniff({"messages": loop(0)["messages"]}) == FORMAT
+    assert sniff({"system": "s", "messages": [{"role": "user", "content": "hi"}]}) == "anthropic"
     typed = {"role": "user", "content": [{"type": "text", "text": "hi"}]}
     with pytest.raises(InvalidRequest, match=r"messages\[0\]\.content\[0\]\.type.*anthropic"):
         count_request({"modelId": MODEL, "messages": [typed]}, FORMAT)

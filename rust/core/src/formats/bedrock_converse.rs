@@ -29,7 +29,7 @@ impl Format for BedrockConverse {
     fn claims(&self, sign: Sign) -> bool {
         match sign {
             Sign::RequestKey(key) => {
-                matches!(key, "modelId" | "system" | "toolConfig" | "inferenceConfig")
+                matches!(key, "modelId" | "toolConfig" | "inferenceConfig")
             }
             Sign::Block(block) => !block.entries().is_empty() && block.get("type").is_null(),
             _ => false,
