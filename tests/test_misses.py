@@ -70,7 +70,7 @@ def test_what_is_fetched_again_is_billed_valid_and_stays(format):
     gross = simulate(log, Policy.classic())
     net = simulate(log, Policy.classic(), fetch_again=True, on_request=check)
     assert (net.misses, len(net.requests), len(list(net.all_requests()))) == (1, 11, 12)
-    assert ("tool result", listing(1)) in _core.transcript(format, last)
+    assert [("tool result", listing(1))] in _core.transcript(format, last)
     first, again = net.requests[8], net.requests[8].again
     assert again.tokens - first.tokens > 1000
     assert net.requests[-1].tokens - gross.requests[-1].tokens > 1000

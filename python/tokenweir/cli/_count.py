@@ -80,7 +80,7 @@ def _count_request(request: Json, format: Format, model: str | None, top: int) -
     system = ledger.system_tokens + sum(
         tokens
         for message, tokens in zip(messages, counts, strict=False)
-        if any(speaker == "system" for speaker, _ in _core.transcript(format, [message]))
+        if any(speaker == "system" for speaker, _ in _core.transcript(format, [message])[0])
     )
     named = system + ledger.tool_tokens + sum(share.tokens for share in shares)
     largest = heapq.nlargest(top, range(len(messages)), counts.__getitem__)
@@ -106,7 +106,7 @@ def _count_request(request: Json, format: Format, model: str | None, top: int) -
 
 def _gist(format: Format, message: Any) -> dict[str, str]:
     """What the message's longest part is, and how it begins."""
-    parts = _core.transcript(format, [message])
+    (parts,) = _core.transcript(format, [message])
     kind, text = max(parts, key=lambda part: len(part[1]), default=("other", ""))
     return {"kind": kind, "begins": " ".join(text[: 4 * _EXCERPT_CHARS].split())[:_EXCERPT_CHARS]}
 

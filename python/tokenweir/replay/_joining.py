@@ -153,14 +153,22 @@ def _reply_at(messages: list[Json], start: int) -> list[Json]:
 def _unrolled(entry: Entry, after: int) -> Iterator[tuple[int, Facts, list[Json]]]:
     """The calls that led to a history: one before each reply, and one after the last input."""
     messages, about = entry.messages, entry.message_facts
+
+    def is_next_call(at: int) -> bool:
+        """Two replies in a row are two calls if each has usage of its own."""
+        one, other = about[at - 1 : at + 1]
+        return bool(one.usage and other.usage and (one.id, one.usage) != (other.id, other.usage))
+
+    def is_same_reply(at: int) -> bool:
+        return at < len(messages) and is_reply(messages[at]) and not is_next_call(at)
+
     for end in range(after + 1, len(messages) + 1):
-        # Two replies in a row are two calls if each has usage of its own.
-        is_next_call = end < len(messages) and about[end].usage and about[end - 1].usage
-        if is_reply(messages[end - 1]) and not (
-            is_next_call and about[end].id != about[end - 1].id
-        ):
+        if is_reply(messages[end - 1]) and (end == len(messages) or not is_next_call(end)):
             continue
-        reply = _reply_at(messages, end)
+        stop = end + (end < len(messages) and is_reply(messages[end]))
+        while stop > end and is_same_reply(stop):
+            stop += 1
+        reply = messages[end:stop]
         if reply or end == len(messages):
             ours = about[end : end + len(reply)]
             facts = next((each for each in ours if each.usage), ours[0] if ours else entry.facts)

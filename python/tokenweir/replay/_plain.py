@@ -174,7 +174,7 @@ def _hashes(format: Format, messages: list[Json], records: Sequence[Record]) -> 
     """Of what each message says, so that a moved cache marker makes no difference."""
     for at, message in enumerate(messages):
         try:
-            yield hash(tuple(_core.transcript(format, [message])))
+            yield hash(tuple(_core.transcript(format, [message])[0]))
         except InvalidRequest as error:
             raise records[at].error(f"{_core.history_key(format)}[{at}]: {error}") from None
 
