@@ -192,6 +192,8 @@ class Engine:
             self._follow_server()
         elif status.root_changed and not status.edited:
             self.gauge.forget_anchor()
+        if self.gauge.lacks_seals:
+            self.gauge.add_seals(status.tokens, is_estimate=status.estimated and not status.guesses)
         self._use_status(status)
         limits.report_if_none(self)
         if status.history_on_server:

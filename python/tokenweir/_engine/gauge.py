@@ -43,6 +43,8 @@ class Gauge:
     steps_local: int = 20
     #: By how much the last suspect figure was off. A second one like it is believed.
     doubt: int = 0
+    #: `local` is from version 1 of the state, which did not size reasoning by its seal.
+    lacks_seals: bool = False
 
     @property
     def ratio(self) -> float:
@@ -63,6 +65,12 @@ class Gauge:
         """A difference in tokens, in local ones."""
         slope = self.reported / self.local if self.stretched else self.ratio
         return int(tokens / slope)
+
+    def add_seals(self, local: int, *, is_estimate: bool) -> None:
+        """The reported figure has sealed reasoning already, so the new count must not add it."""
+        if is_estimate and not self.stretched:
+            self.local = max(self.local, min(local, int(self.reported / self.ratio)))
+        self.lacks_seals = False
 
     def forget_anchor(self) -> None:
         self.anchor(0, Measured(0, 0))

@@ -89,6 +89,7 @@ def _from_version_1(state: Mapping[str, Any]) -> Mapping[str, Any]:
         sections = {key: {**_section(kind()), **state[key]} for key, kind in kinds.items()}
         # A limit that was learnt gets a day from the last request.
         sections["memory"]["learned_until_ms"] = (sections["memory"]["began_ms"] or 0) + 86_400_000
+        sections["gauge"]["lacks_seals"] = True
         moved = {"has_stale_thinking": sections["memory"].pop("has_stale_thinking")}
         return {**sections, "decisions": {**state["decisions"], **moved}}
     except (KeyError, TypeError):
