@@ -173,7 +173,7 @@ def test_what_a_remote_file_cost_goes_when_it_is_cleared():
     run.window.record({"input_tokens": 180_000, "output_tokens": 5})
     assert run.prepare().tokens == 180_000
     run.messages.extend([{"role": "assistant", "content": "Read."}, user("Go on.")])
-    run.window.policy = Policy(keep_recent=0)
+    run.window.policy = Policy(working_set=False, keep_recent=0)
     run.clock.advance(minutes=61)
     assert run.prepare().tokens == count_request(run.plans[-1].request, "anthropic")
 

@@ -4,7 +4,7 @@ import json
 from itertools import accumulate
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from tests.support.logs import call, output, result
@@ -79,7 +79,7 @@ def test_a_window_restored_before_each_request_decides_alike():
     assert len(found) > 2
 
 
-@settings(max_examples=40)
+@settings(max_examples=40, phases=[Phase.generate])
 @given(
     sizes=st.lists(st.sampled_from([1, 10, 100, 600]), min_size=40, max_size=120),
     caching=st.sampled_from([CACHED, LONG]),

@@ -290,8 +290,8 @@ def test_threads_can_share_a_window():
 
 def test_a_long_reparsed_history_is_edited_as_the_same_objects_are():
     def step(n):
-        call = {"type": "tool_use", "id": f"c{n}", "name": "t", "input": {}}
-        result = {"type": "tool_result", "tool_use_id": f"c{n}", "content": prose(80, n)}
+        call = {"type": "tool_use", "id": f"c{n}", "name": "grep", "input": {}}
+        result = {"type": "tool_result", "tool_use_id": f"c{n}", "content": prose(160, n)}
         return [{"role": "assistant", "content": [call]}, {"role": "user", "content": [result]}]
 
     messages = [

@@ -18,6 +18,11 @@ from tokenweir import Policy, UnknownRef, recall_tool
 from tokenweir.testing import Call, Reply
 
 
+def plain(**fields):
+    """The default's rules for when to clear, applied to all but the latest results."""
+    return Policy(working_set=False, **fields)
+
+
 def cleared(run):
     return [is_cleared(result) for result in results_in(run.sent())]
 
@@ -53,12 +58,12 @@ def test_edits_stick_and_are_not_reported_again(format):
     ("options", "clears"),
     [
         ({}, True),
-        ({"policy": Policy(idle_clearing=False)}, False),
+        ({"policy": plain(idle_clearing=False)}, False),
         ({"policy": Policy.off()}, False),
         ({"source": "agent:search"}, False),
-        ({"source": "agent:search", "policy": Policy(idle_subagents=True)}, True),
-        ({"policy": Policy(min_saving=10_000)}, False),
-        ({"policy": Policy(idle_gap=7200)}, False),
+        ({"source": "agent:search", "policy": plain(idle_subagents=True)}, True),
+        ({"policy": plain(min_saving=10_000)}, False),
+        ({"policy": plain(idle_gap=7200)}, False),
     ],
 )
 def test_idle_clearing_has_its_switches(options, clears):
@@ -83,13 +88,13 @@ def test_the_gap_must_be_exceeded():
     ],
 )
 def test_the_default_gap_is_the_cache_lifetime(format, parameters, gap):
-    run = Run(format, policy=Policy(break_even=False), parameters=parameters).loop(12)
+    run = Run(format, policy=plain(break_even=False), parameters=parameters).loop(12)
     assert kinds(after_pause(run, gap / 60 - 1)) == []
     assert event_of(after_pause(run, gap / 60 + 1), "cleared").figures["gap_seconds"] == gap
 
 
 def test_usage_shows_the_lifetime_when_the_request_does_not():
-    run = Run(policy=Policy(break_even=False), parameters={"cache_control": None}).loop(12)
+    run = Run(policy=plain(break_even=False), parameters={"cache_control": None}).loop(12)
     written = {"ephemeral_5m_input_tokens": run.prepare().tokens}
     usage = {"input_tokens": 0, "cache_creation_input_tokens": run.plans[-1].tokens}
     run.window.record({**usage, "output_tokens": 1, "cache_creation": written})
@@ -119,7 +124,7 @@ def test_a_quick_loop_keeps_its_prefix_under_the_default_policy(format):
 
 
 def test_the_count_rule_clears_in_batches():
-    policy = Policy(break_even=False, clear_after_results=10)
+    policy = plain(break_even=False, clear_after_results=10)
     run = Run(policy=policy).loop(36)
     events = [event for plan in run.plans for event in plan.events]
     assert [(event.reason, len(event.refs)) for event in events] == [("count", 10)] * 3
@@ -127,7 +132,7 @@ def test_the_count_rule_clears_in_batches():
 
 @each_format
 def test_pressure_clears_before_any_summary(format):
-    run = Run(format, policy=Policy(break_even=False), input_limit=20_000).loop(70)
+    run = Run(format, policy=Policy(break_even=False), input_limit=40_000).loop(70, 700)
     events = [event for plan in run.plans for event in plan.events]
     assert {(event.kind, event.reason) for event in events} == {("cleared", "pressure")}
     assert events[0].fill_ratio_before >= 0.87
@@ -135,7 +140,7 @@ def test_pressure_clears_before_any_summary(format):
 
 @each_format
 def test_unseen_and_exempt_results_stay(format):
-    run = Run(format, policy=Policy(exempt_tools=["load"], min_saving=0))
+    run = Run(format, policy=plain(exempt_tools=["load"], min_saving=0))
     run.call(prose(500), tool="load")
     run.loop(2)
     run.call(*(prose(300, n) for n in range(8)))
@@ -144,7 +149,7 @@ def test_unseen_and_exempt_results_stay(format):
 
 
 def test_only_allowed_tools_are_cleared():
-    run = Run(policy=Policy(only_tools=["load"], keep_recent=0, min_saving=0))
+    run = Run(policy=plain(only_tools=["load"], keep_recent=0, min_saving=0))
     run.loop(1).loop(1, tool="load").loop(2)
     after_pause(run)
     assert cleared(run) == [False, True, False, False]
@@ -239,7 +244,7 @@ def test_a_tool_name_cannot_write_into_a_marker():
 @pytest.mark.parametrize("shrink", [False, True])
 def test_large_arguments_are_counted_and_shrink_only_on_request(format, shrink):
     arguments = {"path": "a.py", "text": prose(50_000)}
-    run = Run(format, policy=Policy(shrink_arguments=shrink, break_even=False))
+    run = Run(format, policy=plain(shrink_arguments=shrink, break_even=False))
     run.call("ok", arguments=arguments, id="write_1")
     run.loop(5, words=2)
     assert run.plans[-1].tokens > 50_000

@@ -89,7 +89,7 @@ def test_count_names_what_it_cannot_count(folder):
 def test_replay_compares_policies_and_says_that_it_is_a_simulation():
     policies = report("replay", "log.jsonl")["policies"]
     assert list(policies) == ["none", "classic", "default"]
-    assert policies["default"]["dollars"] < policies["none"]["dollars"]
+    assert policies["classic"]["dollars"] < policies["none"]["dollars"]
     shown = run("replay", "log.jsonl").stdout
     assert f"${policies['default']['dollars']:.2f}" in shown
     assert "cleared 10 results after 2.0 h idle" in shown
@@ -99,11 +99,13 @@ def test_replay_compares_policies_and_says_that_it_is_a_simulation():
 
 
 def test_replay_takes_policies_from_toml(folder):
-    (folder / "many.toml").write_text('[eager]\nkeep_recent = 1\n[idle]\nbase = "off"\n')
-    (folder / "one.toml").write_text("keep_recent = 12\n")
+    (folder / "many.toml").write_text(
+        '[eager]\nbase = "classic"\nkeep_recent = 1\n[idle]\nbase = "off"\n'
+    )
+    (folder / "one.toml").write_text('base = "classic"\nkeep_recent = 12\n')
     policies = report("replay", "log.jsonl", "--policy", "many.toml", "--policy", "one.toml")
     saved = {name: sums["tokens_saved"] for name, sums in policies["policies"].items()}
-    assert saved["eager"] > saved["default"] > saved["one"] > saved["idle"] == 0
+    assert saved["eager"] > saved["classic"] > saved["one"] > saved["idle"] == 0
 
 
 @pytest.mark.parametrize(

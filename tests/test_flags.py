@@ -21,7 +21,7 @@ EXPERIMENT = {
         "defaultValue": {},
         "rules": [
             {"condition": {"plan": "pro"}, "force": {"keepRecent": 9}},
-            {"key": "gap", "variations": [{"enabled": False}, PLAIN]},
+            {"key": "gap", "variations": [{"enabled": False}, {**PLAIN, "working_set": False}]},
         ],
     }
 }

@@ -28,7 +28,10 @@ def test_an_edited_request_is_smaller_by_what_was_taken_out():
         whole, sent = (count_request(each, "anthropic") for each in (step.request, plan.request))
         removed.append(whole - sent)
 
-    managed, whole = simulate(log, on_request=measure), simulate(log, Policy.off())
+    managed, whole = (
+        simulate(log, Policy.classic(), on_request=measure),
+        simulate(log, Policy.off()),
+    )
     assert removed[15] > 5000
     saved = [a.tokens - b.tokens for a, b in zip(whole.requests, managed.requests, strict=True)]
     assert saved == pytest.approx(removed, rel=0.05)
@@ -37,7 +40,7 @@ def test_an_edited_request_is_smaller_by_what_was_taken_out():
 @pytest.mark.parametrize("keeps_preamble", [True, False])
 def test_an_edit_on_a_warm_cache_rewrites_the_whole_history(keeps_preamble):
     log, costs = session(12), CostModel(keeps_preamble=keeps_preamble)
-    requests = simulate(log, Policy(clear_after_results=5), costs=costs).requests
+    requests = simulate(log, Policy(working_set=False, clear_after_results=5), costs=costs).requests
     at = next(at for at, sent in enumerate(requests) if sent.events)
     preamble = requests[0].tokens - count_request(log.steps[0].request, "anthropic")
     assert requests[at].cached == pytest.approx(preamble * keeps_preamble, abs=10)

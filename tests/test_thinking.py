@@ -82,7 +82,9 @@ def test_turning_thinking_off_removes_what_the_provider_was_dropping():
 
 
 def test_the_server_can_clear_inside_an_open_loop_and_keeps_the_cache():
-    run = thinking_run(steps=12, policy=Policy(clear_on_server=True, break_even=False))
+    run = thinking_run(
+        steps=12, policy=Policy(working_set=False, clear_on_server=True, break_even=False)
+    )
     run.clock.advance(minutes=6)
     run.loop(3, thinking="Still here.")
     assert kinds(run.plans[-3]) == ["cleared"]

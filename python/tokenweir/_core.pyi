@@ -12,7 +12,7 @@ _Figure = int | None
 _Usage = tuple[_Figure, _Figure, _Figure, _Figure, _Figure, _Figure, bool]
 #: Refs and call ids; the status after the edit; and, if bound reasoning was at risk, how many
 #: messages lost theirs and the status after that.
-Edit: TypeAlias = tuple[list[str], list[str], Status, tuple[int, Status] | None]
+Edit: TypeAlias = tuple[list[list[str]], Status, tuple[int, Status] | None]
 
 def count(text: str, model: str) -> int:
     """Tokens of bare text. `model` is a model name or a vocabulary name such as `"o200k_base"`."""
@@ -80,6 +80,9 @@ class Status:
 class Survey:
     results: int
     gain: int
+    tools: list[str]
+    carry_cost: float
+    edit_cost: float
     costs_reasoning: bool
 
 @final
@@ -110,9 +113,12 @@ class Session:
         ownership: tuple[bool, bool, bool, bool],
         distrusts_reasoning: bool,
     ) -> Edit: ...
-    def survey(self) -> Survey: ...
+    def survey(self, goal: dict[str, Any]) -> Survey: ...
+    def judge(
+        self, verdicts: list[tuple[int, bool]]
+    ) -> list[tuple[int, tuple[str, str, str, str, int]]]: ...
     def sizes(self) -> Sizes: ...
-    def clear(self) -> Edit: ...
+    def clear(self, goal: dict[str, Any]) -> Edit: ...
     def shorten(self, excess: int, unseen_only: bool) -> Edit: ...
     def shed(self, unit: int, most: int, shortens: bool) -> Edit: ...
     def drop_media(self, excess_bytes: int) -> Edit: ...

@@ -8,6 +8,7 @@ from tokenweir._errors import InvalidOption
 
 Kind = Literal[
     "cleared",
+    "clearing_deferred",
     "shortened",
     "media_dropped",
     "thinking_removed",
@@ -61,6 +62,8 @@ class Event:
     last_error: str | None = None
     profile: str | None = None
     variant: str | None = None
+    #: The tools whose results or calls it concerns, each once.
+    tools: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         """The fields that are set, ready for JSON."""

@@ -1,24 +1,46 @@
-"""Tier 1: replace old tool results by markers, at the moments when that is cheap.
+"""Tier 1: replace old tool results by stubs, at the moments when that is cheap.
 
-Costs are in uncached input tokens.
+This decides when, and at what prices; the core chooses which. Costs are in uncached input tokens.
 """
 
+from typing import Any, NamedTuple
+
+from tokenweir import _core
 from tokenweir._engine.engine import Engine
 from tokenweir._models import Model
-from tokenweir._policy import seconds
+from tokenweir._policy import Policy, ToolResult, seconds
 
 #: How long a cache is taken to last when nothing says.
 _DEFAULT_LIFETIME = 3600
 _LONG_LIFETIME = 3600
-#: On the warm track, a batch must take at least this share off the prompt.
-_SMALLEST_SHARE = 0.15
-#: A batch needs some tens of requests to earn back its rewrite, and a conversation with fewer
-#: than this behind it may well not have them ahead.
+#: At either end of the dial, results wait this many times longer, or shorter.
+_DIAL_RANGE = 16
+#: With no cache to lose, and under pressure, results are ripe at this share of their usual age.
+_COLD_PATIENCE = 0.3
+#: Nothing is cleared for money in a smaller prompt, with the dial in the middle.
+_SMALLEST_PROMPT = 40_000
+#: A batch loses little by waiting a request or two, so a warm cache is surveyed this often.
+_SURVEY_EVERY = 4
+#: A batch that is not for a pause must take at least this share off the prompt.
+_SMALLEST_SHARE = 0.05
+#: It must earn back its rewrite within this share of the requests so far, and this many at most.
+_HORIZON_SHARE = 0.3
+_LONGEST_HORIZON = 100
+#: A conversation with fewer requests than this behind it may well have none ahead.
 _YOUNG_REQUESTS = 32
-#: With no cache to lose, a batch this large is worth it even then.
-_LARGE_SAVING = 20_000
 #: Should the conversation end just after a batch, it costs at most this share more than unmanaged.
-_LARGEST_LOSS = 0.10
+_LARGEST_LOSS = 0.07
+#: Under pressure a batch aims to free this share of the limit, so that it lasts.
+_RELIEF = 0.25
+
+
+class _Proposal(NamedTuple):
+    reason: str
+    goal: dict[str, Any]
+    survey: _core.Survey
+    #: In the provider's tokens.
+    saving: int
+    figures: dict[str, float]
 
 
 def cache_prices(model: Model, lifetime: int | None, is_cached: bool) -> tuple[float, float]:
@@ -47,61 +69,84 @@ class _Tariff:
         #: The tokens that it did not have, which are written with or without an edit.
         self.fresh = max(status.tokens - (memory.sent_local or 0), 0)
 
-    def rewrite_cost(self, tokens: int, price: float) -> float:
-        """What it costs to write a prompt's older tokens anew, over sending them at `price`."""
-        return max(tokens - self.fresh, 0) * (self.write - price)
 
-    def edit_cost(self, tokens: int, saving: int) -> float:
-        """What clearing adds to this request's bill at worst, when nothing stays cached."""
-        return self.rewrite_cost(tokens - saving, self.resend) - saving * self.resend
+def ask_keep(engine: Engine) -> None:
+    """Puts each new result to the policy's predicate."""
+    if (keep := engine.policy.keep) is not None and (questions := engine.core.judge([])):
+        engine.core.judge([(ref, bool(keep(ToolResult(*facts)))) for ref, facts in questions])
 
 
 def clear_if_cheap(engine: Engine, now_ms: int) -> None:
     """The cold track, then the warm track's rules that are about cost."""
     policy, memory = engine.policy, engine.memory
-    tariff = _Tariff(engine, now_ms)
-    cold = _cold(engine, tariff)
-    is_warm_turn = not engine.status.is_repeat and (policy.break_even or policy.clear_after_results)
-    if not (cold or is_warm_turn):
-        return
-    count, saving = _survey(engine)
-    if is_warm_turn:
-        memory.carried += saving
+    tariff, is_new = _Tariff(engine, now_ms), not engine.status.is_repeat
+    if is_new and policy.break_even:
         memory.credit += _earned(engine, tariff)
-    if saving < max(policy.min_saving, 1):
-        return
-    if cold:
-        reason, figures = "idle", cold
-    elif policy.clear_after_results and count >= policy.clear_after_results:
-        reason, figures = "count", {}
-    elif policy.break_even and (costs := _broke_even(engine, tariff, saving)):
-        reason, figures = "break_even", costs
-    else:
+    is_large = (
+        not policy.working_set or engine.tokens >= _SMALLEST_PROMPT * _patience(policy) ** 0.5
+    )
+    proposal = _after_pause(engine, tariff) if is_large else None
+    if proposal is None and is_new:
+        proposal = _by_count(engine)
+        if proposal is None and is_large and policy.break_even:
+            proposal = _under_tier(engine, tariff) or _at_break_even(engine, tariff)
+    if proposal is None:
         return
     # Money is no reason to lose the reasoning of a loop that is still running.
-    if engine.model.binds_thinking and engine.core.survey().costs_reasoning:
-        return
-    cost = round(tariff.edit_cost(engine.tokens, saving))
-    if _clear(engine, reason, count, saving, figures):
-        memory.credit = max(memory.credit - cost, 0)
+    model = engine.model
+    if proposal.survey.costs_reasoning and (
+        model.binds_thinking or (model.drops_reasoning and policy.working_set)
+    ):
+        if policy.working_set and not memory.is_deferring:
+            memory.is_deferring = True
+            engine.report("clearing_deferred", "bound_reasoning", **_details(proposal))
+    elif _clear(engine, proposal):
+        memory.credit = max(memory.credit - round(proposal.figures.get("rewrite_cost", 0)), 0)
 
 
 def clear_under_pressure(engine: Engine, *, at_least: float) -> None:
     """Clears if that saves `at_least` tokens."""
     if engine.policy.pressure_clearing:
-        count, saving = _survey(engine)
-        if saving >= max(at_least, 1):
-            _clear(engine, "pressure", count, saving, {})
+        # Gains are estimates, and a batch that falls short is followed by a summary.
+        needed = max(at_least, engine.tokens - engine.limit) * 1.1 + 100
+        room = {"needed": needed, "wanted": engine.limit * _RELIEF}
+        aim = {"Room": {name: engine.gauge.to_local(size) for name, size in room.items()}}
+        if proposal := _propose(engine, "pressure", aim, _COLD_PATIENCE, at_least):
+            _clear(engine, proposal)
 
 
-def _cold(engine: Engine, tariff: _Tariff) -> dict[str, float] | None:
+def _patience(policy: Policy) -> float:
+    return float(_DIAL_RANGE ** (1 - 2 * policy.thrift))
+
+
+def _propose(engine: Engine, reason: str, aim: Any, share: float, least: float) -> _Proposal | None:
+    """The batch for `aim` at this share of the usual patience, if it saves `least` tokens."""
+    goal = {"patience": _patience(engine.policy) * share, "aim": aim}
+    survey = engine.core.survey(goal)
+    if not survey.gain:
+        return None
+    saving = engine.tokens - engine.gauge.tokens(engine.status.tokens - survey.gain)
+    return _Proposal(reason, goal, survey, saving, {}) if saving >= max(least, 1) else None
+
+
+def _after_pause(engine: Engine, tariff: _Tariff) -> _Proposal | None:
     policy, idle = engine.policy, tariff.idle
     if not policy.idle_clearing or idle is None:
         return None
     if engine.is_subagent and not policy.idle_subagents:
         return None
     gap = tariff.lifetime if policy.idle_gap is None else seconds(policy.idle_gap)
-    return {"idle_seconds": idle, "gap_seconds": gap} if idle > gap else None
+    if idle <= gap:
+        return None
+    proposal = _propose(engine, "idle", "Ripe", _COLD_PATIENCE, policy.min_saving)
+    return proposal and proposal._replace(figures={"idle_seconds": idle, "gap_seconds": gap})
+
+
+def _by_count(engine: Engine) -> _Proposal | None:
+    if (count := engine.policy.clear_after_results) is None:
+        return None
+    proposal = _propose(engine, "count", "Spare", 1, engine.policy.min_saving)
+    return proposal if proposal and proposal.survey.results >= count else None
 
 
 def _earned(engine: Engine, tariff: _Tariff) -> int:
@@ -113,45 +158,73 @@ def _earned(engine: Engine, tariff: _Tariff) -> int:
     return max(int(removed * tariff.resend + unmanaged * _LARGEST_LOSS), 0)
 
 
-def _broke_even(engine: Engine, tariff: _Tariff, saving: int) -> dict[str, float] | None:
-    """Rent or buy: clear once the rent paid on old results equals the price of the edit.
+def _horizon(engine: Engine) -> float:
+    """How many more requests a conversation of this length may be expected to make."""
+    requests = engine.totals.requests
+    return 0 if requests < _YOUNG_REQUESTS else min(requests * _HORIZON_SHARE, _LONGEST_HORIZON)
 
-    With results arriving at a steady rate, that is the cheapest size for a batch.
-    """
-    status, memory = engine.status, engine.memory
-    if saving < engine.tokens * _SMALLEST_SHARE:
-        return None
+
+def _at_break_even(engine: Engine, tariff: _Tariff) -> _Proposal | None:
+    status, model, least = engine.status, engine.model, engine.policy.min_saving
     # A pause is the cold track's business. Here only a new system prompt or tool loses the cache.
+    if engine.totals.requests % _SURVEY_EVERY and not status.preamble_changed:
+        return None
     price = tariff.write if status.preamble_changed else tariff.read
-    is_urgent = price == tariff.write and saving >= _LARGE_SAVING
-    if engine.totals.requests < _YOUNG_REQUESTS and not is_urgent:
-        return None
-    carry_cost = memory.carried * tariff.read
-    history = round(status.message_tokens * engine.gauge.ratio)
-    rewrite_cost = tariff.rewrite_cost(history - saving, price)
-    if carry_cost < rewrite_cost:
-        return None
-    if tariff.edit_cost(engine.tokens, saving) > memory.credit:
-        return None
-    return {
-        "carry_cost": carry_cost,
-        "rewrite_cost": rewrite_cost,
-        "read_price": tariff.read,
-        "write_price": tariff.write,
+    terms = {
+        "rent": price * engine.gauge.ratio,
+        # What the provider counts beyond the request's own text is rewritten too.
+        "rewrite": (tariff.write - price) * engine.tokens / max(status.tokens, 1),
+        "fresh": tariff.fresh,
+        # Where writes carry no surcharge, every prefix is written.
+        "keeps_any_prefix": status.caches_by_default and model.cache_write <= 1,
+        "least": engine.gauge.to_local(max(engine.tokens * _SMALLEST_SHARE, least)),
+        "budget": engine.memory.credit,
+        "horizon": _horizon(engine),
     }
+    proposal = _propose(engine, "break_even", {"Paying": terms}, 1, least)
+    return proposal and proposal._replace(
+        figures={
+            "carry_cost": proposal.survey.carry_cost,
+            "rewrite_cost": max(proposal.survey.edit_cost, 0),
+            "read_price": tariff.read,
+            "write_price": tariff.write,
+        }
+    )
 
 
-def _survey(engine: Engine) -> tuple[int, int]:
-    survey = engine.core.survey()
-    count, gain = survey.results, survey.gain
-    gauge, local = engine.gauge, engine.status.tokens
-    return count, engine.tokens - gauge.tokens(local - gain) if gain else 0
+def _under_tier(engine: Engine, tariff: _Tariff) -> _Proposal | None:
+    """A batch that takes the whole prompt to a lower price, for long enough to pay."""
+    model, tokens, policy = engine.model, engine.tokens, engine.policy
+    if not model.price_tiers or (dear := model.price_multiple(tokens)) == 1:
+        return None
+    if engine.totals.requests % _SURVEY_EVERY:
+        return None
+    proposal = _propose(engine, "price_tier", "Ripe", _COLD_PATIENCE, policy.min_saving)
+    if (
+        proposal is None
+        or (cheap := model.price_multiple(after := tokens - proposal.saving)) == dear
+    ):
+        return None
+    threshold = min(above for above, _ in model.price_tiers if above >= after)
+    growth = (engine.status.unedited_tokens * engine.gauge.ratio) / (engine.totals.requests + 1)
+    requests = min((threshold - after) / growth, _horizon(engine))
+    cost = cheap * after * tariff.write - dear * tokens * tariff.resend
+    if cost > min((dear * tokens - cheap * after) * tariff.read * requests, engine.memory.credit):
+        return None
+    return proposal._replace(figures={"tier_tokens": threshold, "rewrite_cost": cost})
 
 
-def _clear(engine: Engine, reason: str, count: int, saving: int, figures: dict[str, float]) -> bool:
-    figures = {"results": count, "expected_saving": saving, **figures}
-    if engine.is_vetoed("cleared", reason, saving, figures=figures):
+def _details(proposal: _Proposal) -> dict[str, Any]:
+    survey = proposal.survey
+    figures = {"results": survey.results, "expected_saving": proposal.saving, **proposal.figures}
+    return {"figures": figures, "tools": tuple(survey.tools)}
+
+
+def _clear(engine: Engine, proposal: _Proposal) -> bool:
+    details = _details(proposal)
+    if engine.is_vetoed("cleared", proposal.reason, proposal.saving, **details):
         return False
-    engine.report_edit("cleared", reason, engine.core.clear(), figures=figures)
-    engine.memory.carried = 0
+    edit = engine.core.clear(proposal.goal)
+    engine.report_edit("cleared", proposal.reason, edit, figures=details["figures"])
+    engine.memory.is_deferring = False
     return True

@@ -200,7 +200,7 @@ def _conclude(
         else:
             if edit is None:
                 return _report(engine, "compaction_skipped", "stale", profile, latency)
-            if not (error := _shortfall(engine, edit[2].tokens, arrived)):
+            if not (error := _shortfall(engine, edit[1].tokens, arrived)):
                 engine.breaker = Breaker()
                 _compacted(engine, edit, reason, profile, latency)
                 if was_open:
@@ -238,7 +238,6 @@ def _compacted(
     engine: Engine, edit: "_core.Edit", reason: str, profile: str, latency: float
 ) -> None:
     engine.report_edit("compacted", reason, edit, **_details(engine, profile, latency))
-    engine.memory.carried = 0
 
 
 def _report(engine: Engine, kind: Kind, reason: str, profile: str, latency: float = 0.0) -> None:

@@ -31,8 +31,8 @@ class Memory:
 
     #: When the last request began.
     began_ms: int | None = None
-    #: Old tokens that requests have carried since the last clearing, summed over the requests.
-    carried: int = 0
+    #: An event has said that clearing waits for a tool loop's reasoning.
+    is_deferring: bool = False
     #: What warm batches may still spend on rewriting the cache, in uncached input tokens.
     credit: int = 0
     #: The last request's `Measured`, and its reply's figures.
@@ -181,7 +181,7 @@ class Engine:
             self._use_model(name)
         settings = self._counting, self.policy, self.model.binds_thinking
         reply = None if memory.output is None else (memory.output, memory.reasoning)
-        _, _, status, unbound = self.core.take_in(
+        _, status, unbound = self.core.take_in(
             request, settings, reply, ownership, self._distrusts_thinking
         )
         self.request, self.status, self._distrusts_thinking = request, status, False
@@ -259,10 +259,11 @@ class Engine:
 
     def report_edit(self, kind: Kind, reason: str, edit: "_core.Edit", **details: Any) -> bool:
         """Follows up an edit that the core has just made. Returns whether it touched anything."""
-        before, (refs, ids, status, unbound) = self.tokens, edit
+        before, ((refs, ids, tools), status, unbound) = self.tokens, edit
         self._use_status(status)
         if is_news := bool(refs) or kind == "compacted":
-            self.report(kind, reason, before, refs=tuple(refs), call_ids=tuple(ids), **details)
+            details.update(refs=tuple(refs), call_ids=tuple(ids), tools=tuple(tools))
+            self.report(kind, reason, before, **details)
         if unbound is not None:
             self._report_unbound(*unbound, even_if_unchanged=True)
         return is_news

@@ -4,7 +4,7 @@ from collections.abc import Generator
 
 from tokenweir._checks import Request, require
 from tokenweir._engine.caps import fit_caps
-from tokenweir._engine.clearing import clear_if_cheap, clear_under_pressure
+from tokenweir._engine.clearing import ask_keep, clear_if_cheap, clear_under_pressure
 from tokenweir._engine.compaction import Attempt, summarise, target_tokens
 from tokenweir._engine.engine import Engine
 from tokenweir._engine.fitting import fit_bytes, fit_tokens, shorten_newest
@@ -32,6 +32,7 @@ def prepare(
             engine.report("compaction_skipped", "history_on_server")
         return _plan(engine, now_ms, recovering)
 
+    ask_keep(engine)
     if not (manual or recovering):
         clear_if_cheap(engine, now_ms)
     policy, start = engine.policy, len(engine.events)

@@ -90,6 +90,7 @@ def _from_version_1(state: Mapping[str, Any]) -> Mapping[str, Any]:
         # A limit that was learnt gets a day from the last request.
         sections["memory"]["learned_until_ms"] = (sections["memory"]["began_ms"] or 0) + 86_400_000
         sections["gauge"]["lacks_seals"] = True
+        del sections["memory"]["carried"]
         moved = {"has_stale_thinking": sections["memory"].pop("has_stale_thinking")}
         return {**sections, "decisions": {**state["decisions"], **moved}}
     except (KeyError, TypeError):

@@ -7,10 +7,11 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::edits::stub;
 use crate::formats::{is_cache_block, is_cache_marker};
 use crate::json::Json;
 use crate::marker::{self, Mark, Original, Ref};
-use crate::message::{Content, Message, Role};
+use crate::message::{Content, Message, Role, ToolResult};
 
 pub fn of_text(text: &str) -> u64 {
     xxh3_64(text.as_bytes())
@@ -47,6 +48,26 @@ fn of_entries(json: Json, matter: fn(&str, Json) -> bool) -> u64 {
     }
 }
 
+const RESULT: u64 = 6;
+
+fn of_pieces(result: &ToolResult) -> impl Iterator<Item = u64> {
+    result.content.iter().map(|inner| match inner {
+        // This is a tool's own output, and its ref must tell it from any other.
+        Content::Data(data) if !result.fixed => of_entries(*data, |_, _| true),
+        _ => of_content(inner),
+    })
+}
+
+/// What a result says, whichever call it answers.
+pub fn of_output(result: &ToolResult) -> u64 {
+    of_pieces(result).reduce(pair).unwrap_or_default()
+}
+
+/// The ref that an `output` of one piece would have, as the answer to the call with this id's hash.
+pub fn ref_of_output(call_id: u64, output: u64) -> Ref {
+    Ref::of(pair(RESULT, pair(pair(call_id, 0), output)))
+}
+
 fn of_content(content: &Content) -> u64 {
     let (kind, hash) = match content {
         Content::Text(text) => (0, of_text(text)),
@@ -59,12 +80,7 @@ fn of_content(content: &Content) -> u64 {
         }
         Content::Result(result) => {
             let start = pair(of_text(result.id), result.is_error.into());
-            let of_inner = |inner: &Content| match inner {
-                // This is a tool's own output, and its ref must tell it from any other.
-                Content::Data(data) if !result.fixed => of_entries(*data, |_, _| true),
-                _ => of_content(inner),
-            };
-            (6, result.content.iter().map(of_inner).fold(start, pair))
+            (RESULT, of_pieces(result).fold(start, pair))
         }
         Content::Compaction(block) => {
             (7, pair(of_text(block.text.unwrap_or_default()), of_json(block.opaque)))
@@ -94,7 +110,8 @@ pub fn know(content: &Content) -> Known {
         let chars = text.chars().count() + attachments.map(Content::encoded_size).sum::<usize>();
         Original { chars: chars.try_into().unwrap_or(u32::MAX), ..own }
     };
-    let (mark, original) = marker::recognise(&text).unzip();
+    let stub = stub::recognise(result.id, &text).map(|original| (Mark::Cleared, original));
+    let (mark, original) = stub.or_else(|| marker::recognise(&text)).unzip();
     let original = original.unwrap_or_else(sized);
     let hash = match mark {
         Some(Mark::Shortened(_)) => hash,

@@ -10,6 +10,9 @@ const LONGEST_TOOL_NAME: usize = 40;
 /// What a usual marker costs. It serves estimates; an edited message is counted exactly.
 pub const MARKER_TOKENS: usize = 26;
 
+/// The tool with which a model fetches an original.
+pub const RECALL_TOOL: &str = "recall";
+
 /// Stands in a message that held nothing but reasoning.
 pub const NO_REASONING: &str = "[thinking removed]";
 /// Turns that keep the roles alternating where a summary has taken the real ones.

@@ -37,6 +37,16 @@ pub struct Message<'a> {
     pub cache_seconds: Option<u32>,
 }
 
+impl<'a> Message<'a> {
+    /// The part at this place among `parts`, if it is a result.
+    pub fn result(&self, part: u32) -> Option<&ToolResult<'a>> {
+        match &self.parts.get(part as usize)?.content {
+            Content::Result(result) => Some(result),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Debug)]
 pub struct Part<'a> {
     /// Where the part stands in the message; only its format interprets this.

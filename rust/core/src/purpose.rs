@@ -52,10 +52,7 @@ const NAMED: [(Purpose, &str); 6] = [
         "agent subagent subtask delegate delegation handoff coworker teammate worker consult \
          research researcher advisor oracle expert specialist assistant reviewer think",
     ),
-    (
-        Purpose::Run,
-        "bash shell sh zsh powershell terminal exec cmd command stdin repl python interpreter",
-    ),
+    (Purpose::Run, SHELLS),
 ];
 /// Of these, the first word in the name decides: `get_update` reads, and `update_list` does not.
 const VERBS: [(Purpose, &str); 4] = [
@@ -78,6 +75,8 @@ const VERBS: [(Purpose, &str); 4] = [
 ];
 /// Reads that show where things are, or a state that soon passes. So does any search of files.
 const SURVEYING: &str = "ls dir directory glob grep rg tree log logs snapshot screenshot";
+const SHELLS: &str =
+    "bash shell sh zsh powershell terminal exec cmd command stdin repl python interpreter";
 const VIEWERS: &str = "cat sed nl head tail bat less curl wget";
 const COMMAND_KEYS: &str = "command cmd commands script code";
 const PATH_KEYS: &str = "path file filepath filename paths files";
@@ -194,7 +193,8 @@ impl Intent {
         };
         let is_looking = matches!(purpose, Purpose::Read | Purpose::Run | Purpose::Unknown);
         let of_file = files.iter().find_map(|file| of_file(file)).filter(|_| is_looking);
-        let is_command = !(command.is_empty() && free_text.is_empty());
+        let is_command = !(command.is_empty() && free_text.is_empty())
+            || words(name).any(|word| has(SHELLS, word));
         let is_document = match purpose {
             Purpose::Read => {
                 let holds = |list| words(name).any(|word| has(list, word));

@@ -25,16 +25,21 @@ figures! {
         is_summarised: bool, lacked_basis: bool, kept_bytes: usize,
         duplicates: Vec<usize>, end_hashes: [(u64, Option<u64>); 2],
     }
-    Survey { results: usize, gain: u64, costs_reasoning: bool }
+    Survey { results: usize, gain: u64, tools: Vec<String>, carry_cost: f64, edit_cost: f64,
+        costs_reasoning: bool }
     Sizes { newest_tokens: u64, largest: Option<(Option<usize>, u32, u32)> }
     PlannedCut { identity: u64, prompt: u64, start: usize, gain: i64, tail_tokens: u64, cached_tail_tokens: u64 }
     Checkpoint {}
 }
 
-/// Refs and call ids; the status after the edit; and what became of bound reasoning.
-pub type Outcome = (Vec<String>, Vec<String>, Status, Option<(usize, Status)>);
+/// Refs, call ids and tools; the status after the edit; and what became of bound reasoning.
+pub type Outcome = ([Vec<String>; 3], Status, Option<(usize, Status)>);
 
 pub fn outcome(session::Outcome { touched, status, unbound }: session::Outcome) -> Outcome {
     let refs = touched.refs.iter().map(ToString::to_string).collect();
-    (refs, touched.call_ids, Status(status), unbound.map(|(n, status)| (n, Status(status))))
+    (
+        [refs, touched.call_ids, touched.tools],
+        Status(status),
+        unbound.map(|(n, status)| (n, Status(status))),
+    )
 }

@@ -8,7 +8,7 @@ use pyo3::types::{PyBytes, PyString};
 use tokenweir_core::error::Result;
 use tokenweir_core::ledger::Unit;
 use tokenweir_core::marker::Ref;
-use tokenweir_core::session::{self, Clearable, Intake, Ownership, Pin, Shown};
+use tokenweir_core::session::{self, Clearable, Goal, Intake, Ownership, Pin, Shown};
 use tokenweir_core::source::Outgoing;
 
 use crate::Traversed;
@@ -48,7 +48,12 @@ impl Session {
             self.counting = Some(counting.clone().unbind());
         }
         if !self.policy.as_ref().is_some_and(|known| known.is(policy)) {
+            let keep = self.policy.as_ref().map(|known| known.getattr(policy.py(), "keep"));
+            if !policy.getattr("keep")?.eq(keep.transpose()?)? {
+                self.core.verdicts.clear();
+            }
             self.core.clearable = Clearable {
+                working_set: policy.getattr("working_set")?.extract()?,
                 keep_recent: policy.getattr("keep_recent")?.extract()?,
                 exempt_tools: policy.getattr("exempt_tools")?.extract()?,
                 only_tools: policy.getattr("only_tools")?.extract()?,
@@ -93,16 +98,20 @@ impl Session {
         self.run(|core| core.take_in(&Either::new(core.format(), request)?, intake).map(outcome))
     }
 
-    fn survey(&mut self) -> PyResult<Survey> {
-        self.run(|core| Ok(Survey(core.survey())))
+    fn survey(&mut self, goal: &Object) -> PyResult<Survey> {
+        self.run(|core| core.survey(read(goal, Goal::parse)?).map(Survey))
+    }
+
+    fn judge(&mut self, verdicts: Vec<(u64, bool)>) -> PyResult<Vec<session::Question>> {
+        self.run(|core| core.judge(verdicts))
     }
 
     fn sizes(&mut self) -> PyResult<Sizes> {
         self.run(|core| Ok(Sizes(core.sizes())))
     }
 
-    fn clear(&mut self) -> PyResult<Outcome> {
-        self.run(|core| core.clear().map(outcome))
+    fn clear(&mut self, goal: &Object) -> PyResult<Outcome> {
+        self.run(|core| core.clear(read(goal, Goal::parse)?).map(outcome))
     }
 
     fn shorten(&mut self, excess: u64, unseen_only: bool) -> PyResult<Outcome> {

@@ -3,8 +3,12 @@
 //! A live window and one restored from state go through the same `reconcile`, so they agree.
 
 mod basis;
+pub mod batch;
+pub mod notes;
 mod rewrite;
 mod state;
+pub mod stub;
+pub mod working_set;
 
 use std::ops::Range;
 
@@ -27,6 +31,8 @@ pub enum Op {
     Shorten { chars: u32, attachments: u32 },
     /// Put a marker in place of a result, large arguments or media.
     Clear,
+    /// Put a stub in place of a result.
+    Stub(stub::Wording),
     /// Remove all of the message's reasoning.
     StripReasoning,
     /// Remove the citations that name a source by its position.
@@ -34,11 +40,15 @@ pub enum Op {
 }
 
 impl Op {
+    pub fn clears(self) -> bool {
+        matches!(self, Self::Clear | Self::Stub(_))
+    }
+
     /// The kind's number in saved state. It follows the order above.
     fn code(self) -> u32 {
         match self {
             Self::Shorten { .. } => 0,
-            Self::Clear => 1,
+            Self::Clear | Self::Stub(_) => 1,
             Self::StripReasoning => 2,
             Self::StripCitations => 3,
         }
@@ -165,7 +175,7 @@ impl Decisions {
         let (seen, turn) = (history.seen_end() as u32, history.turn_start() as u32);
         // A rewind can make a cleared result unseen again, or reopen a loop that needs its thinking.
         let applies = |edit: &&Edit| match edit.op {
-            Op::Clear => edit.message < seen,
+            Op::Clear | Op::Stub(_) => edit.message < seen,
             Op::StripReasoning => edit.message < turn,
             Op::Shorten { .. } | Op::StripCitations => true,
         };

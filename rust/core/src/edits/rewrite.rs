@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::stub::Gist;
 use super::{Edit, Op};
 use crate::counting;
 use crate::formats::{Format, Meter, Rewrite};
@@ -13,12 +14,13 @@ use crate::message::{Content, Message, Part, ToolResult};
 /// Argument values up to this many bytes stay: they say what the call was about.
 const LONGEST_KEPT_ARGUMENT: usize = 200;
 
-/// `slots` are the message's own, in order. An edit that does not suit its part is passed over.
+/// `slots` are the message's own, and `gists` those of its stubs by part, both in order. An edit
+/// that does not suit its part is passed over.
 pub fn patches(
     format: &dyn Format,
     (message, follows_system): (&Message, bool),
     edits: &[Edit],
-    slots: &[Slot],
+    (slots, gists): (&[Slot], &[(u32, Gist)]),
     tools: &Tools,
 ) -> Vec<Patch> {
     let strips = edits.iter().any(|edit| edit.op == Op::StripReasoning);
@@ -40,7 +42,7 @@ pub fn patches(
             });
         }
         let own = edits[edits.partition_point(|edit| (edit.part as usize) < at)..].iter();
-        let own = own.take_while(|edit| edit.part as usize == at && edit.op <= Op::Clear);
+        let own = own.take_while(|edit| edit.part as usize == at && edit.op < Op::StripReasoning);
         let slot = slots.binary_search_by_key(&at, |slot| slot.part as usize).map(|n| slots[n]);
         let (Some(edit), Ok(slot)) = (own.last(), slot) else { continue };
         let original = Original { reference: slot.reference, chars: slot.chars };
@@ -58,6 +60,13 @@ pub fn patches(
             }
             (Content::Result(result), Op::Clear) if !result.fixed => {
                 rewrite(Rewrite::Result(&marker::cleared(tool, "result", original)));
+            }
+            (Content::Result(result), Op::Stub(wording)) if !result.fixed => {
+                if let Ok(found) = gists.binary_search_by_key(&edit.part, |gist| gist.0) {
+                    rewrite(Rewrite::Result(
+                        &gists[found].1.stub(tool, result.id, original, wording),
+                    ));
+                }
             }
             (Content::Call(call), Op::Clear) if !call.fixed => {
                 let marker =

@@ -4,6 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
 
+use super::stub::Wording;
 use super::{Decisions, Edit, Op, Summary};
 use crate::ledger::{MAX_MESSAGES, Pins};
 
@@ -112,6 +113,9 @@ impl Saved {
     pub fn new(decisions: &Decisions, sent: Option<LastRequest>, reasoning: Packed) -> Self {
         let edits = decisions.edits.iter().map(|&Edit { message, part, op }| match op {
             Op::Shorten { chars, attachments } => [message, part, op.code(), chars, attachments],
+            Op::Stub(Wording { recall, superseded }) => {
+                [message, part, op.code(), 1 + u32::from(recall), superseded.into()]
+            }
             _ => [message, part, op.code(), 0, 0],
         });
         Self {
@@ -135,7 +139,10 @@ impl Saved {
         let edit = |[message, part, code, chars, attachments]: [u32; 5]| {
             let op = match code {
                 0 => Op::Shorten { chars, attachments },
-                1 => Op::Clear,
+                1 if chars == 0 => Op::Clear,
+                1 if chars <= 2 => {
+                    Op::Stub(Wording { recall: chars == 2, superseded: attachments > 0 })
+                }
                 2 => Op::StripReasoning,
                 3 => Op::StripCitations,
                 _ => return Err("an edit is of an unknown kind"),

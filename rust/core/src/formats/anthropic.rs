@@ -379,7 +379,7 @@ fn clear_on_server(request: Json, clearing: &ServerClearing, carrier: Carrier) -
         "keep": {"type": "tool_uses", "value": clearing.keep},
     });
     if !clearing.exempt_tools.is_empty() {
-        edit["exclude_tools"] = clearing.exempt_tools.into();
+        edit["exclude_tools"] = clearing.exempt_tools.clone().into();
     }
     let given = setting(request, KEY);
     let others = given.get("edits").items().iter().filter(|e| e.get("type").text() != Some(KIND));

@@ -85,6 +85,7 @@ pub struct Preamble {
     pub tools: u64,
     /// A hash of all that the model reads, which leaves out the settings.
     pub prompt: u64,
+    pub offers_recall: bool,
 }
 
 /// Of the formats' `preamble_keys`, those that only choose among options.
@@ -117,7 +118,7 @@ pub struct Needs<'a> {
 pub struct ServerClearing<'a> {
     /// How many of the latest results stay.
     pub keep: usize,
-    pub exempt_tools: &'a [String],
+    pub exempt_tools: Vec<&'a str>,
 }
 
 impl Needs<'_> {

@@ -27,11 +27,10 @@ pub struct ToolFilter {
 
 impl ToolFilter {
     pub fn new(tools: &Tools, exempt: &[String], only: Option<&[String]>) -> Self {
-        let ids = |names: &[String]| names.iter().filter_map(|name| tools.id(name)).collect();
-        Self { exempt: ids(exempt), only: only.map(ids) }
+        Self { exempt: tools.matching(exempt), only: only.map(|only| tools.matching(only)) }
     }
 
-    fn allows(&self, tool: ToolId) -> bool {
+    pub fn allows(&self, tool: ToolId) -> bool {
         !self.exempt.contains(&tool) && self.only.as_ref().is_none_or(|only| only.contains(&tool))
     }
 }
@@ -73,19 +72,29 @@ impl Ledger {
         slot.gain > 0 && rules.tools.allows(slot.tool) && !self.is_pinned(slot, rules.pins)
     }
 
+    /// A test of whether a result or a call is among those that the next two methods give.
+    pub fn clearable(&self, rules: &Rules) -> impl Fn(&Slot) -> bool {
+        let last_old = self.old_results(rules.keep_recent).last().map(|s| (s.message, s.part));
+        move |slot| {
+            let is_old = match slot.kind {
+                Kind::Call => {
+                    slot.tokens >= SMALLEST_ARGUMENTS && Some((slot.partner, 0)) <= last_old
+                }
+                _ => Some((slot.message, slot.part)) <= last_old,
+            };
+            is_old && self.may_clear(slot, rules)
+        }
+    }
+
     /// Results that can be cleared, oldest first.
-    pub fn clearable_results<'a>(&'a self, rules: &'a Rules) -> impl Iterator<Item = &'a Slot> {
+    pub fn clearable_results<'a>(&'a self, rules: &Rules) -> impl Iterator<Item = &'a Slot> {
         self.old_results(rules.keep_recent).iter().filter(|slot| self.may_clear(slot, rules))
     }
 
     /// Calls with large arguments whose results are old.
-    pub fn shrinkable_calls<'a>(&'a self, rules: &'a Rules) -> impl Iterator<Item = &'a Slot> {
-        let last_old = self.old_results(rules.keep_recent).last().map_or(0, |slot| slot.message);
-        self.seen(Kind::Call).iter().filter(move |call| {
-            call.tokens >= SMALLEST_ARGUMENTS
-                && call.partner <= last_old
-                && self.may_clear(call, rules)
-        })
+    pub fn shrinkable_calls<'a>(&'a self, rules: &Rules) -> impl Iterator<Item = &'a Slot> {
+        let is_open = self.clearable(rules);
+        self.seen(Kind::Call).iter().filter(move |call| is_open(call))
     }
 
     /// Media outside the live request that the model has seen, oldest first.
@@ -129,14 +138,20 @@ impl Ledger {
 
     /// The results from message `start` on to shorten so as to shed `excess` tokens, and the size
     /// that each may keep. The largest give way first, and all end at the same size.
-    pub fn oversized_results(&self, start: usize, excess: u64, pins: &Pins) -> (Vec<Slot>, u64) {
+    pub fn oversized_results(
+        &self,
+        start: usize,
+        excess: u64,
+        pins: &Pins,
+        may_give: impl Fn(&Slot) -> bool,
+    ) -> (Vec<Slot>, u64) {
         let mut results: Vec<Slot> = self
             .slots_in(Kind::Result, start.max(self.first_read()).min(self.len())..self.len())
             .iter()
             .filter(|slot| {
                 slot.gain > 0 || slot.traits & (Traits::SOURCE | Traits::FIXED) == Traits::SOURCE
             })
-            .filter(|slot| !self.is_pinned(slot, pins))
+            .filter(|slot| !self.is_pinned(slot, pins) && may_give(slot))
             .copied()
             .collect();
         results.sort_by_key(|slot| std::cmp::Reverse(slot.tokens));

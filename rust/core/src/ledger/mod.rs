@@ -188,12 +188,24 @@ impl Ledger {
         let Some(at) = found else { return };
         let call = &mut calls[at];
         (result.partner, result.tool) = (call.message, call.tool);
+        result.call = at as u32
+            - self
+                .sums
+                .get(call.message as usize)
+                .map_or(0, |sums| sums.slots[Kind::Call as usize]);
         self.next_call = at + 1;
         if call.partner != NO_PARTNER {
             result.traits |= Traits::DUPLICATE;
         } else if !result.traits.contains(Traits::RUNNING) {
             call.partner = result.message;
         }
+    }
+
+    /// The call that `result` answers.
+    pub fn call_of(&self, result: &Slot) -> Option<&Slot> {
+        let sums =
+            self.sums.get(result.partner as usize).filter(|_| result.kind == Kind::Result)?;
+        self.slots(Kind::Call).get((sums.slots[Kind::Call as usize] + result.call) as usize)
     }
 
     /// A row and its slots, to be pushed elsewhere without counting again.
@@ -295,6 +307,12 @@ impl Ledger {
     /// The lifetime of the last cache marker, which is the one that covers the history.
     pub fn cache_seconds(&self) -> Option<u32> {
         self.cached.last().map(|&at| self.rows[at as usize].cache_seconds)
+    }
+
+    /// How many messages a breakpoint keeps cached through an edit to the one at `at`.
+    pub fn cached_before(&self, at: usize) -> usize {
+        let earlier = &self.cached[..self.cached.partition_point(|&marked| (marked as usize) < at)];
+        earlier.last().map_or(0, |&marked| marked as usize + 1)
     }
 
     pub fn betas(&self) -> Vec<&'static str> {

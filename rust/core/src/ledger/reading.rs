@@ -9,11 +9,13 @@ use super::{Bulky, Ledger, ToolId, Tools};
 use crate::counting;
 use crate::counting::framing::Framing;
 use crate::counting::vocabulary::{Tokenizer, with_meter};
+use crate::edits::notes::Notes;
+use crate::edits::stub;
 use crate::error::Result;
 use crate::formats::{Format, Meter, Preamble, SETTING_KEYS};
 use crate::identity::{self, Known};
 use crate::json::Json;
-use crate::marker::{MARKER_TOKENS, Mark, Ref};
+use crate::marker::{self, MARKER_TOKENS, Mark, Original, Ref};
 use crate::message::{Content, Message, Role, Standing};
 use crate::source::Request;
 
@@ -58,6 +60,8 @@ bitflags! {
         const MEDIA = 1 << 4;
         /// A second result for a call that had its answer.
         const DUPLICATE = 1 << 5;
+        /// Cleared because a later result took its place.
+        const SUPERSEDED = 1 << 6;
         const SOURCE = 1 << 7;
     }
 }
@@ -120,10 +124,18 @@ pub struct Slot {
     pub tool: ToolId,
     /// The message of a result's call, or of a call's final result.
     pub partner: u32,
+    /// The place of a result's call among the calls of `partner`.
+    pub call: u32,
     /// The size of a result's original.
     pub chars: u32,
     pub kind: Kind,
     pub traits: Traits,
+}
+
+impl Slot {
+    pub fn original(&self) -> Original {
+        Original { reference: self.reference, chars: self.chars }
+    }
 }
 
 pub const NO_PARTNER: u32 = u32::MAX;
@@ -151,6 +163,7 @@ pub struct Reader {
     pub framing: &'static Framing,
     pub tokenizer: Arc<dyn Tokenizer>,
     pub tools: Tools,
+    pub notes: Notes,
 }
 
 impl Reader {
@@ -159,7 +172,7 @@ impl Reader {
         framing: &'static Framing,
         tokenizer: Arc<dyn Tokenizer>,
     ) -> Self {
-        Self { format, framing, tokenizer, tools: Tools::default() }
+        Self { format, framing, tokenizer, tools: Tools::default(), notes: Notes::default() }
     }
 
     pub fn ledger(&self) -> Ledger {
@@ -179,6 +192,7 @@ impl Reader {
                 prompt: identity::of_wording(Json::Map(&read.copied().collect::<Vec<_>>())),
                 bytes: fields.wire_bytes() as u64,
                 wording: identity::of_wording(fields),
+                offers_recall: tools.clone().any(names_recall),
                 tools: tools.map(identity::of_json).fold(0, identity::pair),
                 ..counted
             })
@@ -191,6 +205,16 @@ impl Reader {
             Tally { format, meter, tools }.read(&message)
         })
     }
+}
+
+/// Whether the recall tool is among these definitions, in any format's nesting.
+fn names_recall(tools: Json) -> bool {
+    let nested = |&(key, value): &(&str, Json)| {
+        (key.starts_with("function") || key.starts_with("tool")) && names_recall(value)
+    };
+    tools.get("name").text() == Some(marker::RECALL_TOOL)
+        || tools.items().iter().copied().any(names_recall)
+        || tools.entries().iter().any(nested)
 }
 
 struct Tally<'a> {
@@ -249,6 +273,8 @@ impl Tally<'_> {
             Content::Result(result) => {
                 let is_media = |inner: &Content| matches!(inner, Content::Media(_));
                 traits.set(Traits::MEDIA, result.content.iter().any(is_media));
+                let is_cleared = known.mark == Some(Mark::Cleared);
+                traits.set(Traits::SUPERSEDED, is_cleared && stub::is_superseded(&result.text()));
                 traits.set(Traits::FIXED, result.fixed);
                 traits.set(Traits::RUNNING, result.running);
                 tokens = size
@@ -287,6 +313,7 @@ impl Tally<'_> {
             key: call_key(id),
             tool,
             partner: NO_PARTNER,
+            call: 0,
             kind,
             traits,
         })

@@ -22,7 +22,7 @@ impl<S: Source> Session<S> {
     }
 
     fn lost_source(&self, at: usize) -> bool {
-        let edits = self.decisions.edits_of(at).iter().filter(|edit| edit.op <= Op::Clear);
+        let edits = self.decisions.edits_of(at).iter().filter(|edit| edit.op < Op::StripReasoning);
         let is_edited = |part| edits.clone().any(|edit| edit.part == part);
         let mut slots = self.history.ledger.slots_of(at);
         self.decisions.hides(at)

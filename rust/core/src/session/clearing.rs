@@ -2,60 +2,30 @@
 
 use std::sync::Arc;
 
+use crate::edits::stub::Wording;
+use crate::edits::working_set::{Candidate, SMALLEST_TOKENS};
 use crate::edits::{Edit, Hash, Op};
-use crate::ledger::{Kind, Rules, Slot, ToolFilter, Traits};
+use crate::ledger::{Kind, Slot, Traits};
 use crate::marker::MARKER_TOKENS;
-use crate::message::{Content, Part, Role};
+use crate::message::Role;
 
 use super::rewritten::CallId;
-use super::{Outcome, Session, Touched};
+use super::{Goal, Outcome, Session, Touched};
 use crate::error::Result;
 use crate::source::Source;
 
-/// The policy's fields that decide what may be cleared.
-#[derive(Default)]
-pub struct Clearable {
-    pub keep_recent: usize,
-    pub exempt_tools: Vec<String>,
-    pub only_tools: Option<Vec<String>>,
-    pub shrink_arguments: bool,
-    pub clear_on_server: bool,
-}
-
-/// What `clear` would do now.
-pub struct Survey {
-    pub results: usize,
-    pub gain: u64,
-    /// The edit would come before reasoning of the tool loop that is running.
-    pub costs_reasoning: bool,
-}
-
 impl<S: Source> Session<S> {
-    fn for_each_clearable(&self, mut visit: impl FnMut(&Slot)) {
-        let Clearable { keep_recent, exempt_tools, only_tools, shrink_arguments, .. } =
-            &self.clearable;
-        let tools = ToolFilter::new(&self.reader.tools, exempt_tools, only_tools.as_deref());
-        let rules = Rules { keep_recent: *keep_recent, tools, pins: &self.decisions.pins };
-        self.ledger().clearable_results(&rules).for_each(&mut visit);
-        if *shrink_arguments {
-            self.ledger().shrinkable_calls(&rules).for_each(&mut visit);
-        }
-    }
-
-    pub fn survey(&self) -> Survey {
-        let (mut results, mut gain, mut first) = (0, 0, u32::MAX);
-        self.for_each_clearable(|slot| {
-            (results, gain) = (results + 1, gain + u64::from(slot.gain));
-            first = first.min(slot.message);
-        });
-        let costs_reasoning = self.loop_reasons_from(first as usize) && !self.clears_by_server();
-        Survey { results, gain, costs_reasoning }
-    }
-
-    pub fn clear(&mut self) -> Result<Outcome> {
-        let mut slots = Vec::new();
-        self.for_each_clearable(|slot| slots.push((*slot, Op::Clear)));
-        self.set_cleared_by_server(self.clears_by_server());
+    pub fn clear(&mut self, goal: Goal) -> Result<Outcome> {
+        self.take_notes()?;
+        let (batch, by_server) = self.batch(goal);
+        let (has_stubs, recall) =
+            (self.clearable.working_set && !by_server, self.preamble.offers_recall);
+        let edit = |&Candidate { slot, superseded, .. }: &Candidate| {
+            let is_stub = has_stubs && slot.kind == Kind::Result;
+            (*slot, if is_stub { Op::Stub(Wording { recall, superseded }) } else { Op::Clear })
+        };
+        let slots: Vec<_> = batch.chosen.iter().map(edit).collect();
+        self.set_cleared_by_server(by_server);
         let touched = self.apply(&slots)?;
         self.conclude(touched)
     }
@@ -68,29 +38,27 @@ impl<S: Source> Session<S> {
         let Some(last) = self.ledger().slots(Kind::Result).iter().find(is_last) else {
             return Ok(());
         };
-        let mut slots = Vec::new();
-        self.for_each_clearable(|slot| slots.push((*slot, Op::Clear)));
+        let mut slots: Vec<_> =
+            self.ledger().clearable_results(&self.rules()).map(|slot| (*slot, Op::Clear)).collect();
         slots.retain(|(slot, _)| (slot.message, slot.part) <= (last.message, last.part));
         self.apply(&slots).map(drop)
     }
 
-    /// The server's edit can name neither a pinned result nor a list of allowed tools.
-    fn clears_by_server(&self) -> bool {
-        let pins = &self.decisions.pins;
-        self.clearable.clear_on_server
-            && self.format().clears_on_server()
-            && pins.calls.is_empty()
-            && pins.messages.is_empty()
-            && self.clearable.only_tools.is_none()
-            && !self.clearable.shrink_arguments
-            && (self.decisions.cleared_by_server || self.first_cleared().is_none())
+    /// The exempt tools as the server needs them: the names given, and those that fit a pattern.
+    pub(super) fn exempt_names(&self) -> Vec<&str> {
+        let (given, tools) = (&self.clearable.exempt_tools, &self.reader.tools);
+        let mut names: Vec<&str> = tools.matching(given).iter().map(|&id| tools.name(id)).collect();
+        names.extend(given.iter().map(String::as_str).filter(|name| !name.contains(['*', '?'])));
+        names.sort_unstable();
+        names.dedup();
+        names
     }
 
-    fn first_cleared(&self) -> Option<usize> {
+    pub(super) fn first_cleared(&self) -> Option<usize> {
         self.decisions
             .edits()
             .iter()
-            .find(|edit| edit.op == Op::Clear)
+            .find(|edit| edit.op.clears())
             .map(|edit| edit.message as usize)
     }
 
@@ -120,11 +88,16 @@ impl<S: Source> Session<S> {
         results.enumerate().find(|(_, slot)| slot.traits.contains(Traits::CLEARED))
     }
 
-    /// Shortens the largest results, or only those that the model has not seen.
+    /// Shortens the largest results, or only those that the model has not seen. Those that
+    /// cannot be fetched again wait until no other has more to give.
     pub fn shorten(&mut self, excess: u64, unseen_only: bool) -> Result<Outcome> {
-        let ledger = self.ledger();
+        self.take_notes()?;
+        let (ledger, pins) = (self.ledger(), &self.decisions.pins);
         let start = if unseen_only { ledger.seen_end() } else { 0 };
-        let (mut slots, size) = ledger.oversized_results(start, excess, &self.decisions.pins);
+        let can_give = |slot: &Slot| slot.tokens >= SMALLEST_TOKENS && !self.is_irreplaceable(slot);
+        let (mut slots, size) = Some(ledger.oversized_results(start, excess, pins, can_give))
+            .filter(|(slots, _)| self.clearable.working_set && !unseen_only && !slots.is_empty())
+            .unwrap_or_else(|| ledger.oversized_results(start, excess, pins, |_| true));
         slots.sort_unstable_by_key(|slot| slot.message);
         let room = (size as usize).saturating_sub(MARKER_TOKENS);
         let mut chosen = Vec::new();
@@ -132,9 +105,7 @@ impl<S: Source> Session<S> {
             self.read_sent(slots[0].message as usize, |raw| {
                 let message = self.format().parse(raw)?;
                 for slot in slots {
-                    if let Some(Part { content: Content::Result(result), .. }) =
-                        message.parts.get(slot.part as usize)
-                    {
+                    if let Some(result) = message.result(slot.part) {
                         let op =
                             self.reader.with_meter(|meter| Op::shorten(result, room, meter))?;
                         chosen.push((*slot, op));
@@ -187,7 +158,8 @@ impl<S: Source> Session<S> {
         });
         ids.dedup_by_key(|&mut (message, part, _)| (message, part));
         let refs = chosen.iter().map(|(_, slot)| slot.reference).collect();
-        Ok(Touched { refs, call_ids: ids.into_iter().map(|(.., id)| id).collect() })
+        let tools = self.reader.tools.names_of(chosen.iter().map(|(_, slot)| slot));
+        Ok(Touched { refs, call_ids: ids.into_iter().map(|(.., id)| id).collect(), tools })
     }
 
     pub(super) fn add_edits(&mut self, edits: &[Edit]) -> Result<Vec<CallId>> {

@@ -5,6 +5,7 @@
 
 mod archive;
 mod caps;
+mod choosing;
 mod citations;
 mod clearing;
 mod findings;
@@ -23,7 +24,7 @@ mod view;
 
 use std::sync::Arc;
 
-pub use self::clearing::{Clearable, Survey};
+pub use self::choosing::{Clearable, Goal, Question, Survey, Verdicts};
 pub use self::findings::{Sizes, Status};
 use self::history::History;
 pub use self::intake::Intake;
@@ -45,6 +46,7 @@ use crate::source::Source;
 
 pub struct Session<S: Source> {
     pub clearable: Clearable,
+    pub verdicts: Verdicts,
     /// The model refuses reasoning that follows an edit.
     pub binds_reasoning: bool,
     reader: Reader,
@@ -74,11 +76,12 @@ pub struct Outcome {
     pub unbound: Option<(usize, Status)>,
 }
 
-/// The parts that an edit touched, and the ids of their calls.
+/// The parts that an edit touched, the ids of their calls, and their tools.
 #[derive(Default)]
 pub struct Touched {
     pub refs: Vec<Ref>,
     pub call_ids: Vec<String>,
+    pub tools: Vec<String>,
 }
 
 /// What is to be kept word for word.
@@ -93,6 +96,7 @@ impl<S: Source> Session<S> {
         let reader = Reader::new(format, Framing::of(format.name(), ""), tokenizer);
         Self {
             clearable: Clearable::default(),
+            verdicts: Verdicts::default(),
             binds_reasoning: false,
             history: History::new(&reader),
             reader,
@@ -120,6 +124,7 @@ impl<S: Source> Session<S> {
     pub fn rest(&mut self) -> &mut S {
         self.history.ledger.shrink_to_fit();
         self.view.shrink_to_fit();
+        self.reader.notes.drop_gists();
         &mut self.history.source
     }
 

@@ -7,11 +7,14 @@ use bumpalo::Bump;
 
 use super::history::History;
 use crate::change::Change;
+use crate::edits::notes::Asked;
+use crate::edits::stub::Gist;
 use crate::edits::{Edit, Op, patches};
 use crate::error::Result;
 use crate::json::Json;
 use crate::ledger::{Kind, Ledger, Reader, Reading};
-use crate::message::{Content, Role};
+use crate::marker;
+use crate::message::{Content, Message, Role};
 use crate::source::Source;
 
 pub struct Rewritten {
@@ -40,13 +43,51 @@ impl Recipe<'_> {
 
     /// Covers all that a rewrite depends on but the message itself.
     fn hash(&self, history: &Ledger) -> u64 {
-        let tools =
-            history.slots_of(self.at).fold(0u32, |all, slot| all.rotate_left(7) ^ slot.tool);
+        let calls = history.slots_of(self.at).filter_map(|slot| history.call_of(slot));
+        let calls = calls.fold(0u64, |all, call| all.rotate_left(7) ^ u64::from(call.reference));
         foldhash::quality::FixedState::default().hash_one((
             self,
-            tools,
+            calls,
             self.follows_system(history),
         ))
+    }
+
+    /// What the message's stubs keep, by part. Most were written ahead.
+    fn gists<S: Source>(
+        &self,
+        message: &Message,
+        history: &History<S>,
+        reader: &mut Reader,
+    ) -> Result<Vec<(u32, Gist)>> {
+        let (ledger, format) = (&history.ledger, reader.format);
+        let results = ledger.slots_in(Kind::Result, self.at..self.at + 1);
+        let mut gists = Vec::new();
+        for edits in self.edits.chunk_by(|a, b| a.part == b.part) {
+            let part = edits[0].part;
+            let (true, Ok(slot), Some(result)) = (
+                edits.iter().any(|edit| matches!(edit.op, Op::Stub(_))),
+                results.binary_search_by_key(&part, |slot| slot.part).map(|at| &results[at]),
+                message.result(part),
+            ) else {
+                continue;
+            };
+            // A caller who adopted the request has only what shortening left.
+            let kept = if let Op::Shorten { chars, .. } = edits[0].op { Some(chars) } else { None };
+            if kept.is_none()
+                && let Some(gist) = reader.notes.take_gist(ledger, slot)
+            {
+                gists.push((part, gist));
+                continue;
+            }
+            let asked = reader.notes.asked(ledger, slot, |at| {
+                history.source.read(at, |raw| Ok(Asked::all(&format.parse(raw)?)))
+            })?;
+            let (whole, original) = (result.text(), slot.original());
+            let left = kept.map(|chars| marker::shortened(&whole, chars as usize, original));
+            let text = left.as_deref().unwrap_or(&whole);
+            gists.push((part, Gist::of(&asked.intent.subject, text, result.is_error)));
+        }
+        Ok(gists)
     }
 }
 
@@ -61,19 +102,21 @@ impl Rewritten {
         reader: &mut Reader,
         call_ids: &mut Vec<CallId>,
     ) -> Result<Self> {
-        let rewrite = |raw: Json| Self::of(raw, recipe, &history.ledger, reader, call_ids);
+        let rewrite = |raw: Json| Self::of(raw, recipe, history, reader, call_ids);
         history.source.read(recipe.at, rewrite)
     }
 
-    fn of(
+    fn of<S: Source>(
         raw: Json,
         recipe: Recipe,
-        history: &Ledger,
+        history: &History<S>,
         reader: &mut Reader,
         call_ids: &mut Vec<CallId>,
     ) -> Result<Self> {
         let Recipe { at, edits, by_server } = recipe;
-        let (message, original) = (reader.format.parse(raw)?, history.reading(at));
+        let message = reader.format.parse(raw)?;
+        let (gists, history) = (recipe.gists(&message, history, reader)?, &history.ledger);
+        let original = history.reading(at);
         let content = |edit: &Edit| message.parts.get(edit.part as usize).map(|part| &part.content);
         call_ids.extend(edits.iter().filter_map(|edit| match content(edit)? {
             Content::Result(result) => Some((edit.message, edit.part, result.id.to_owned())),
@@ -82,7 +125,13 @@ impl Rewritten {
         }));
         let change_for = |edits: &[Edit], reader: &Reader| {
             let message = (&message, recipe.follows_system(history));
-            Change::of(patches(reader.format, message, edits, &original.slots, &reader.tools))
+            Change::of(patches(
+                reader.format,
+                message,
+                edits,
+                (&original.slots, &gists),
+                &reader.tools,
+            ))
         };
         let (mut change, arena) = (change_for(edits, reader), Bump::new());
         let edited = change.as_ref().map_or(Some(raw), |change| change.applied(raw, &arena));

@@ -42,11 +42,10 @@ impl<S: Source> Session<S> {
         len: usize,
         write: impl FnOnce(&mut S, &Outgoing) -> Result<T>,
     ) -> Result<T> {
-        let exempt_tools = &self.clearable.exempt_tools;
         let needs = Needs {
             drops_stale_reasoning: self.decisions.drops_stale_thinking,
             server_clearing: (self.last_cleared_by_server(len))
-                .map(|(keep, _)| ServerClearing { keep, exempt_tools }),
+                .map(|(keep, _)| ServerClearing { keep, exempt_tools: self.exempt_names() }),
             betas: self.ledger().betas(),
         };
         let format = self.format();

@@ -11,6 +11,8 @@ use crate::error::{Error, Result};
 use crate::formats::{self, Carrier};
 use crate::source::{Bodies, BodyReader, read_json};
 
+const ALL: super::Goal = super::Goal { patience: 1.0, aim: crate::edits::batch::Aim::Ripe };
+
 /// Four bytes a token. It keeps a sum of all that it was shown.
 #[derive(Default)]
 struct Quarters(AtomicUsize);
@@ -86,7 +88,7 @@ fn history(steps: usize) -> Vec<Value> {
 fn cleared(steps: usize) -> (Host, Outcome) {
     let mut host = Host::new();
     host.give(&history(steps));
-    let outcome = host.session.clear().unwrap();
+    let outcome = host.session.clear(ALL).unwrap();
     (host, outcome)
 }
 
@@ -129,7 +131,7 @@ fn an_edit_keeps_bound_reasoning_valid_in_the_same_call() {
     let mut host = Host::new();
     host.session.binds_reasoning = true;
     host.give(&history(4));
-    assert!(host.session.clear().unwrap().unbound.unwrap().1.drops_stale_thinking);
+    assert!(host.session.clear(ALL).unwrap().unbound.unwrap().1.drops_stale_thinking);
     assert_eq!(host.send()["thinking"]["block_binding"]["prefix_mismatch_behavior"], "drop_block");
 }
 
@@ -138,7 +140,7 @@ fn a_pin_holds_and_a_checkpoint_can_be_used_after_a_rewind() {
     let mut host = Host::new();
     host.session.set_pinned(Pin::Call("c1"), true).unwrap();
     host.give(&history(6));
-    assert!(!host.session.clear().unwrap().touched.call_ids.contains(&"c1".into()));
+    assert!(!host.session.clear(ALL).unwrap().touched.call_ids.contains(&"c1".into()));
     let planned = host.session.plan_cut(0, 9999).unwrap().unwrap();
     host.session.summarise(&planned, "So far.", Shown::Nothing).unwrap().unwrap();
     let checkpoint = host.session.checkpoint();

@@ -1,0 +1,233 @@
+//! Chooses what to clear: reads each result once, and then ranks them without their text.
+
+use foldhash::HashMap;
+use serde::Deserialize;
+
+use super::Session;
+use crate::edits::batch::{Aim, Batch};
+use crate::edits::notes::{Asked, Note};
+use crate::edits::working_set::{self, Candidate, Hold};
+use crate::error::{Error, Result};
+use crate::json::Json;
+use crate::ledger::{Kind, Rules, Slot, ToolFilter, Traits};
+use crate::message::ToolResult;
+use crate::source::Source;
+
+/// The policy's fields that decide what may be cleared.
+#[derive(Default)]
+pub struct Clearable {
+    pub working_set: bool,
+    pub keep_recent: usize,
+    pub exempt_tools: Vec<String>,
+    pub only_tools: Option<Vec<String>>,
+    pub shrink_arguments: bool,
+    pub clear_on_server: bool,
+}
+
+/// Whether the caller's predicate keeps a result, by its ref.
+pub type Verdicts = HashMap<u64, bool>;
+/// A result's ref; then its tool, call id, subject, text and tokens.
+pub type Question = (u64, (String, String, String, String, u32));
+
+/// The batch that the policy asks for.
+#[derive(Clone, Copy, Debug, Deserialize)]
+pub struct Goal {
+    /// Scales the ages at which results are ripe.
+    pub patience: f32,
+    pub aim: Aim,
+}
+
+impl Goal {
+    pub fn parse(json: Json) -> Result<Self> {
+        serde_json::from_value(json.to_value()).map_err(|_| Error::Damaged("the goal of a batch"))
+    }
+}
+
+/// What `clear` would do now.
+pub struct Survey {
+    pub results: usize,
+    pub gain: u64,
+    pub tools: Vec<String>,
+    pub carry_cost: f64,
+    pub edit_cost: f64,
+    /// The edit would come before reasoning of the tool loop that is running.
+    pub costs_reasoning: bool,
+}
+
+impl<S: Source> Session<S> {
+    pub fn survey(&mut self, goal: Goal) -> Result<Survey> {
+        self.take_notes()?;
+        let (batch, by_server) = self.batch(goal);
+        let Batch { chosen, carry_cost, edit_cost } = &batch;
+        let first = chosen.first().map_or(usize::MAX, |first| first.slot.message as usize);
+        Ok(Survey {
+            results: chosen.len(),
+            gain: batch.gain(),
+            tools: self.reader.tools.names_of(chosen.iter().map(|each| each.slot)),
+            carry_cost: *carry_cost,
+            edit_cost: *edit_cost,
+            costs_reasoning: self.loop_reasons_from(first) && !by_server,
+        })
+    }
+
+    /// Records the predicate's answers, and returns the results that it has yet to be asked about.
+    pub fn judge(&mut self, verdicts: Vec<(u64, bool)>) -> Result<Vec<Question>> {
+        self.verdicts.extend(verdicts);
+        let is_open =
+            |slot: &&Slot| slot.gain > 0 && !self.verdicts.contains_key(&slot.reference.into());
+        let open: Vec<Slot> =
+            self.ledger().slots(Kind::Result).iter().filter(is_open).copied().collect();
+        let mut questions = Vec::new();
+        self.read_results(&open, |slot, result, asked| {
+            let texts = [asked.tool.as_str(), result.id, &asked.intent.subject, &result.readable()];
+            let [tool, id, subject, text] = texts.map(str::to_owned);
+            questions.push((slot.reference.into(), (tool, id, subject, text, slot.tokens)));
+        })?;
+        Ok(questions)
+    }
+
+    /// Gives every result in the view its note, if the policy keeps a working set.
+    pub(super) fn take_notes(&mut self) -> Result<()> {
+        if !self.clearable.working_set {
+            return Ok(());
+        }
+        let ledger = self.view.ledger(&self.history.ledger);
+        let results = ledger.slots_in(Kind::Result, ledger.first_read()..ledger.len());
+        self.reader.notes.prune(ledger, results);
+        let is_new = |slot: &&Slot| self.reader.notes.get(ledger, slot).is_none();
+        let new: Vec<Slot> = results.iter().filter(is_new).copied().collect();
+        let mut notes = Vec::with_capacity(new.len());
+        self.read_results(&new, |slot, result, asked| {
+            notes.push((*slot, Note::new(asked, result, slot)));
+        })?;
+        let ledger = self.view.ledger(&self.history.ledger);
+        notes.into_iter().for_each(|(slot, note)| self.reader.notes.insert(ledger, &slot, note));
+        Ok(())
+    }
+
+    /// Visits results of the view with their calls, reading each message once.
+    fn read_results(
+        &mut self,
+        slots: &[Slot],
+        mut visit: impl FnMut(&Slot, &ToolResult, &Asked),
+    ) -> Result<()> {
+        let (view, history, format) = (&self.view, &self.history, self.reader.format);
+        let ledger = view.ledger(&history.ledger);
+        for slots in slots.chunk_by(|a, b| a.message == b.message) {
+            view.read(&history.source, slots[0].message as usize, |raw| {
+                let message = format.parse(raw)?;
+                for slot in slots {
+                    let asked = self.reader.notes.asked(ledger, slot, |at| {
+                        view.read(&history.source, at, |raw| Ok(Asked::all(&format.parse(raw)?)))
+                    })?;
+                    message.result(slot.part).inspect(|result| visit(slot, result, asked));
+                }
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn rules(&self) -> Rules<'_> {
+        let Clearable { keep_recent, exempt_tools, only_tools, .. } = &self.clearable;
+        let tools = ToolFilter::new(&self.reader.tools, exempt_tools, only_tools.as_deref());
+        Rules { keep_recent: *keep_recent, tools, pins: &self.decisions.pins }
+    }
+
+    /// Whether the caller's predicate keeps a result.
+    pub(super) fn is_spared(&self, result: &Slot) -> bool {
+        self.verdicts.get(&result.reference.into()) == Some(&true)
+    }
+
+    /// All that may be cleared at some time, given the notes that have been taken.
+    pub(super) fn candidates(&self, patience: f32) -> Vec<Candidate<'_>> {
+        let (ledger, rules) = (self.ledger(), self.rules());
+        let shrinks = self.clearable.shrink_arguments;
+        let mut all = if self.clearable.working_set {
+            let is_open = ledger.clearable(&rules);
+            let is_open = |slot: &Slot| is_open(slot) && (shrinks || slot.kind == Kind::Result);
+            working_set::candidates(ledger, &self.reader.notes, patience, is_open)
+        } else {
+            let calls = shrinks.then(|| ledger.shrinkable_calls(&rules)).into_iter().flatten();
+            let seen = ledger.seen_end() as u32;
+            ledger
+                .clearable_results(&rules)
+                .chain(calls)
+                .map(|s| Candidate::plain(s, seen))
+                .collect()
+        };
+        all.retain(|each| !self.is_spared(each.slot));
+        all
+    }
+
+    /// The batch, and whether the provider is to carry it out.
+    pub(super) fn batch(&self, Goal { patience, aim }: Goal) -> (Batch<'_>, bool) {
+        let all = self.candidates(patience);
+        if self.server_may_clear() {
+            let batch = Batch::choose(all.clone(), aim, |_| self.rewritten_by(0, false));
+            if let Some(batch) = self.as_prefix(batch, &all) {
+                return (batch, true);
+            }
+        }
+        let keeps_any_prefix = matches!(aim, Aim::Paying(terms) if terms.keeps_any_prefix);
+        (Batch::choose(all, aim, |at| self.rewritten_by(at, keeps_any_prefix)), false)
+    }
+
+    /// The tokens that leave the cache by an edit to the message at `at`.
+    fn rewritten_by(&self, at: usize, keeps_any_prefix: bool) -> u64 {
+        let ledger = self.ledger();
+        let cached = match keeps_any_prefix {
+            // The edit strips earlier reasoning too.
+            _ if self.binds_reasoning && ledger.reasons_from(at) => 0,
+            true => at,
+            false => ledger.cached_before(at),
+        };
+        if cached == 0 && !keeps_any_prefix {
+            // The system prompt and tools may have no breakpoint of their own.
+            return ledger.tokens(&self.preamble);
+        }
+        ledger.tokens_in(cached..ledger.len(), &self.preamble)
+    }
+
+    /// The server's edit can name neither a pinned result nor a list of allowed tools.
+    fn server_may_clear(&self) -> bool {
+        let pins = &self.decisions.pins;
+        self.clearable.clear_on_server
+            && self.format().clears_on_server()
+            && pins.calls.is_empty()
+            && pins.messages.is_empty()
+            && self.clearable.only_tools.is_none()
+            && !self.clearable.shrink_arguments
+            && (self.decisions.cleared_by_server || self.first_cleared().is_none())
+    }
+
+    /// The server clears every result up to some point, so its batch ends at the first that must
+    /// wait. `None` if one that must stay for good is in the way.
+    fn as_prefix<'a>(&'a self, mut batch: Batch<'a>, all: &[Candidate]) -> Option<Batch<'a>> {
+        let (ledger, rules) = (self.ledger(), self.rules());
+        let place = |slot: &Slot| (slot.message, slot.part);
+        let find = |among: &[Candidate], slot: &Slot| {
+            among.binary_search_by_key(&place(slot), |each| place(each.slot)).ok()
+        };
+        let end = batch.chosen.last().map_or(0, |last| last.slot.message as usize + 1);
+        let is_in_way = |slot: &&Slot| {
+            !slot.traits.intersects(Traits::CLEARED | Traits::FIXED)
+                && rules.tools.allows(slot.tool)
+                && find(&batch.chosen, slot).is_none()
+                && (find(all, slot).is_some()
+                    || self.is_spared(slot)
+                    || self.is_irreplaceable(slot))
+        };
+        if let Some(first) = ledger.slots_in(Kind::Result, 0..end).iter().find(is_in_way) {
+            find(all, first).filter(|&at| all[at].hold != Hold::InDoubt)?;
+            batch.chosen.retain(|each| place(each.slot) < place(first));
+        }
+        Some(batch)
+    }
+
+    /// Whether the working set holds a result to be beyond fetching again.
+    pub(super) fn is_irreplaceable(&self, result: &Slot) -> bool {
+        let note = self.reader.notes.get(self.ledger(), result);
+        self.clearable.working_set && note.is_some_and(|note| note.purpose.is_irreplaceable())
+    }
+}
