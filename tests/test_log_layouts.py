@@ -69,6 +69,11 @@ def test_runs_with_the_same_opening_stay_apart(order):
         assert log.steps[2].history.messages()[:4] == log.steps[1].history.messages()
 
 
+def test_histories_that_name_no_model_are_taken_apart_however_alike_they_begin():
+    rows = [{"messages": [*chat(1)[:-1], {"role": "user", "content": tag}]} for tag in "ab"]
+    assert lengths(parse_logs(jsonl(rows), "log")) == [[2, 4]] * 2
+
+
 def test_a_retry_a_moved_marker_and_a_new_system_prompt_continue_a_conversation():
     marked = body(1)
     block = {"type": "text", "text": "Answer 0.", "cache_control": {"type": "ephemeral"}}

@@ -337,7 +337,13 @@ def _samples():
         for end in (2, 4)
     ]
     pi = [{"type": "message", "id": "e", "message": message} for message in pi]
-    return [claude_session(2).records, codex.records, pi, plain, CHAT]
+    calls = [{"id": "a", "name": "read", "args": {}, "result": "ok"}]
+    said = {"type": "gemini", "id": "g", "model": "gemini", "tokens": {"input": 5}}
+    gemini = [{"type": "user", "content": "go"}, {**said, "toolCalls": calls}]
+    gemini = [{"sessionId": "s", "projectHash": "p", "messages": gemini}, {"$rewindTo": "g"}]
+    response = {"id": "r", "model": "gpt-5", "created": START, "usage": {"prompt_tokens": 5}}
+    run = [{"traj": [*CHAT[:2], {**CHAT[2], "extra": {"response": response}}]}]
+    return [claude_session(2).records, codex.records, pi, plain, CHAT, gemini, run]
 
 
 def _places(value):

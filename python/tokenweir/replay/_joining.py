@@ -25,7 +25,7 @@ def join(entries: list[Entry]) -> list[Log]:
     position = {entry: at for at, entry in enumerate(entries)}
     threads = _threads(_in_order(entries))
     threads.sort(key=lambda thread: position[thread[0]])
-    openings = Counter(_opening(entry) for entry in entries if not entry.is_run)
+    openings = Counter(_opening(entry) for entry in entries if entry.is_request)
     in_file = Counter(thread[0].file for thread in threads)
     numbers: Counter[str] = Counter()
     logs = []
@@ -35,7 +35,7 @@ def join(entries: list[Entry]) -> list[Log]:
             numbers[name] += 1
             name = f"{name} #{numbers[name]}"
         # A request that stands alone is all there is of its conversation, so it is taken apart.
-        is_alone = len(thread) == 1 and (first.is_run or openings[_opening(first)] == 1)
+        is_alone = len(thread) == 1 and (not first.is_request or openings[_opening(first)] == 1)
         logs.append(_log(thread, name, is_alone))
     return logs
 

@@ -50,6 +50,12 @@ class Entry:
     hashes: list[int]
     notes: tuple[str, ...] = ()
 
+    @property
+    def is_request(self) -> bool:
+        """It could be sent as it is."""
+        is_answered = any(map(is_reply, self.messages[-1:]))
+        return _core.model_key(self.format) in self.parameters and not (self.is_run or is_answered)
+
 
 class PlainReader:
     def __init__(self, format: Format | None) -> None:
@@ -73,12 +79,17 @@ class PlainReader:
             if not places:
                 unused.append(record)
         for entry in entries if len(entries) > 1 else ():
-            is_request = _core.model_key(entry.format) in entry.parameters and not entry.is_run
-            entry.is_call |= is_request and not any(map(is_reply, entry.messages[-1:]))
+            entry.is_call |= entry.is_request
         return entries, unused
 
     def _entry(self, place: Place, records: Sequence[Record]) -> Entry:
         """`records` has one for each message, or none."""
+        try:
+            return self._read_entry(place, records)
+        except InvalidRequest as error:
+            raise place.record.error(str(error)) from None
+
+    def _read_entry(self, place: Place, records: Sequence[Record]) -> Entry:
         record, key, holders = place.record, place.key, place.holders
         messages = place.messages
         if isinstance(messages, str):
@@ -117,6 +128,7 @@ class PlainReader:
         parameters = {name: value for name, value in request.items() if name not in ours}
         if model:
             parameters.setdefault(_core.model_key(format), model)
+        record.maybe(parameters, _core.model_key(format), str)
         label = next((str(each["conversation"]) for each in holders if "conversation" in each), "")
         hashes = list(_hashes(format, messages, records))
         head = next((at for at, each in enumerate(messages) if not is_setup(each)), len(messages))

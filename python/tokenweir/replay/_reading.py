@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tokenweir._checks import Format
-from tokenweir._errors import InvalidLog, InvalidOption
+from tokenweir._errors import InvalidLog, InvalidOption, InvalidRequest
 from tokenweir.replay import _claude_code, _codex, _gemini_cli, _pi
 from tokenweir.replay._joining import join, without_copies
 from tokenweir.replay._log import FORMATS, Log
@@ -158,6 +158,9 @@ def _native_logs(records: list[Record], name: str) -> list[Log] | None:
             for record in records:
                 if not isinstance(record.value, dict):
                     raise record.error("expected a JSON object")
-            logs: list[Log] = reader.read(records, name)
+            try:
+                logs: list[Log] = reader.read(records, name)
+            except InvalidRequest as error:
+                raise InvalidLog(f"{name}: {error}") from None
             return logs
     return None
