@@ -82,7 +82,7 @@ def test_the_gap_must_be_exceeded():
     [
         ("anthropic", {}, 300),
         ("anthropic", {"cache_control": {"type": "ephemeral", "ttl": "1h"}}, 3600),
-        ("anthropic", {"cache_control": None}, 3600),
+        ("anthropic", {"cache_control": None}, 300),
         ("openai-responses", {}, 3600),
         ("openai-responses", {"prompt_cache_options": {"ttl": "12h"}}, 43_200),
     ],

@@ -59,9 +59,14 @@ calls = st.lists(st.tuples(sizes | st.sampled_from([IMAGE, 300, 700]), awkward),
 
 
 def without_markers(value):
+    """Text needs a block of its own to bear a breakpoint, and in Converse that is a block too."""
     if isinstance(value, dict):
         return {key: without_markers(item) for key, item in value.items() if key != "cache_control"}
-    return [without_markers(item) for item in value] if isinstance(value, list) else value
+    if not isinstance(value, list):
+        return value
+    items = [without_markers(x) for x in value if not (isinstance(x, dict) and "cachePoint" in x)]
+    is_plain = len(items) == 1 and isinstance(items[0], dict) and set(items[0]) == {"type", "text"}
+    return items[0]["text"] if is_plain else items
 
 
 def reparsed(value):
@@ -205,7 +210,7 @@ class Conversation(RuleBasedStateMachine):
             assert (bare[: len(self.last)], tools) == (self.last, self.last_tools)
         self.last, self.last_tools = bare, tools
 
-        assert any(message is self.live for message in sent)
+        assert without_markers(self.live) in bare
         results, originals = results_in(sent), results_in(history)
         for result, original in zip(reversed(results), reversed(self.unseen), strict=False):
             assert result == original or "[shortened: " in str(result)

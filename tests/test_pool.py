@@ -25,7 +25,6 @@ from tests.support.chats import (
     summarising,
 )
 from tokenweir import (
-    ContextOverflow,
     ContextWindow,
     InvalidOption,
     InvalidRequest,
@@ -277,7 +276,7 @@ def test_send_gives_up_and_passes_other_errors_on():
         chat.turn(pool)
     for text, error, most in [
         ("bound to a different conversation", ValueError, 2),
-        ("prompt is too long", ContextOverflow, 4),
+        ("prompt is too long", ValueError, 4),
     ]:
         tries = []
 

@@ -48,7 +48,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     session.binds_reasoning = true;
     session.clear().unwrap();
     let format = session.format();
-    let sent = session.send(&&body, Carrier::Wire, |bodies, outgoing| {
+    let sent = session.send(&&body, Carrier::Wire, None, |bodies, outgoing| {
         Ok(bodies.write(format, outgoing)?.concat())
     });
     let sent = sent.unwrap();

@@ -17,6 +17,7 @@ from tokenweir._errors import (
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from tokenweir._checks import Format
+    from tokenweir._engine.explaining import Hidden
     from tokenweir._engine.window import ContextWindow
     from tokenweir._events import Event, Plan, Totals
     from tokenweir._ledger import Ledger, count_request
@@ -34,6 +35,7 @@ __all__ = [
     "Conversation",
     "Event",
     "Format",
+    "Hidden",
     "InvalidOption",
     "InvalidRequest",
     "InvalidState",
@@ -63,6 +65,7 @@ _LAZY = {
     **dict.fromkeys(["Ledger", "count_request"], "_ledger"),
     **dict.fromkeys(["Summary", "SummaryJob"], "_summary"),
     **dict.fromkeys(["Policy", "ToolResult"], "_policy"),
+    "Hidden": "_engine.explaining",
     "ContextWindow": "_engine.window",
     "Conversation": "integrations._conversation",
     "Usage": "_usage",

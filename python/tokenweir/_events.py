@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 from tokenweir._errors import InvalidOption
 
 Kind = Literal[
+    "cache_marked",
     "cleared",
     "clearing_deferred",
     "shortened",
@@ -62,13 +63,21 @@ class Event:
     last_error: str | None = None
     profile: str | None = None
     variant: str | None = None
+    #: From a pool: the conversation's id, or the pool's own name for one without.
+    conversation: str | None = field(default=None, compare=False)
+    #: Nothing was done: a shadow policy would have done it.
+    shadow: bool = False
     #: The tools whose results or calls it concerns, each once.
     tools: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         """The fields that are set, ready for JSON."""
         values = ((each.name, getattr(self, each.name)) for each in fields(self))
-        return {name: value for name, value in values if value not in (None, (), {})}
+        return {
+            name: value
+            for name, value in values
+            if value not in (None, (), {}) and value is not False
+        }
 
 
 class Measured(NamedTuple):
@@ -97,6 +106,8 @@ class Plan:
     estimated: bool
     #: Values to add to the comma-separated headers of these names. `prepare` has added them.
     headers: dict[str, str]
+    #: For adapters: the lifetime of the breakpoint that the host is to put on the history.
+    cache_seconds: int | None = field(repr=False)
     #: For `record`: the local count that this request's usage is compared with.
     measured: Measured = field(repr=False, compare=False)
     #: For adapters: where each message came from. See `Session.send`.
@@ -156,7 +167,7 @@ def announce(events: Iterable[Event], callback: Callable[[Event], object] | None
         log.log(
             logging.WARNING if event.kind in _TROUBLE else logging.INFO,
             "%s (%s): %d -> %d tokens",
-            event.kind,
+            f"shadow: {event.kind}" if event.shadow else event.kind,
             event.last_error or event.reason,
             event.tokens_before,
             event.tokens_after,

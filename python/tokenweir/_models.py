@@ -38,6 +38,8 @@ class Model(NamedTuple):
     cache_read: float = 0.1
     cache_write: float = 1.0
     cache_write_long: float = 1.0
+    #: The most seconds that a cache breakpoint may ask for; 0 if the model takes or needs none.
+    longest_cache: int = 0
     #: Pairs of tokens and a multiple, rising. All of a longer prompt costs that much more.
     price_tiers: tuple[tuple[int, float], ...] = ()
     #: After an edit to the history, the provider refuses the thinking that follows it.
@@ -143,11 +145,19 @@ def _by_name(name: str, key: str, format: str | None) -> Model:
     return model._replace(drops_reasoning=family == "gpt-6" and version >= (6, 2))
 
 
+def _longest_cache(model: Model, version: Version, on_a_cloud: bool) -> int:
+    # A model that is only taken for Claude may be on a server that refuses a breakpoint.
+    if not model.family or (on_a_cloud and version < (3, 7)):
+        return 0
+    return 300 if on_a_cloud and version < (4, 5) else 3600
+
+
 def _as_claude(model: Model, version: Version) -> Model:
     on_bedrock, on_vertex = "anthropic." in model.name, "@" in model.name
     return model._replace(
         cache_write=1.25,
         cache_write_long=2.0,
+        longest_cache=_longest_cache(model, version, on_bedrock or on_vertex),
         binds_thinking=version > (5, 0),
         caps=(
             ("image_side", 8000),

@@ -34,6 +34,10 @@ class Policy:
     thrift: float = 0.5
     #: Asked once about each result; one for which it returns true is never cleared.
     keep: Callable[[ToolResult], object] | None = None
+    #: Send each request unchanged, and report what the rest of the policy would have done.
+    shadow: bool = False
+    #: Place cache breakpoints for Claude, where the caller has none on the history.
+    manage_cache: bool = True
     #: Clear old results once the prompt cache has expired.
     idle_clearing: bool = True
     #: The pause after which it has; `None` takes the cache's own lifetime, else an hour.
@@ -107,6 +111,7 @@ class Policy:
         """Only the two tiers: 60 idle minutes and keep 5; 87%, 82% and 3 failures."""
         return cls(
             working_set=False,
+            manage_cache=False,
             idle_gap=3600,
             break_even=False,
             pressure_clearing=False,
@@ -117,6 +122,7 @@ class Policy:
     def off(cls) -> Self:
         """Counts and warns; makes no edit, and never raises for size."""
         return cls(
+            manage_cache=False,
             idle_clearing=False,
             break_even=False,
             pressure_clearing=False,

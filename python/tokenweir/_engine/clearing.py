@@ -6,6 +6,7 @@ This decides when, and at what prices; the core chooses which. Costs are in unca
 from typing import Any, NamedTuple
 
 from tokenweir import _core
+from tokenweir._engine.caching import history_lifetime
 from tokenweir._engine.engine import Engine
 from tokenweir._models import Model
 from tokenweir._policy import Policy, ToolResult, seconds
@@ -58,7 +59,7 @@ class _Tariff:
 
     def __init__(self, engine: Engine, now_ms: int) -> None:
         status, memory = engine.status, engine.memory
-        lifetime = status.cache_seconds or memory.cache_seconds
+        lifetime = history_lifetime(engine)
         is_cached = lifetime is not None or status.caches_by_default
         self.read, self.write = cache_prices(engine.model, lifetime, is_cached)
         self.lifetime = lifetime or _DEFAULT_LIFETIME

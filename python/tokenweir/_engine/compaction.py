@@ -153,7 +153,7 @@ def _job(engine: Engine, room: Room, focus: str | None) -> SummaryJob:
         max_tokens=int(room.budget * min(ratio, 1)),
         timeout=seconds(engine.policy.summary_timeout),
         key=f"{room.cut.identity:016x}{zlib.crc32(ascii(focus).encode()):08x}",
-        cache_seconds=engine.status.cache_seconds,
+        cache_seconds=engine.status.cache_seconds or engine.memory.marked_seconds,
         count=count,
     )
     if not (engine.is_guessed and engine.is_unsteady):

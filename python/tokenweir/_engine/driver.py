@@ -4,7 +4,7 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
-from tokenweir._engine import usage
+from tokenweir._engine import shadow, usage
 from tokenweir._engine.compaction import Attempt
 from tokenweir._engine.engine import Choices, Engine
 from tokenweir._engine.flow import Flow, Summarise
@@ -34,7 +34,8 @@ def drive(
             with engine.lock:
                 if engine.busy:
                     engine.check_idle(even_of_veto=True)
-                engine.choices, engine.policy, engine.busy = choices, policy, "core"
+                engine.choices, engine.busy = choices, "core"
+                shadow.use_policy(engine, policy)
                 try:
                     job = steps.send(attempt)
                 except StopIteration as stop:

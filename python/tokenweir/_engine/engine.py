@@ -22,6 +22,7 @@ from tokenweir._summary import Summarizer
 DIGEST = "digest"
 #: Events wait for the next plan; a caller who never gets one must not pile them up.
 _MOST_PENDING = 64
+_MOST_OCCASIONS = 32
 _BREAKS_PREFIX = EDITS | {"prefix_changed"}
 
 
@@ -44,6 +45,13 @@ class Memory:
     cached: int = 0
     #: The cache lifetime that usage has shown.
     cache_seconds: int | None = None
+    #: The lifetime of our own last breakpoint; what an hour's would have saved over five
+    #: minutes'; and the requests in a row that no cache could have served.
+    marked_seconds: int | None = None
+    hour_gain: int = 0
+    cache_misses: int = 0
+    #: A line for each recent edit: the batch numbers before and after it, its time and reason.
+    occasions: str = ""
     #: Limits that a refusal taught, for the model of that name.
     learned_for: str = ""
     learned_tokens: int | None = None
@@ -145,6 +153,11 @@ class Engine:
         self.request: Request = {}
         self.tokens = self.limit = 0
         self.summarising = False
+        self.breakpoint_seconds: int | None = None
+        self.shadow: Engine | None = None
+        self.shadow_policy: Policy | None = None
+        #: What a pool calls the conversation.
+        self.name: str | None = None
         #: The state to go back to, should the refusals in a row not be mended.
         self.before_refusals: dict[str, Any] | None = None
         #: For the next plan.
@@ -168,6 +181,24 @@ class Engine:
         # What the cache serves may not count against a quota.
         uncached = 0 if self.totals.tokens_cached else self.tokens
         return read_refusal(error, uncached, self._is_overflow)
+
+    def blank(self) -> "Engine":
+        """One that is set up alike, and has seen nothing."""
+        return Engine(
+            self.format,
+            choices=self.choices,
+            source="agent:" * self.is_subagent,
+            input_limit=self.given_limit,
+            tokenizer=self.tokenizer,
+            clock=self.clock,
+            on_event=None,
+            veto=self.veto,
+            is_overflow=None,
+        )
+
+    def set_pinned(self, target: Any, pinned: bool) -> None:
+        for engine in filter(None, (self, self.shadow)):
+            engine.core.set_pinned(target, pinned)
 
     def now_ms(self) -> int:
         return round(self.clock() * 1000)
@@ -251,7 +282,13 @@ class Engine:
         details.setdefault("tokens_after", self.tokens)
         fill = before / self.limit if 0 < self.limit < limits.NO_LIMIT else None
         return Event(
-            kind, reason, before, fill_ratio_before=fill, variant=self.policy.variant, **details
+            kind,
+            reason,
+            before,
+            fill_ratio_before=fill,
+            variant=self.policy.variant,
+            conversation=self.name,
+            **details,
         )
 
     def report(self, kind: Kind, reason: str, before: int | None = None, **details: Any) -> None:
@@ -260,6 +297,7 @@ class Engine:
     def report_edit(self, kind: Kind, reason: str, edit: "_core.Edit", **details: Any) -> bool:
         """Follows up an edit that the core has just made. Returns whether it touched anything."""
         before, ((refs, ids, tools), status, unbound) = self.tokens, edit
+        self._note_occasion(status.batches, reason)
         self._use_status(status)
         if is_news := bool(refs) or kind == "compacted":
             details.update(refs=tuple(refs), call_ids=tuple(ids), tools=tuple(tools))
@@ -267,6 +305,13 @@ class Engine:
         if unbound is not None:
             self._report_unbound(*unbound, even_if_unchanged=True)
         return is_news
+
+    def _note_occasion(self, batches: int, reason: str) -> None:
+        """Of two that claim a batch, the earlier was rolled back."""
+        if batches != self.status.batches:
+            line = f"{self.status.batches} {batches} {self.now_ms()} {reason}"
+            earlier = self.memory.occasions.splitlines()[: _MOST_OCCASIONS - 1]
+            self.memory.occasions = "\n".join([line, *earlier])
 
     def is_vetoed(self, kind: Kind, reason: str, saving: int, **details: Any) -> bool:
         if self.veto is None:

@@ -3,6 +3,8 @@
 from collections.abc import Generator
 
 from tokenweir._checks import Request, require
+from tokenweir._engine import shadow
+from tokenweir._engine.caching import breakpoints, choose_lifetime
 from tokenweir._engine.caps import fit_caps
 from tokenweir._engine.clearing import ask_keep, clear_if_cheap, clear_under_pressure
 from tokenweir._engine.compaction import Attempt, summarise, target_tokens
@@ -27,6 +29,8 @@ def prepare(
 ) -> Steps:
     now_ms = engine.now_ms()
     engine.take_in(request)
+    shadow.follow(engine, prepare)
+    choose_lifetime(engine, now_ms)
     if engine.status.history_on_server:
         if manual:
             engine.report("compaction_skipped", "history_on_server")
@@ -86,7 +90,7 @@ def _plan(engine: Engine, now_ms: int, recovering: bool) -> Plan:
     status, memory, totals = engine.status, engine.memory, engine.totals
     for position in status.duplicates:
         engine.report("duplicate_result", "already_answered", figures={"message": position})
-    (request, added), origins = engine.core.send(engine.request)
+    (request, added), origins = engine.core.send(engine.request, breakpoints(engine))
     if (headers := dict(added)) and isinstance(request, dict):
         request = with_headers(request, headers)
     tokens, measured = engine.tokens, engine.measured
@@ -95,7 +99,7 @@ def _plan(engine: Engine, now_ms: int, recovering: bool) -> Plan:
         totals.tokens_sent += tokens
         totals.tokens_saved += engine.gauge.tokens(status.unedited_tokens) - tokens
         memory.refusals = 0
-    memory.began_ms = now_ms
+    memory.began_ms, memory.marked_seconds = now_ms, engine.breakpoint_seconds
     memory.sent_local, memory.sent_guesses = measured
     memory.output = memory.reasoning = None
     memory.billed = memory.cached = 0
@@ -109,7 +113,17 @@ def _plan(engine: Engine, now_ms: int, recovering: bool) -> Plan:
     warning = None if is_calm else _warning(engine, events)
     estimated = status.estimated or engine.gauge.learns_ratio
     return Plan(
-        request, tokens, fill, events, warning, limit, estimated, headers, measured, origins
+        request,
+        tokens,
+        fill,
+        events,
+        warning,
+        limit,
+        estimated,
+        headers,
+        engine.breakpoint_seconds,
+        measured,
+        origins,
     )
 
 

@@ -15,7 +15,15 @@ from tokenweir._events import Totals
 VERSION = 2
 _LARGEST = 2**53
 #: The fields that may be below zero.
-_SIGNED = {"doubt", "guesses", "tokens_saved", "began_ms", "learned_until_ms", "failed_at_ms"}
+_SIGNED = {
+    "doubt",
+    "guesses",
+    "tokens_saved",
+    "began_ms",
+    "hour_gain",
+    "learned_until_ms",
+    "failed_at_ms",
+}
 
 Section = TypeVar("Section", Gauge, Breaker, Memory, Totals)
 
@@ -44,6 +52,8 @@ def save(engine: Engine) -> dict[str, Any]:
         "memory": _section(engine.memory),
         "totals": _section(engine.totals),
     }
+    if engine.shadow is not None:
+        state["shadow"] = save(engine.shadow)
     state["checksum"] = _checksum(state)
     return state
 
@@ -74,7 +84,11 @@ def load(engine: Engine, state: Mapping[str, Any], *, only_decisions: bool = Fal
     divisors = gauge.steps_local, gauge.steps_reported
     if not all(divisors) or (gauge.stretched and not (gauge.local and gauge.reported)):
         raise InvalidState("the state is damaged: gauge has a zero where none can be")
+    shadow = engine.blank() if "shadow" in state else None
+    if shadow is not None:
+        load(shadow, state["shadow"], only_decisions=only_decisions)
     engine.core.load(json.dumps(state.get("decisions")))
+    engine.shadow = shadow
     if not only_decisions:
         totals.seconds = engine.totals.seconds
         engine.gauge, engine.breaker = gauge, breaker

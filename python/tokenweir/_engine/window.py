@@ -12,6 +12,7 @@ from tokenweir._checks import BodyLike, Format, as_request, read_body, require
 from tokenweir._engine import driver, planning, recovery
 from tokenweir._engine.breaker import Breaker
 from tokenweir._engine.engine import Choices, Engine
+from tokenweir._engine.explaining import Hidden, explain
 from tokenweir._engine.flow import Flow, arun, run
 from tokenweir._engine.limits import InputLimit, checked_input_limit
 from tokenweir._engine.planning import Steps
@@ -183,11 +184,16 @@ class ContextWindow:
     def pin(self, target: Any) -> None:
         """Keeps a call and its result (give the call's id) or a message whole from now on."""
         with self._exclusive() as engine:
-            engine.core.set_pinned(target, True)
+            engine.set_pinned(target, True)
 
     def unpin(self, target: Any) -> None:
         with self._exclusive() as engine:
-            engine.core.set_pinned(target, False)
+            engine.set_pinned(target, False)
+
+    def explain(self) -> list[Hidden]:
+        """What the model could not see in the last request; under `shadow`, what it would not."""
+        with self._exclusive() as engine:
+            return explain(engine)
 
     def handoff(self, focus: str | None = None) -> str:
         """A digest of the whole conversation, with which to start a new one. It needs no model."""

@@ -274,6 +274,7 @@ class Call:
 
     def _steps(self, entry: Entry, access: StoreAccess, work: Work) -> Steps:
         engine, recorded_at = entry.engine, entry.recorded_at
+        engine.name = entry.key if self._id is None else self._id
         if self._brings_state(entry):
             if access.restore(entry, self._state):
                 entry.host_has, recorded_at = _checksum(self._state), None

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from tokenweir._checks import Format, Request
 from tokenweir._engine.engine import Choices
 from tokenweir._engine.flow import Flow
+from tokenweir._engine.shadow import use_policy
 from tokenweir._engine.window import ContextWindow
 from tokenweir.pool._content import OWN, LastRequest, Prefixes, RecentTurns, pins_name
 from tokenweir.pool._live import NO_REQUEST, Entry, LiveWindows
@@ -127,7 +128,8 @@ class Finder(NamedTuple):
         state: Any = known.state if isinstance(known, Stored) else known.window.state()
         if isinstance(known, Stored) or not known.is_forgotten:
             self.access.restore(entry, state, only_decisions=True)
-        engine.choices, engine.policy = choices, choices.policy_now()
+        engine.choices = choices
+        use_policy(engine, choices.policy_now())
         engine.is_guessed, engine.is_vouched_for, entry.opening = True, parent.is_vouched_for, 0
         engine.take_in(request)
         if engine.status.is_summarised or engine.status.lacked_basis:

@@ -8,7 +8,7 @@ use pyo3::types::{PyBytes, PyString};
 use tokenweir_core::error::Result;
 use tokenweir_core::ledger::Unit;
 use tokenweir_core::marker::Ref;
-use tokenweir_core::session::{self, Clearable, Goal, Intake, Ownership, Pin, Shown};
+use tokenweir_core::session::{self, Caching, Clearable, Goal, Intake, Ownership, Pin, Shown};
 use tokenweir_core::source::Outgoing;
 
 use crate::Traversed;
@@ -181,20 +181,27 @@ impl Session {
         Ok(done?.map(outcome))
     }
 
-    /// An adapter's request also gets its `origins`, unless the history is sent as it is.
+    /// An adapter's request gets no breakpoints, and its `origins` if the history is edited.
     fn send<'py>(
         &mut self,
         request: &Object<'py>,
+        caching: Option<(Option<u32>, bool)>,
     ) -> PyResult<(Written<'py>, Option<Bound<'py, PyBytes>>)> {
         self.run(|core| {
             let (py, format) = (request.py(), core.format());
             let request = Either::new(format, request)?;
             let is_adapter = matches!(&request, Either::Dict(dict) if dict.is_trusted());
-            core.send(&request, request.carrier(), |sources, outgoing| {
-                let written =
-                    (sources.write(format, &request, outgoing)?, outgoing.headers.clone());
-                Ok((written, is_adapter.then(|| origins(py, outgoing)).flatten()))
-            })
+            let caching = caching.map(|(seconds, follows_edit)| Caching { seconds, follows_edit });
+            core.send(
+                &request,
+                request.carrier(),
+                caching.filter(|_| !is_adapter),
+                |sources, outgoing| {
+                    let written =
+                        (sources.write(format, &request, outgoing)?, outgoing.headers.clone());
+                    Ok((written, is_adapter.then(|| origins(py, outgoing)).flatten()))
+                },
+            )
         })
     }
 
@@ -225,6 +232,10 @@ impl Session {
             Err(_) => read(target, |message| core.set_pinned(Pin::Message(message), pinned))
                 .map_err(|error| error.in_key("message")),
         })
+    }
+
+    fn explain<'py>(&mut self, py: Python<'py>) -> PyResult<Object<'py>> {
+        self.run(|core| Ok(to_python(py, &serde_json::to_value(core.explain()?)?)?))
     }
 
     fn save<'py>(&mut self, py: Python<'py>) -> PyResult<Object<'py>> {

@@ -4,6 +4,7 @@
 
 mod basis;
 pub mod batch;
+mod batches;
 pub mod notes;
 mod rewrite;
 mod state;
@@ -93,6 +94,18 @@ pub struct Decisions {
     pub has_stale_thinking: bool,
     /// The provider carries out the clearing of results.
     pub cleared_by_server: bool,
+    pub breakpoints: Placed,
+    pub batches: batches::Batches,
+}
+
+/// The cache breakpoints that are ours.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Placed {
+    /// The identities of their messages, by which we know them in an adopted request.
+    pub marked: Vec<Hash>,
+    /// The position in the view of the one that stays from batch to batch.
+    pub after_stubs: Option<usize>,
 }
 
 impl Decisions {
@@ -137,6 +150,7 @@ impl Decisions {
         self.edits.splice(0..0, edits.iter().copied());
         self.edits.sort_by_key(place);
         self.edits.dedup_by_key(|edit| place(edit));
+        self.batches.add(edits, &self.edits);
         self.renew_guards(history);
     }
 
@@ -145,6 +159,8 @@ impl Decisions {
         let mut edits = std::mem::take(&mut self.edits);
         edits.retain(|edit| !self.hides(edit.message as usize));
         self.edits = edits;
+        self.batches.add(&[], &self.edits);
+        self.batches.of_summary = Some(self.batches.count);
         self.renew_guards(history);
     }
 

@@ -55,7 +55,7 @@ impl Packed {
     }
 
     /// Records of `N` numbers, the first being a position written as a step from the last one.
-    fn records<const N: usize>(&self) -> Option<Vec<[u32; N]>> {
+    pub(super) fn records<const N: usize>(&self) -> Option<Vec<[u32; N]>> {
         let numbers = self.numbers()?;
         let (records, []) = numbers.as_chunks::<N>() else { return None };
         let mut position = 0u32;
@@ -103,6 +103,10 @@ pub struct Saved {
     drops_stale_thinking: bool,
     has_stale_thinking: bool,
     cleared_by_server: bool,
+    #[serde(default)]
+    breakpoints: super::Placed,
+    #[serde(default)]
+    batches: super::batches::Batches,
     pub sent: Option<LastRequest>,
     /// For each reply with reported reasoning: its position in the history, how much earlier it
     /// stands in the request that was sent (which the caller may adopt), and the tokens.
@@ -126,6 +130,8 @@ impl Saved {
             drops_stale_thinking: decisions.drops_stale_thinking,
             has_stale_thinking: decisions.has_stale_thinking,
             cleared_by_server: decisions.cleared_by_server,
+            breakpoints: decisions.breakpoints.clone(),
+            batches: decisions.batches.clone(),
             sent,
             reasoning,
         }
@@ -158,6 +164,8 @@ impl Saved {
             drops_stale_thinking: self.drops_stale_thinking,
             has_stale_thinking: self.has_stale_thinking,
             cleared_by_server: self.cleared_by_server,
+            breakpoints: self.breakpoints,
+            batches: self.batches,
         };
         if !decisions.edits.is_sorted() || decisions.spans().count() != decisions.guards.len() {
             return Err("edits do not match their guards");

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::breakpoints::{Breakpoints, CacheControl};
 use super::read::{self, WHOLE};
 use super::{
     Amendments, Carrier, Format, Meter, Needs, Preamble, Rewrite, ServerClearing, Sign, Usage,
@@ -218,6 +219,17 @@ impl Format for Anthropic {
 
     fn result_block(&self, text: &str, replaced: &[Json]) -> Option<Value> {
         Some(read::text_block("text", text, replaced))
+    }
+
+    fn breakpoints(&self) -> Option<&'static dyn Breakpoints> {
+        Some(&CacheControl(&[
+            "text",
+            "image",
+            "document",
+            "search_result",
+            "tool_use",
+            "tool_result",
+        ]))
     }
 
     fn user_message(&self, text: &str) -> Value {

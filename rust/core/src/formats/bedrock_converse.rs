@@ -3,6 +3,7 @@
 use bumpalo::Bump;
 use serde_json::{Value, json};
 
+use super::breakpoints::{Breakpoints, Outside, breakpoint};
 use super::{
     Amendments, Carrier, Format, Meter, Needs, Preamble, Rewrite, Sign, Usage, anthropic, read,
 };
@@ -199,6 +200,10 @@ impl Format for BedrockConverse {
         (patches, Vec::new())
     }
 
+    fn breakpoints(&self) -> Option<&'static dyn Breakpoints> {
+        Some(&CachePoints)
+    }
+
     fn user_message(&self, text: &str) -> Value {
         json!({"role": "user", "content": [{"text": text}]})
     }
@@ -223,8 +228,46 @@ impl Format for BedrockConverse {
     }
 }
 
+struct CachePoints;
+
+impl Breakpoints for CachePoints {
+    fn outside(&self, request: Json) -> Outside {
+        let lists = [request.under(&["toolConfig", "tools"]), request.get("system")];
+        let leading = lists.into_iter().flat_map(|list| cache_points(list.items())).collect();
+        Outside { leading, trailing: None }
+    }
+
+    fn count(&self, message: Json) -> usize {
+        cache_points(message.get("content").items()).count()
+    }
+
+    fn place(&self, message: Json, seconds: u32) -> Vec<Patch> {
+        let blocks = message.get("content").items();
+        let Some(last) = blocks.iter().rposition(|block| block.get(CACHE_POINT).is_null()) else {
+            return Vec::new();
+        };
+        // One that follows reasoning, a document or a video is refused.
+        if read::first_of(blocks[last], &["text", "image", "toolUse", "toolResult"]).is_null() {
+            return Vec::new();
+        }
+        let path = vec![Step::Key("content"), Step::Index(last + 1)];
+        read::set(path, json!({CACHE_POINT: breakpoint("default", seconds)}))
+    }
+
+    fn remove(&self, message: Json) -> Vec<Patch> {
+        let blocks = message.get("content").items().iter().enumerate();
+        let points = blocks.filter(|(_, block)| !block.get(CACHE_POINT).is_null());
+        let path = |at| vec![Step::Key("content"), Step::Index(at)];
+        points.map(|(at, _)| Patch { path: path(at), value: None }).collect()
+    }
+}
+
+fn cache_points(blocks: &[Json]) -> impl Iterator<Item = u32> {
+    blocks.iter().filter_map(|block| read::lifetime(block.get(CACHE_POINT)))
+}
+
 fn longest_cache_point(blocks: &[Json]) -> Option<u32> {
-    blocks.iter().filter_map(|block| read::lifetime(block.get(CACHE_POINT))).max()
+    cache_points(blocks).max()
 }
 
 /// A cache point is no part, so moving one changes no message.

@@ -2,6 +2,7 @@
 
 mod anthropic;
 mod bedrock_converse;
+mod breakpoints;
 mod gemini;
 mod openai;
 mod openai_chat;
@@ -9,6 +10,7 @@ mod openai_responses;
 mod read;
 mod signs;
 
+pub use breakpoints::{Breakpoints, Outside, SHORT_LIFETIME};
 use serde_json::Value;
 pub use signs::{Sign, sniff};
 
@@ -83,6 +85,7 @@ pub struct Preamble {
     pub bytes: u64,
     pub wording: u64,
     pub tools: u64,
+    pub breakpoints: Outside,
     /// A hash of all that the model reads, which leaves out the settings.
     pub prompt: u64,
     pub offers_recall: bool,
@@ -237,6 +240,11 @@ pub trait Format: Sync {
     /// Whether the provider may refuse two messages in a row with the same role.
     fn roles_alternate(&self) -> bool {
         false
+    }
+
+    /// `None` if the provider has no use for them.
+    fn breakpoints(&self) -> Option<&'static dyn Breakpoints> {
+        None
     }
 
     /// Whether the provider can be asked to clear old results itself.

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::breakpoints::{Breakpoints, CacheControl};
 use super::read::{self, WHOLE};
 use super::{Format, Meter, Preamble, Rewrite, Sign, Usage, openai};
 use crate::counting::{self, Definition, Setup};
@@ -143,6 +144,11 @@ impl Format for OpenAiChat {
             Rewrite::Media(text) => read::set(path, read::text_block("text", text, &[old])),
             Rewrite::Remove => read::remove(message, part, path),
         }
+    }
+
+    fn breakpoints(&self) -> Option<&'static dyn Breakpoints> {
+        // Gateways pass it on to Claude.
+        Some(&CacheControl(&["text"]))
     }
 
     fn user_message(&self, text: &str) -> Value {

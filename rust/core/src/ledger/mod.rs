@@ -309,10 +309,9 @@ impl Ledger {
         self.cached.last().map(|&at| self.rows[at as usize].cache_seconds)
     }
 
-    /// How many messages a breakpoint keeps cached through an edit to the one at `at`.
-    pub fn cached_before(&self, at: usize) -> usize {
-        let earlier = &self.cached[..self.cached.partition_point(|&marked| (marked as usize) < at)];
-        earlier.last().map_or(0, |&marked| marked as usize + 1)
+    /// The positions of the messages that have a cache marker.
+    pub fn cached(&self) -> &[u32] {
+        &self.cached
     }
 
     pub fn betas(&self) -> Vec<&'static str> {

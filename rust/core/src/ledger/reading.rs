@@ -191,6 +191,11 @@ impl Reader {
             Ok(Preamble {
                 prompt: identity::of_wording(Json::Map(&read.copied().collect::<Vec<_>>())),
                 bytes: fields.wire_bytes() as u64,
+                breakpoints: self
+                    .format
+                    .breakpoints()
+                    .map(|b| b.outside(fields))
+                    .unwrap_or_default(),
                 wording: identity::of_wording(fields),
                 offers_recall: tools.clone().any(names_recall),
                 tools: tools.map(identity::of_json).fold(0, identity::pair),

@@ -180,7 +180,7 @@ impl<S: Source> Session<S> {
             // The edit strips earlier reasoning too.
             _ if self.binds_reasoning && ledger.reasons_from(at) => 0,
             true => at,
-            false => ledger.cached_before(at),
+            false => self.cached_before(at),
         };
         if cached == 0 && !keeps_any_prefix {
             // The system prompt and tools may have no breakpoint of their own.

@@ -3,6 +3,7 @@
 use super::Session;
 use crate::edits::{Hash, LastRequest};
 use crate::fingerprints::end_hashes;
+use crate::formats::SHORT_LIFETIME;
 use crate::ledger::{Kind, Traits};
 use crate::source::Source;
 
@@ -22,6 +23,13 @@ pub struct Status {
     pub guesses: u32,
     pub max_output: Option<u64>,
     pub cache_seconds: Option<u32>,
+    /// The lifetime of the caller's own breakpoint on the history.
+    pub callers_cache_seconds: Option<u32>,
+    /// No breakpoint on the system prompt or tools forbids a long-lived one after it.
+    pub may_cache_long: bool,
+    pub has_tools: bool,
+    /// How many batches of edits there have been.
+    pub batches: u32,
     pub caches_by_default: bool,
     pub history_on_server: bool,
     /// Against the request sent last: it is the same; it lost or changed messages; its system
@@ -68,6 +76,10 @@ impl<S: Source> Session<S> {
             guesses: ledger.guesses(),
             max_output: preamble.max_output,
             cache_seconds: ledger.cache_seconds().or(preamble.cache_seconds),
+            callers_cache_seconds: self.callers_cache_seconds(),
+            may_cache_long: preamble.breakpoints.leading.iter().all(|&s| s > SHORT_LIFETIME),
+            has_tools: preamble.tool_tokens > 0,
+            batches: self.decisions.batches.count,
             caches_by_default: preamble.caches_by_default,
             history_on_server: preamble.history_on_server,
             is_repeat: self.sent.is_some() && sent.identity == now.identity && !preamble_changed,

@@ -4,10 +4,12 @@
 //! three in step and bound reasoning valid, so they can be called in any order.
 
 mod archive;
+mod caching;
 mod caps;
 mod choosing;
 mod citations;
 mod clearing;
+mod explaining;
 mod findings;
 mod history;
 mod intake;
@@ -24,6 +26,7 @@ mod view;
 
 use std::sync::Arc;
 
+pub use self::caching::Caching;
 pub use self::choosing::{Clearable, Goal, Question, Survey, Verdicts};
 pub use self::findings::{Sizes, Status};
 use self::history::History;

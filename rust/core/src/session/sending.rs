@@ -1,6 +1,6 @@
 //! Describes the request to send. The source writes it.
 
-use super::{PlannedCut, Session};
+use super::{Caching, PlannedCut, Session};
 use crate::change::Change;
 use crate::error::Result;
 use crate::formats::{Carrier, Needs, ServerClearing};
@@ -12,9 +12,12 @@ impl<S: Source> Session<S> {
         &mut self,
         request: &S::Request<'_>,
         carrier: Carrier,
+        caching: Option<Caching>,
         write: impl FnOnce(&mut S, &Outgoing) -> Result<T>,
     ) -> Result<T> {
-        let written = self.write(request, carrier, self.ledger().len(), write)?;
+        let placed = caching.map(|caching| self.place_breakpoints(caching)).transpose()?;
+        let messages = (self.ledger().len(), placed.unwrap_or_default());
+        let written = self.write(request, carrier, messages, write)?;
         (self.sent, self.edited_from) = (Some(self.last_request()), None);
         Ok(written)
     }
@@ -32,14 +35,14 @@ impl<S: Source> Session<S> {
         let end = if as_cached { *cached_end } else { cut.range.end };
         let read = self.ledger().first_read()..self.ledger().len().min(end);
         let removed = cut.removed().filter(|at| read.contains(at)).collect();
-        Ok((self.write(request, carrier, read.end, write)?, removed))
+        Ok((self.write(request, carrier, (read.end, Vec::new()), write)?, removed))
     }
 
     fn write<T>(
         &mut self,
         request: &S::Request<'_>,
         carrier: Carrier,
-        len: usize,
+        (len, breakpoints): (usize, Vec<(usize, Change)>),
         write: impl FnOnce(&mut S, &Outgoing) -> Result<T>,
     ) -> Result<T> {
         let needs = Needs {
@@ -55,8 +58,13 @@ impl<S: Source> Session<S> {
             request
                 .fields(format.amended_keys(), |given| Ok(format.amend(given, &needs, carrier)))?
         };
-        let outgoing =
-            Outgoing { entries: self.view.entries(), len, fields: Change::of(patches), headers };
+        let outgoing = Outgoing {
+            entries: self.view.entries(),
+            len,
+            breakpoints,
+            fields: Change::of(patches),
+            headers,
+        };
         write(&mut self.history.source, &outgoing)
     }
 }

@@ -53,7 +53,7 @@ impl Host {
     fn send_text(&mut self) -> String {
         let format = self.session.format();
         let body = self.reader.read(format, Box::new(self.body.clone())).unwrap();
-        let sent = self.session.send(&&body, Carrier::Wire, |bodies, outgoing| {
+        let sent = self.session.send(&&body, Carrier::Wire, None, |bodies, outgoing| {
             Ok(bodies.write(format, outgoing)?.concat())
         });
         String::from_utf8(sent.unwrap()).unwrap()

@@ -195,9 +195,12 @@ impl Bodies {
         let bytes = last.bytes();
 
         let mut replaced: Vec<(Range<usize>, Vec<Cow<[u8]>>)> = Vec::new();
-        if outgoing.entries.is_some() || outgoing.len < last.messages.len() {
-            let span = last.span(format.history_key());
-            replaced.extend(span.map(|span| (span, self.history(last, outgoing))));
+        if outgoing.entries.is_some()
+            || outgoing.len < last.messages.len()
+            || !outgoing.breakpoints.is_empty()
+        {
+            replaced
+                .extend(last.span(format.history_key()).zip(Some(self.history(last, outgoing)?)));
         }
         let end = last.fields.last().map_or(0, |field| field.value.end);
         for (step, change) in outgoing.fields.iter().flat_map(Change::members) {
@@ -221,10 +224,11 @@ impl Bodies {
     }
 
     /// Messages that were neighbours keep what stood between them.
-    fn history<'a>(&'a self, last: &'a Outline, outgoing: &Outgoing) -> Vec<Cow<'a, [u8]>> {
+    fn history<'a>(&'a self, last: &'a Outline, outgoing: &Outgoing) -> Result<Vec<Cow<'a, [u8]>>> {
         let (bytes, spans) = (last.bytes(), &last.messages);
         let (mut pieces, mut copies) = (vec![Cow::from(b"[")], self.copies.iter());
-        let mut previous = None::<usize>;
+        let (mut previous, mut breakpoints) =
+            (None::<usize>, outgoing.breakpoints.iter().peekable());
         for at in 0..outgoing.len {
             let (origin, is_changed) = outgoing.entry(at);
             pieces.extend(match (previous, origin) {
@@ -235,11 +239,15 @@ impl Bodies {
                 _ => Some(b",".into()),
             });
             let copy = if is_changed { copies.next() } else { None };
-            pieces.push(copy.map_or_else(|| self.message(origin), Vec::as_slice).into());
+            let message = copy.map_or_else(|| self.message(origin), Vec::as_slice);
+            pieces.push(match breakpoints.next_if(|breakpoint| breakpoint.0 == at) {
+                Some((_, change)) => spliced(message, change)?.into(),
+                None => message.into(),
+            });
             previous = origin;
         }
         pieces.push(b"]".into());
-        pieces
+        Ok(pieces)
     }
 }
 

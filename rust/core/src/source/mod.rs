@@ -155,6 +155,8 @@ pub struct Outgoing<'a> {
     /// Of these, the first `len` are sent. `None` stands for the history as it is.
     pub entries: Option<&'a [Entry]>,
     pub len: usize,
+    /// Further changes to a few of them, by ascending position. They are made for each request.
+    pub breakpoints: Vec<(usize, Change)>,
     pub fields: Option<Change>,
     /// Values to add to the comma-separated headers of these names.
     pub headers: Vec<(&'static str, String)>,

@@ -123,7 +123,11 @@ impl Objects {
                 (Some(origin), false) => Some(&own[origin]),
                 _ => copies.next().map(|(copy, _)| copy),
             });
-            dict.set_item(format.history_key(), PyList::new(py, messages)?)?;
+            let list = PyList::new(py, messages)?;
+            for (at, change) in &outgoing.breakpoints {
+                list.set_item(*at, applied(py, Some(&list.get_item(*at)?), change)?)?;
+            }
+            dict.set_item(format.history_key(), list)?;
         }
         match &outgoing.fields {
             Some(change) => applied(py, Some(&dict), change),

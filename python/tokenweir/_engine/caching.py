@@ -1,0 +1,57 @@
+"""Whether to ask for prompt caching, and for how long. Costs are in uncached input tokens."""
+
+from tokenweir._engine.engine import Engine
+from tokenweir._events import EDITS
+
+_SHORT, _LONG = 300, 3600
+#: Providers cache no shorter prompt.
+_SMALLEST_PROMPT = 1024
+#: After this many requests in a row that no cache could have served, writing one stops.
+_MOST_MISSES = 3
+
+
+def choose_lifetime(engine: Engine, now_ms: int) -> None:
+    """Sets `engine.breakpoint_seconds`, from the pauses and the changes seen so far."""
+    status, memory, model = engine.status, engine.memory, engine.model
+    engine.breakpoint_seconds = None
+    if not _is_managed(engine) or status.callers_cache_seconds:
+        return
+    if memory.began_ms is not None and not status.is_repeat:
+        _learn(engine, (now_ms - memory.began_ms) / 1000)
+    # A lone question is never sent again, so writing it to the cache would only cost.
+    may_go_on = status.has_tools or status.end_hashes[0][1] is not None
+    if may_go_on and engine.tokens >= _SMALLEST_PROMPT and memory.cache_misses < _MOST_MISSES:
+        is_long = memory.hour_gain > 0 and status.may_cache_long
+        engine.breakpoint_seconds = model.longest_cache if is_long else _SHORT
+
+
+def breakpoints(engine: Engine) -> tuple[int | None, bool] | None:
+    """What the core is to place: see its `Caching`."""
+    if not _is_managed(engine):
+        return None
+    follows_edit = bool(engine.events) and any(event.kind in EDITS for event in engine.events)
+    return engine.breakpoint_seconds, follows_edit
+
+
+def history_lifetime(engine: Engine) -> int | None:
+    """For how long the last request's messages were cached, if we know."""
+    status, memory = engine.status, engine.memory
+    known = status.callers_cache_seconds or memory.marked_seconds or engine.breakpoint_seconds
+    return (_is_managed(engine) and known) or status.cache_seconds or memory.cache_seconds
+
+
+def _is_managed(engine: Engine) -> bool:
+    is_wanted = engine.policy.manage_cache and engine.model.longest_cache > 0
+    return is_wanted and not engine.status.history_on_server
+
+
+def _learn(engine: Engine, pause: float) -> None:
+    status, memory, model = engine.status, engine.memory, engine.model
+    is_miss = pause > model.longest_cache or status.preamble_changed or status.root_changed
+    memory.cache_misses = memory.cache_misses + 1 if is_miss else 0
+    old = 0 if is_miss else min(memory.sent_local or 0, status.tokens)
+    gain = (status.tokens - old) * (model.cache_write - model.cache_write_long)
+    if pause > _SHORT:
+        gain += old * (model.cache_write - model.cache_read)
+    # The bounds let one pause turn a long busy spell around, and a busy spell many pauses.
+    memory.hour_gain = round(min(max(memory.hour_gain + gain, -old / 2), 2 * status.tokens))
