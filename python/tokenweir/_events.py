@@ -10,6 +10,7 @@ Kind = Literal[
     "cache_marked",
     "cleared",
     "clearing_deferred",
+    "restored",
     "shortened",
     "media_dropped",
     "thinking_removed",
@@ -31,7 +32,9 @@ Kind = Literal[
 ]
 
 #: The kinds by which the window itself changes messages.
-EDITS = frozenset({"cleared", "shortened", "media_dropped", "compacted", "thinking_removed"})
+EDITS = frozenset(
+    {"cleared", "restored", "shortened", "media_dropped", "compacted", "thinking_removed"}
+)
 
 _TROUBLE = {
     "compaction_failed",

@@ -80,6 +80,8 @@ def ask_keep(engine: Engine) -> None:
 def clear_if_cheap(engine: Engine, now_ms: int) -> None:
     """The cold track, then the warm track's rules that are about cost."""
     policy, memory = engine.policy, engine.memory
+    if engine.totals.clearings and (edit := engine.core.restore()):
+        engine.report_edit("restored", "asked_again", edit)
     tariff, is_new = _Tariff(engine, now_ms), not engine.status.is_repeat
     if is_new and policy.break_even:
         memory.credit += _earned(engine, tariff)

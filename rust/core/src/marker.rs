@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-const CLEARED: &str = "[cleared: ";
+pub const CLEARED: &str = "[cleared: ";
 const SHORTENED: &str = "\n[shortened: middle of ";
 const BEFORE_REF: &str = " chars, recall ref ";
 const LONGEST_MARKER: usize = 120;

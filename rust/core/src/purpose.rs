@@ -340,6 +340,15 @@ fn of_file(path: &str) -> Option<Purpose> {
     })
 }
 
+/// Whether a short answer to a read only points to an earlier one.
+pub fn says_unchanged(text: &str) -> bool {
+    const SIGNS: [&str; 5] =
+        ["unchanged", "not changed", "not modified", "already read", "already been read"];
+    const LONGEST: usize = 600;
+    let lower = if text.len() <= LONGEST { text.to_ascii_lowercase() } else { String::new() };
+    SIGNS.iter().any(|sign| lower.contains(sign))
+}
+
 /// Whether a text reads as sentences, in any script, and not as code, a table or a log.
 pub fn is_prose(text: &str) -> bool {
     const SAMPLE: usize = 2000;

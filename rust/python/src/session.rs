@@ -114,6 +114,10 @@ impl Session {
         self.run(|core| core.clear(read(goal, Goal::parse)?).map(outcome))
     }
 
+    fn restore(&mut self) -> PyResult<Option<Outcome>> {
+        self.run(|core| Ok(core.restore()?.map(outcome)))
+    }
+
     fn shorten(&mut self, excess: u64, unseen_only: bool) -> PyResult<Outcome> {
         self.run(|core| core.shorten(excess, unseen_only).map(outcome))
     }

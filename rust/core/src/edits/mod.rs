@@ -154,6 +154,12 @@ impl Decisions {
         self.renew_guards(history);
     }
 
+    /// Takes back `edits`, which are sorted.
+    pub fn remove(&mut self, edits: &[Edit], history: &Ledger) {
+        self.edits.retain(|edit| edits.binary_search(edit).is_err());
+        self.renew_guards(history);
+    }
+
     pub fn summarise(&mut self, summary: Summary, history: &Ledger) {
         self.summary = Some(summary);
         let mut edits = std::mem::take(&mut self.edits);

@@ -87,6 +87,8 @@ pub struct Note {
     pub purpose: Purpose,
     pub nature: Nature,
     pub content: u64,
+    /// It only says that what an earlier call returned still holds.
+    pub points_back: bool,
     /// What its stub takes, as a rule and when it is superseded.
     pub stub_tokens: [u32; 2],
     /// Written ahead, so that a batch costs no pass over its text.
@@ -114,6 +116,9 @@ impl Note {
             recalls: *recalls,
             purpose,
             nature,
+            points_back: intent.is_document
+                && slot.tokens < SMALLEST_TOKENS
+                && purpose::says_unchanged(&text),
             content: identity::of_output(result),
             stub_tokens: [false, true]
                 .map(|superseded| gist.as_ref().map_or(0, |gist| gist.tokens(superseded) as u32)),

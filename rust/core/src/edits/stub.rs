@@ -13,7 +13,6 @@ use crate::identity;
 use crate::marker::{self, Original, Ref};
 use crate::salient::{self, Outcome};
 
-const OPEN: &str = "[cleared: ";
 const LONGEST_SUBJECT: usize = 48;
 const LONGEST_ERROR: usize = 160;
 /// Names take at most this share of the result's bytes, and this many.
@@ -79,7 +78,7 @@ impl Gist {
         let recall = if wording.recall { "recall " } else { "" };
         let later = if wording.superseded { SUPERSEDED } else { "" };
         let mut stub = String::with_capacity(gist.len() + 160);
-        stub.push_str(OPEN);
+        stub.push_str(marker::CLEARED);
         stub.extend(marker::plain_name(tool));
         let _ = write!(stub, " result, {chars} chars, {recall}ref {reference}; {gist}{later}\n#");
         let seal = seal(call_id, &stub);
@@ -121,7 +120,7 @@ fn seal(call_id: &str, stub: &str) -> u64 {
 
 /// What `text` stands for, if it is our stub for this call.
 pub fn recognise(call_id: &str, text: &str) -> Option<Original> {
-    let inside = text.strip_prefix(OPEN).filter(|_| text.len() <= LONGEST_STUB)?;
+    let inside = text.strip_prefix(marker::CLEARED).filter(|_| text.len() <= LONGEST_STUB)?;
     let (sealed, digits) =
         text.strip_suffix(']')?.split_at_checked(text.len() - 1 - SEAL_DIGITS)?;
     if digits.parse() != Ok(seal(call_id, sealed)) {

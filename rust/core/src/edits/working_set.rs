@@ -4,7 +4,7 @@
 //! several times higher for a document than for other output. So each kind has an age at which it
 //! is ripe. docs/savings.md says how the figures here were set.
 
-use foldhash::{HashMap, HashMapExt};
+use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 
 use super::notes::{Nature, Note, Notes};
 use crate::identity;
@@ -102,6 +102,7 @@ fn live_results<'a>(ledger: &'a Ledger, notes: &'a Notes) -> Vec<Live<'a>> {
     // The nearest later result, by its call and by its content.
     let mut by_request = HashMap::<u64, usize>::with_capacity(results.len());
     let mut by_content = HashMap::<u64, usize>::with_capacity(results.len());
+    let mut pointed_to = HashSet::new();
     let mut files = HashMap::<u32, FileUse>::new();
     let (mut rounds, mut later_tokens, mut next_call) = (0, 0, 0);
     for slot in results.iter().rev() {
@@ -125,9 +126,11 @@ fn live_results<'a>(ledger: &'a Ledger, notes: &'a Notes) -> Vec<Live<'a>> {
             }
             continue;
         }
-        if slot.tokens >= SMALLEST_TOKENS {
+        if note.points_back {
+            pointed_to.insert(note.request);
+        } else if slot.tokens >= SMALLEST_TOKENS {
             let asked_again = by_request.insert(note.request, live.len());
-            // A much shorter answer is an error, or says that the file has not changed.
+            // A much shorter answer is an error.
             let is_newer = |&at: &usize| note.reads_file && 2 * live[at].slot.tokens > slot.tokens;
             let successor = by_content.insert(note.content, live.len());
             let successor = successor.or(asked_again.filter(is_newer));
@@ -139,7 +142,7 @@ fn live_results<'a>(ledger: &'a Ledger, notes: &'a Notes) -> Vec<Live<'a>> {
             }
             live.push(Live {
                 is_being_edited,
-                was_fetched_again: note.recalls,
+                was_fetched_again: pointed_to.remove(&note.request) || note.recalls,
                 superseded: successor.map(|at| live[at].rounds),
                 ..Live::new(slot, note, rounds, later_tokens)
             });
@@ -193,4 +196,16 @@ pub fn candidates<'a>(
         Some(Candidate { slot, gain, hold, superseded: superseded.is_some(), age, ripe_age })
     };
     live.iter().rev().filter(|result| may_clear(result.slot)).filter_map(candidate).collect()
+}
+
+/// The cleared result that `answer` points back to, if it does.
+pub fn pointed_to<'a>(ledger: &'a Ledger, notes: &Notes, answer: &Slot) -> Option<&'a Slot> {
+    let request = notes.get(ledger, answer).filter(|note| note.points_back)?.request;
+    let is_cleared = |slot: &&Slot| slot.traits.contains(Traits::CLEARED);
+    let is_original = |slot: &&Slot| {
+        (is_cleared(slot) || slot.tokens >= SMALLEST_TOKENS)
+            && notes.get(ledger, slot).is_some_and(|note| note.request == request)
+    };
+    let earlier = ledger.slots_in(Kind::Result, 0..answer.message as usize);
+    earlier.iter().rfind(is_original).filter(is_cleared)
 }

@@ -226,7 +226,9 @@ fn our_marker(response: Json) -> Option<Json> {
     let entries = response.entries();
     let mut others = entries.iter().filter(|(key, _)| !COMPUTER_KEYS.contains(key));
     let entry = others.next().filter(|_| entries.len() > 1 && others.next().is_none())?;
-    marker::recognise(entry.1.text()?).map(|_| Json::Map(std::slice::from_ref(entry)))
+    let text = entry.1.text()?;
+    let is_ours = text.starts_with(marker::CLEARED) || marker::recognise(text).is_some();
+    is_ours.then(|| Json::Map(std::slice::from_ref(entry)))
 }
 
 /// The call in a part, or `raw` itself, as the SDK's `function_calls` gives it.

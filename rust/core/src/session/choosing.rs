@@ -106,7 +106,7 @@ impl<S: Source> Session<S> {
     }
 
     /// Visits results of the view with their calls, reading each message once.
-    fn read_results(
+    pub(super) fn read_results(
         &mut self,
         slots: &[Slot],
         mut visit: impl FnMut(&Slot, &ToolResult, &Asked),

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use crate::edits::stub::Wording;
-use crate::edits::working_set::{Candidate, SMALLEST_TOKENS};
+use crate::edits::working_set::{self, Candidate, SMALLEST_TOKENS};
 use crate::edits::{Edit, Hash, Op};
 use crate::ledger::{Kind, Slot, Traits};
 use crate::marker::MARKER_TOKENS;
 use crate::message::Role;
+use crate::purpose::says_unchanged;
 
 use super::rewritten::CallId;
 use super::{Goal, Outcome, Session, Touched};
@@ -28,6 +29,43 @@ impl<S: Source> Session<S> {
         self.set_cleared_by_server(by_server);
         let touched = self.apply(&slots)?;
         self.conclude(touched)
+    }
+
+    /// Brings back each cleared result that a new one only points to, as a host does that answers a
+    /// second read with "unchanged". `None` if there is none.
+    pub fn restore(&mut self) -> Result<Option<Outcome>> {
+        let ledger = self.ledger();
+        let new = ledger.slots_in(Kind::Result, ledger.seen_end()..ledger.len());
+        let short: Vec<Slot> =
+            new.iter().filter(|slot| slot.tokens < SMALLEST_TOKENS).copied().collect();
+        let mut may_point = false;
+        if self.clearable.working_set && !self.decisions.edits().is_empty() {
+            self.read_results(&short, |_, result, _| may_point |= says_unchanged(&result.text()))?;
+        }
+        if !may_point {
+            return Ok(None);
+        }
+        self.take_notes()?;
+        let stub = |answer| {
+            let slot = *working_set::pointed_to(self.ledger(), &self.reader.notes, answer)?;
+            let edits = self.decisions.edits_of(self.view.origin(slot.message as usize)?);
+            let is_stub = |edit: &&Edit| edit.part == slot.part && matches!(edit.op, Op::Stub(_));
+            Some((*edits.iter().find(is_stub)?, slot))
+        };
+        let mut found: Vec<(Edit, Slot)> = short.iter().filter_map(stub).collect();
+        found.sort_by_key(|&(edit, _)| edit);
+        found.dedup_by_key(|&mut (edit, _)| edit);
+        let (edits, slots): (Vec<Edit>, Vec<Slot>) = found.into_iter().unzip();
+        let Some(first) = edits.first().map(|edit| edit.message as usize) else { return Ok(None) };
+        let mut call_ids = Vec::new();
+        self.read_results(&slots, |_, result, _| call_ids.push(result.id.to_owned()))?;
+        Arc::make_mut(&mut self.decisions).remove(&edits, &self.history.ledger);
+        self.note_edit(first);
+        self.view.rewind(first);
+        self.refresh()?;
+        let refs = slots.iter().map(|slot| slot.reference).collect();
+        let tools = self.reader.tools.names_of(slots.iter());
+        self.conclude(Touched { refs, call_ids, tools }).map(Some)
     }
 
     /// Finds again what the server clears, after the caller's history has moved under the edits.
