@@ -200,7 +200,7 @@ def test_pydantic_ai_runs_at_once_recall_only_their_own_results():
         name = re.search("north|south", sent)[0]
         return Reply(calls=[Call("shell", {"command": f"{name}-{len(sent)}"})])
 
-    policy = Policy(clear_after_results=2, keep_recent=1, min_saving=0)
+    policy = Policy(working_set=False, clear_after_results=2, keep_recent=1, min_saving=0)
     model = hosts.pydantic_ai_model(FakeProvider("openai-chat", script))
     agent = pydantic_ai.Agent(model, tools=[shell], capabilities=[ContextCapability(policy=policy)])
 

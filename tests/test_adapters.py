@@ -73,7 +73,7 @@ def test_what_bound_thinking_needs_reaches_anthropic(start):
 
 @routes("async", formats=["anthropic"])
 def test_anthropic_can_do_the_clearing(start):
-    run = start(policy=Policy(clear_on_server=True, keep_recent=1))
+    run = start(policy=Policy(working_set=False, clear_on_server=True, keep_recent=1))
     run.task("first", 4)
     run.clock.advance(minutes=61)
     run.task("later", 0)
@@ -135,7 +135,7 @@ def test_conversations_that_begin_alike_stay_apart(start):
 
 @routes("async")
 def test_large_arguments_can_be_cleared_too(start):
-    run = start(policy=Policy(shrink_arguments=True, keep_recent=1))
+    run = start(policy=Policy(working_set=False, shrink_arguments=True, keep_recent=1))
     script = " ".join(f"word{n}" for n in range(600))
     run.fake.queue(Reply(calls=[Call("recall", {"ref": script})]))
     run.task("first", 2)

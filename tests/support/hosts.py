@@ -19,7 +19,9 @@ OWN_BETA = "interleaved-thinking-2025-05-14"
 MOST_STEPS = 500
 LIMIT = 6000
 #: Only a pause clears, so that a long task has to be summarised.
-BOTH_TIERS = Policy(idle_gap=3600, break_even=False, pressure_clearing=False, keep_recent=1)
+BOTH_TIERS = Policy(
+    working_set=False, idle_gap=3600, break_even=False, pressure_clearing=False, keep_recent=1
+)
 
 
 def shell(command: str) -> str:
