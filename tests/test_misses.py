@@ -1,10 +1,12 @@
 """Replay's measure of what a policy takes from the model, and its simulated cache."""
 
+from dataclasses import replace
+
 import pytest
 
 from tests.support.logs import jsonl
 from tokenweir import Policy, _core, count_request
-from tokenweir.replay import History, Log, Step, parse_logs, simulate
+from tokenweir.replay import History, Log, Step, demo_log, parse_logs, simulate
 from tokenweir.testing import Agent, Call, FakeProvider, Reply
 
 FORMATS = _core.formats()
@@ -137,3 +139,23 @@ def test_the_simulated_cache_agrees_with_the_fake_provider(marks, system, edit):
         assert sent.cached == pytest.approx(real.cache_read, rel=0.05)
         written = 0.25 * real.cache_write + 0.75 * real.cache_write_long
         assert sent.cost == pytest.approx(real.tokens - 0.9 * real.cache_read + written, rel=0.05)
+
+
+@pytest.mark.parametrize("is_marked", [True, False], ids=["the caller's marker", "our own"])
+def test_the_default_policy_s_breakpoints_are_billed_as_the_fake_provider_does(is_marked):
+    log, reads = demo_log(), []
+    dropped = () if is_marked else ("cache_control",)
+    steps = [
+        replace(step, parameters={k: v for k, v in step.parameters.items() if k not in dropped})
+        for step in log.steps[:140]
+    ]
+    fake = FakeProvider("anthropic", clock=lambda: steps[len(reads)].time, keep=1)
+
+    def send(step, plan):
+        fake.create(plan.request)
+        reads.append(fake.received[-1].cache_read)
+
+    outcome = simulate(replace(log, steps=steps), Policy(), on_request=send)
+    assert any(sent.cached for sent in outcome.requests if sent.events)
+    assert outcome.cost == simulate(replace(log, steps=steps), Policy()).cost
+    assert [sent.cached for sent in outcome.requests] == pytest.approx(reads, rel=0.06)

@@ -40,10 +40,11 @@ CACHED = {"model": "claude-sonnet-4-5", "cache_control": {"type": "ephemeral"}}
     ("log", "found"),
     [
         (requests(**CACHED), []),
+        (requests("claude-sonnet-4-5"), ["no_cache_markers"]),
         (requests(**CACHED, system=lambda turn: f"It is {turn} past."), ["system_or_tools"]),
         (requests(**CACHED, note=lambda turn: "Remember your to-do list."), ["history"]),
     ],
-    ids=["sound", "a clock in the system prompt", "a passing reminder"],
+    ids=["sound", "no markers", "a clock in the system prompt", "a passing reminder"],
 )
 def test_faults_in_the_use_of_the_cache_are_pointed_out(log, found):
     findings = report(log)["findings"]

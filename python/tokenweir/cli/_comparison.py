@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -153,7 +154,7 @@ class Comparison:
         settings = {at: Policy(thrift=at) for at in DIAL}
         dial = {at: Spent.of([known.get(each) or run(each)]) for at, each in settings.items()}
         none = outcomes["none"]
-        marked = none
+        marked = run(replace(Policy.off(), manage_cache=True)) if none.lacks_markers else none
         tools = tools_of(log, models[0])
         notes = [*log.notes, *notes, *none.notes, *([] if tools else [_NO_RESULTS])]
         about = log.name, log.kind, log.source, models, notes, tools, recorded(log, self._model)

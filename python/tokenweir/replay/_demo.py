@@ -30,16 +30,15 @@ _PARAMETERS = {
 _START = 1_790_000_000.0
 _NOUNS = ("invoice", "ledger", "refund", "tax", "customer", "price", "coupon", "payment", "rate")
 _VERBS = ("load", "round", "apply", "check", "convert", "total", "merge", "format")
-_AREAS = ("api", "batch", "export", "legacy")
+_AREAS = ("api", "batch", "export", "import", "legacy")
 #: What the user asks, the minutes of pause before that, the tools to use, and how many calls.
 _TASKS = (
     ("Find out why some invoices are a cent off.", 0, "read_file read_file search", 45),
-    ("Back from lunch. Fix the refunds too.", 75, "read_file edit_file run_tests", 90),
+    ("Back from lunch. Fix the rounding everywhere.", 75, "read_file edit_file run_tests", 210),
     ("Write the Decimal version of each module.", 12, "write_file", 98),
-    ("Review the result, and run all the tests.", 2, "read_file run_tests", 16),
 )
 #: An edit is to the file read last, except that these go back by so many files.
-_LOOKING_BACK = {4: 5, 9: 12, 14: 3, 18: 8, 22: 16, 26: 6, 28: 26}
+_LOOKING_BACK = {9: 5, 17: 12, 24: 3, 31: 8, 38: 16, 45: 6, 52: 30, 58: 11}
 _FAILURES = 3
 
 
