@@ -3,7 +3,9 @@
 from tokenweir._engine.engine import Engine
 from tokenweir._events import EDITS
 
-_SHORT, _LONG = 300, 3600
+_SHORT = 300
+#: A shorter pause is the agent at work.
+_WAIT = 60
 #: Providers cache no shorter prompt.
 _SMALLEST_PROMPT = 1024
 #: After this many requests in a row that no cache could have served, writing one stops.
@@ -51,7 +53,8 @@ def _learn(engine: Engine, pause: float) -> None:
     memory.cache_misses = memory.cache_misses + 1 if is_miss else 0
     old = 0 if is_miss else min(memory.sent_local or 0, status.tokens)
     gain = (status.tokens - old) * (model.cache_write - model.cache_write_long)
-    if pause > _SHORT:
-        gain += old * (model.cache_write - model.cache_read)
+    if pause > _WAIT:
+        # A wait that the short cache only just outlasted is a sign of longer ones to come.
+        gain += old * (model.cache_write - model.cache_read) * min(pause / _SHORT, 1) ** 2
     # The bounds let one pause turn a long busy spell around, and a busy spell many pauses.
-    memory.hour_gain = round(min(max(memory.hour_gain + gain, -old / 2), 2 * status.tokens))
+    memory.hour_gain = round(min(max(memory.hour_gain + gain, -old / 4), 3 * status.tokens))
