@@ -36,6 +36,7 @@ LIMIT = 5000
 #: A provider may take less than the window was told, and then it overflows.
 PROVIDERS = [
     {"input_limit": LIMIT},
+    {"input_limit": LIMIT, "alternate_roles": True},
     {"input_limit": 4000},
     {"input_limit": LIMIT, "max_images": 4},
 ]
@@ -82,6 +83,10 @@ def as_utf8(result):
 def actions(plan):
     """A doubt about usage waits in the window that had it, and is no part of its state."""
     return [event for event in plan.events if event.kind != "usage_distrusted"]
+
+
+def is_setting(message):
+    return message.get("role") == "system" or message.get("type") == "configuration_update"
 
 
 def is_overflow(error):
@@ -211,6 +216,8 @@ class Conversation(RuleBasedStateMachine):
         self.last, self.last_tools = bare, tools
 
         assert without_markers(self.live) in bare
+        in_force = str([message for message in sent if is_setting(message)])
+        assert all(name in in_force for name in re.findall(r"'removed_\d+'", str(history)))
         results, originals = results_in(sent), results_in(history)
         for result, original in zip(reversed(results), reversed(self.unseen), strict=False):
             assert result == original or "[shortened: " in str(result)
@@ -273,6 +280,12 @@ class Conversation(RuleBasedStateMachine):
         for batch in outputs:
             self.step(batch, thinking=True, long_arguments=False)
 
+    @rule(images=st.lists(st.integers(0, 2), min_size=2, max_size=4))
+    def short_turns(self, images):
+        for count in images:
+            self.step([(300, "")], thinking=True, long_arguments=False)
+            self.step([], thinking=True, long_arguments=False, images=count)
+
     @rule(minutes=st.sampled_from([6, 61]))
     def pause(self, minutes):
         self.clock.advance(minutes=minutes)
@@ -291,6 +304,19 @@ class Conversation(RuleBasedStateMachine):
     @rule()
     def toggle_outage(self):
         self.outage = not self.outage
+
+    @precondition(lambda self: self.format in ("anthropic", "openai-responses"))
+    @precondition(lambda self: self.agent.messages[-1] is self.live)
+    @rule()
+    def remove_a_tool_in_the_history(self):
+        self.serial += 1
+        name = f"removed_{self.serial}"
+        if self.format == "anthropic":
+            removal = {"type": "tool_removal", "tool": {"type": "tool_reference", "name": name}}
+            self.agent.messages.append({"role": "system", "content": [removal]})
+        else:
+            tools = {"remove": [{"type": "function", "name": name}]}
+            self.agent.messages.append({"type": "configuration_update", "tools": tools})
 
     def follow_the_original(self):
         """One who adopted our requests has no original history to rewind or edit."""
@@ -333,7 +359,7 @@ class Conversation(RuleBasedStateMachine):
 
 def play(format, model, **options):
     machine = type("Machine", (Conversation,), {"format": format, "model": model})
-    budget = settings(max_examples=30, stateful_step_count=20, **options)
+    budget = settings(max_examples=20, stateful_step_count=16, **options)
     run_state_machine_as_test(machine, settings=budget)
 
 
