@@ -165,3 +165,14 @@ def test_typed_gemini_messages_come_back_typed(first):
     assert run.prepare().request["contents"][2] is cleared[2]
     assert all(isinstance(message, types.Content) for message in run.compact().request["contents"])
     assert run.messages == untouched
+
+
+@pytest.mark.parametrize("result_has_id", [True, False])
+def test_a_gemini_call_is_pinned_by_its_own_id(result_has_id):
+    run = Run("gemini")
+    run.call(prose(300), id="first")
+    if not result_has_id:
+        del run.messages[-1]["parts"][0]["function_response"]["id"]
+    run.loop(7).window.pin("first")
+    after_pause(run)
+    assert [is_cleared(result) for result in results_in(run.sent())[:3]] == [False, True, True]

@@ -189,6 +189,10 @@ impl Format for Gemini {
         }
     }
 
+    fn alias<'a>(&self, message: &Message<'a>, part: &Part) -> Option<&'a str> {
+        message.raw.at(self.payload(message, part).split_last()?.1).get("id").text()
+    }
+
     fn user_message(&self, text: &str) -> Value {
         json!({"role": "user", "parts": [{"text": text}]})
     }

@@ -222,6 +222,11 @@ pub trait Format: Sync {
         None
     }
 
+    /// The id of a call or result, in a format that pairs them by something else.
+    fn alias<'a>(&self, _message: &Message<'a>, _part: &Part) -> Option<&'a str> {
+        None
+    }
+
     /// Whether a reply may cite `content`, or something in it, by its position in the request.
     fn is_citable(&self, _content: &Content) -> bool {
         false

@@ -43,7 +43,8 @@ pub struct Rules<'a> {
 
 impl Ledger {
     pub fn is_pinned(&self, slot: &Slot, pins: &Pins) -> bool {
-        (slot.kind != Kind::Media && pins.calls.binary_search(&slot.key).is_ok())
+        (slot.kind != Kind::Media
+            && slot.keys().iter().any(|key| pins.calls.binary_search(key).is_ok()))
             || self.is_message_pinned(slot.message as usize, pins)
     }
 

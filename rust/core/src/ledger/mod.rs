@@ -188,6 +188,9 @@ impl Ledger {
         let Some(at) = found else { return };
         let call = &mut calls[at];
         (result.partner, result.tool) = (call.message, call.tool);
+        if result.alias == result.key {
+            result.alias = call.alias;
+        }
         result.call = at as u32
             - self
                 .sums

@@ -121,6 +121,8 @@ pub struct Slot {
     pub gain: u32,
     /// A hash of the call's id.
     pub key: u32,
+    /// A hash of the other id that a pin may name the call by; `key` again if it has none.
+    pub alias: u32,
     pub tool: ToolId,
     /// The message of a result's call, or of a call's final result.
     pub partner: u32,
@@ -135,6 +137,12 @@ pub struct Slot {
 impl Slot {
     pub fn original(&self) -> Original {
         Original { reference: self.reference, chars: self.chars }
+    }
+}
+
+impl Slot {
+    pub fn keys(&self) -> [u32; 2] {
+        [self.key, self.alias]
     }
 }
 
@@ -308,6 +316,7 @@ impl Tally<'_> {
         let clearable = tokens > SMALLEST_TOKENS
             && !is_short_text
             && !traits.intersects(Traits::FIXED | Traits::CLEARED | Traits::SOURCE);
+        let key = call_key(id);
         Some(Slot {
             reference: original.reference,
             chars: original.chars,
@@ -315,7 +324,8 @@ impl Tally<'_> {
             part: at as u32,
             tokens: narrow(tokens),
             gain: if clearable { narrow(tokens - MARKER_TOKENS) } else { 0 },
-            key: call_key(id),
+            key,
+            alias: self.format.alias(message, part).map_or(key, call_key),
             tool,
             partner: NO_PARTNER,
             call: 0,

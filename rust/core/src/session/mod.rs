@@ -154,7 +154,7 @@ impl<S: Source> Session<S> {
             Pin::Call(id) => {
                 let key = call_key(id);
                 set(&mut pins.calls, key, pinned);
-                history.slots(Kind::Call).iter().rev().any(|call| call.key == key)
+                history.slots(Kind::Call).iter().rev().any(|call| call.keys().contains(&key))
             }
             Pin::Message(message) => {
                 let identity = self.reader.read(message)?.row.identity;

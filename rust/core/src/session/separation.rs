@@ -79,7 +79,7 @@ impl<S: Source> Session<S> {
         let (len, end) = (history.len(), (history.head() + common.max(same)).min(history.len()));
         let mut pins = self.decisions.pins.clone();
         let results = history.slots_in(Kind::Result, 0..end);
-        pins.calls.retain(|&key| results.iter().any(|result| result.key == key));
+        pins.calls.retain(|&key| results.iter().any(|result| result.keys().contains(&key)));
         pins.messages.retain(|pin| history.rows()[..end].iter().any(|row| row.identity == pin.0));
         self.decide().pins = pins;
         if let Some(parent) = parent {
