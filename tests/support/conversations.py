@@ -64,7 +64,7 @@ def is_cleared(content):
 
 
 def ref_in(text):
-    return re.search(r"recall ref (r\d+)", text)[1]
+    return re.search(r"ref (r\d+)", text)[1]
 
 
 def kinds(plan):
