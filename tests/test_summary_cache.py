@@ -98,3 +98,16 @@ def test_a_model_that_drops_reasoning_at_a_users_turn():
     thinking = Reply("", STEP.calls, "Build it.")
     asked = summary_request("openai-responses", ModelSummarizer, as_it_is, thinking, "gpt-5")
     assert asked.cache_read > 0.9 * asked.tokens
+
+
+@pytest.mark.parametrize(
+    ("format", "summarizer"),
+    [
+        ("anthropic", ModelSummarizer),
+        ("anthropic", AnthropicCompaction),
+        ("bedrock-converse", ModelSummarizer),
+    ],
+)
+def test_an_agent_whose_breakpoints_are_ours(format, summarizer):
+    asked = summary_request(format, summarizer, as_it_is)
+    assert asked.cache_read > 0.9 * asked.tokens
