@@ -38,7 +38,7 @@ BETA_WAYS = [
 ]
 FORMATS = ["anthropic", "openai-chat", "openai-responses"]
 WAYS = ["create", "stream=True", "stream", "parse", "raw", "raw stream", "streaming response"]
-EAGER = Policy(clear_after_results=3, keep_recent=1, min_saving=0)
+EAGER = Policy(clear_after_results=3, keep_recent=1, min_saving=0, working_set=False)
 every_format = pytest.mark.parametrize("format", FORMATS)
 
 
@@ -243,8 +243,9 @@ def test_the_model_can_recall_what_was_cleared(format):
     chat.agent.parameters["tools"].append(recall_tool(format))
     client = wrap(chat.provider.client(), policy=EAGER)
     with Conversation("c") as conversation:
-        while not conversation.plan or not conversation.plan.events:
+        while not conversation.plan or "cleared" not in kinds(conversation.plan):
             chat.answer(chat.agent.send(client, chat.request()))
+            assert chat.turns < 30
         chat.provider.queue(
             Reply(calls=[Call("recall", {"ref": conversation.plan.events[0].refs[0]})])
         )
