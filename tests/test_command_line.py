@@ -86,16 +86,17 @@ def test_count_names_what_it_cannot_count(folder):
     assert "messages[0].content" in run("count", input=malformed, status=1).stderr
 
 
-def test_replay_compares_policies_and_says_that_it_is_a_simulation():
+def test_replay_compares_policies_and_says_that_it_is_a_simulation(folder):
+    (folder / "log.jsonl").write_bytes(claude_session(50, pause_before=31).bytes())
     policies = report("replay", "log.jsonl")["policies"]
     assert list(policies) == ["none", "classic", "default"]
     assert policies["classic"]["dollars"] < policies["none"]["dollars"]
     shown = run("replay", "log.jsonl").stdout
     assert f"${policies['default']['dollars']:.2f}" in shown
-    assert "cleared 10 results after 2.0 h idle" in shown
+    assert "cleared 26 results after 2.0 h idle" in shown
     assert "simulated" in shown
     assert "\x1b" not in shown
-    assert run("replay", "log.jsonl", "--requests").stdout.count(" µs") == 20 + 3
+    assert run("replay", "log.jsonl", "--requests").stdout.count(" µs") == 50 + 3
 
 
 def test_replay_takes_policies_from_toml(folder):

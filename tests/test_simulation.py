@@ -40,7 +40,8 @@ def test_an_edited_request_is_smaller_by_what_was_taken_out():
 @pytest.mark.parametrize("keeps_preamble", [True, False])
 def test_an_edit_on_a_warm_cache_rewrites_the_whole_history(keeps_preamble):
     log, costs = session(12), CostModel(keeps_preamble=keeps_preamble)
-    requests = simulate(log, Policy(working_set=False, clear_after_results=5), costs=costs).requests
+    policy = Policy(working_set=False, manage_cache=False, clear_after_results=5)
+    requests = simulate(log, policy, costs=costs).requests
     at = next(at for at, sent in enumerate(requests) if sent.events)
     preamble = requests[0].tokens - count_request(log.steps[0].request, "anthropic")
     assert requests[at].cached == pytest.approx(preamble * keeps_preamble, abs=10)

@@ -30,6 +30,8 @@ _MARKED = {
 _FULLEST = 1.2
 
 Point = tuple[float, float | None]
+#: x, y, a style class and a text.
+Mark = tuple[float, float, str, str]
 
 
 def _colour_number(position: int) -> int:
@@ -60,7 +62,7 @@ class _Line(leather.Line):  # type: ignore[misc]
 
 
 class _Marks(leather.Shape):  # type: ignore[misc]
-    """Dots, labels, pauses and thresholds. Each row is x, y, a style class and a text."""
+    """Dots, labels, pauses and thresholds. Each row is a `Mark`."""
 
     def validate_series(self, series: Any) -> None:
         pass
@@ -98,7 +100,7 @@ class _Marks(leather.Shape):  # type: ignore[misc]
 
 
 def dial_chart(report: Report) -> Markup:
-    """The settings of the dial are joined by a line. Points that coincide share a label."""
+    """The settings of the dial are joined by a line."""
     settings = [(each.miss_rate, each.net_saving) for each in report.dial]
     others = [
         (sums["miss_rate"], sums["net_saving"], f"policy-{_colour_number(position)}", name)
@@ -120,19 +122,32 @@ def dial_chart(report: Report) -> Markup:
     for each in report.dial:
         style = "policy-2" + " suggested" * (each.thrift == report.suggestion.thrift)
         marks.append((each.miss_rate, each.net_saving, style, f"thrift={each.thrift:g}"))
-    labels: dict[tuple[float, float], list[str]] = {}
-    for x, y, _, name in marks[1:]:
-        is_near = (
-            at
-            for at in labels
-            if abs(at[0] - x) < across[-1] / 10 and abs(at[1] - y) < (up[-1] - up[0]) / 16
-        )
-        names = labels.setdefault(next(is_near, (x, y)), [])
-        names.append(name.removeprefix("thrift=") if "thrift=" in "".join(names) else name)
-    for (x, y), names in labels.items():
-        marks.append((x, y, "label" + " leftward" * (x > across[-1] * 0.8), ", ".join(names)))
+    marks = _labels(marks[1:], across[-1], up[0], up[-1]) + marks
     chart.add_series(leather.Series(marks), _Marks())
     return _svg(chart, _HEIGHT, "Net saving against misses, for each setting of the dial")
+
+
+def _labels(points: list[Mark], right: float, bottom: float, top: float) -> list[Mark]:
+    """Each goes below and to the right of its point. Points that lie close share one."""
+    line = (top - bottom) / 12
+    groups: list[list[Mark]] = []
+    for point in sorted(points, key=lambda point: point[:2]):
+        is_near = (
+            group
+            for group in groups
+            if point[0] - group[-1][0] < right / 10 and abs(point[1] - group[-1][1]) < line
+        )
+        if group := next(is_near, None):
+            group.append(point)
+        else:
+            groups.append([point])
+    labels = []
+    for group in groups:
+        x, y = group[-1][0], max(min(each[1] for each in group), bottom + line)
+        first, setting, rest = ", ".join(each[3] for each in group).partition("thrift=")
+        style = "label" + " leftward" * (x > right * 0.8)
+        labels.append((x, y, style, first + setting + rest.replace("thrift=", "")))
+    return labels
 
 
 def fill_chart(outcomes: Outcomes) -> Markup:
@@ -141,7 +156,7 @@ def fill_chart(outcomes: Outcomes) -> Markup:
     top = _FULLEST if max(map(max, lines)) > 1 else 1
     chart = _line_chart(outcomes, lines, top, lambda fill: f"{fill:.0%}")
     policy, last = Policy(), len(requests)
-    marks: list[tuple[float, float, str, str]] = [
+    marks: list[Mark] = [
         (last, policy.advise_at, "threshold", f"{policy.advise_at:.0%}"),
         (last, policy.target, "threshold below", f"{policy.target:.0%}"),
         (last, policy.compact_at, "threshold above", f"{policy.compact_at:.0%}"),
