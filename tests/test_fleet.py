@@ -11,7 +11,7 @@ from contextlib import suppress
 import pytest
 
 from tests.support.chats import FORMATS, Chat, output
-from tests.support.fleet import Server, Worker
+from tests.support.fleet import Server, four_workers
 
 CONVERSATIONS = 200
 ROUNDS = 12
@@ -62,10 +62,8 @@ def converse(servers, before_round=lambda _: None):
 
 @pytest.fixture
 def workers(redis_server):
-    workers = [Worker(redis_server.url) for _ in range(4)]
-    yield workers
-    for worker in workers:
-        worker.kill()
+    with four_workers(redis_server.url) as workers:
+        yield workers
 
 
 def events(clients):

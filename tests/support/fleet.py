@@ -4,6 +4,7 @@ import logging
 import multiprocessing
 import os
 import signal
+from contextlib import contextmanager
 
 from tests.support.chats import LIMIT
 from tokenweir import Policy, WindowPool
@@ -40,9 +41,9 @@ class Server:
         self._call.record(reply)
 
 
-def _serve(url, pipe):
+def _serve(kind, url, pipe):
     logging.disable()
-    server = Server(RedisStore(f"{url}?socket_timeout=20&socket_connect_timeout=20"))
+    server = kind(RedisStore(f"{url}?socket_timeout=20&socket_connect_timeout=20"))
     while True:
         method, arguments = pipe.recv()
         pipe.send(getattr(server, method)(*arguments))
@@ -51,14 +52,16 @@ def _serve(url, pipe):
 class Worker:
     """A `Server` in another process. If that dies, the call raises and a new one is started."""
 
-    def __init__(self, url):
-        self._url, self.deaths = url, 0
+    def __init__(self, url, kind):
+        self._url, self._kind, self.deaths = url, kind, 0
         self._start()
 
     def _start(self):
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(self._url, theirs), daemon=True)
+        self._process = context.Process(
+            target=_serve, args=(self._kind, self._url, theirs), daemon=True
+        )
         self._process.start()
         theirs.close()
 
@@ -79,3 +82,13 @@ class Worker:
                 raise ChildProcessError from None
 
         return call
+
+
+@contextmanager
+def four_workers(url, kind=Server):
+    workers = [Worker(url, kind) for _ in range(4)]
+    try:
+        yield workers
+    finally:
+        for worker in workers:
+            worker.kill()

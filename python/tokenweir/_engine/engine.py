@@ -146,8 +146,9 @@ class Engine:
         #: Only content tells whose requests come here. The first two flags hold for the next one,
         #: as in the core's `Ownership`.
         self.is_guessed = self.is_vouched_for = self.must_continue = False
-        #: Its host has been seen to change the system prompt, the tools or the latest messages.
-        self.is_unsteady = False
+        #: Its host has been seen to change the system prompt, the tools or the latest messages;
+        #: and in particular, to drop what followed the last reply.
+        self.is_unsteady = self.drops_closing = False
         #: The ref that was recalled last, and its text.
         self.recalled = "", ""
         self.request: Request = {}
@@ -206,7 +207,7 @@ class Engine:
     def take_in(self, request: Request) -> None:
         """Counts `request`, and notes whether the caller broke the prefix."""
         name, memory = _core.model_name(self.format, request), self.memory
-        ownership = self.is_guessed, self.is_vouched_for, self.must_continue, self.is_unsteady
+        ownership = self.is_guessed, self.is_vouched_for, self.must_continue, self.drops_closing
         self.is_vouched_for = self.must_continue = False
         if name != self.model_name or memory.model_behind(name) != self.model.name:
             self._use_model(name)

@@ -16,7 +16,7 @@ from tokenweir._engine.flow import Flow, Send, T, arun, run
 from tokenweir._engine.planning import Steps
 from tokenweir._engine.window import ContextWindow
 from tokenweir._errors import Diverged
-from tokenweir._events import Plan, Totals
+from tokenweir._events import EDITS, Plan, Totals
 from tokenweir._sdks import refusals
 from tokenweir._summary import Summarizer, SummaryJob
 from tokenweir.pool._content import LastRequest, Prefixes, RecentTurns, pins_name
@@ -31,8 +31,8 @@ from tokenweir.pool._window import RequestWindow, window_of
 #: A request that decides nothing and comes within this many seconds of a recorded reply leaves the
 #: write to its own `record`. Should that never come, the stored time is out by about so much.
 _PROMPT_SECONDS = 30
-#: What a window takes before it holds a message, with the pointers that lead to it.
-_WINDOW_BYTES = 8000
+#: What a window takes before it holds a message, and what a pointer to it takes.
+_WINDOW_BYTES, _POINTER_BYTES = 6000, 200
 _DEFERRED = Attempt(None, None, 0.0)
 
 #: What to do with the window, once it is found.
@@ -192,8 +192,9 @@ class Call:
                     access.troubles.setdefault("store_unavailable", "contended")
             if access.leases:
                 yield from access.release()
+            if self._recent is not None and (self._pins_taken or self.plan.events):
+                self._keep_pointers()
             if self._pins_taken is not None:
-                parts.live.keep_pointers(self._entry)
                 yield from self._pins_taken.remove(access)
         finally:
             if access.leases:
@@ -267,6 +268,11 @@ class Call:
         self.plan = yield from driver.drive(entry.engine, steps, self._choices, summarise, on_step)
         self._entry = entry
 
+    def _keep_pointers(self) -> None:
+        """A caller who adopts an edit has a history that no earlier pointer leads from."""
+        if self._pins_taken or any(event.kind in EDITS for event in self.plan.events):
+            self._parts.live.keep_pointers(self._entry)
+
     def _brings_state(self, entry: Entry) -> bool:
         """Whether the host's state is other than the one that `entry` gave out or took last."""
         state = self._state
@@ -295,7 +301,8 @@ class Call:
         if engine.request is not self._request:
             return None
         status = engine.status
-        live.use(entry, status.kept_bytes + _WINDOW_BYTES + len(engine.recalled[1]))
+        kept = len(engine.recalled[1]) + len(entry.rewind_pointers) * _POINTER_BYTES
+        live.use(entry, status.kept_bytes + _WINDOW_BYTES + kept)
         if (recent := self._recent) is None:
             return None
         ends = status.end_hashes
@@ -305,7 +312,7 @@ class Call:
         if entry.opening is None:
             entry.opening = ends[0][0]
         pointers = recent.pointers_left(entry.key, ends, entry.opening == ends[0][0])
-        return live.index(entry, recent.keys_left(entry.is_unsteady), pointers)
+        return live.index(entry, recent.keys_left(), pointers)
 
     def _summary(
         self, entry: Entry, access: StoreAccess, summarizer: Summarizer, job: SummaryJob

@@ -6,7 +6,7 @@ follows the pointer of the longest history that it contains. *Turn keys* hash on
 they find the usual request's window in constant time, and the core checks the rest while it counts.
 """
 
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tokenweir import _core
@@ -18,9 +18,10 @@ _OPENING, OWN = "opening", "own"
 #: How far back pointers are looked for: the last turns first, then the rest.
 _NEAR, _FAR = 16, 4096
 
-#: The hash of a whole history, and of its part up to the end of the last reply: first for the
-#: caller's history, then for what was sent, which the caller may adopt.
+#: As the core's `end_hashes`: pairs of a whole history's hash and that of a part that will last.
 EndHashes = Sequence[tuple[int, int | None]]
+#: A scope, the hash of a reply or of a whole turn, and perhaps that of the system prompt.
+TurnKey = tuple[str, int, int | None]
 
 
 class LastRequest(NamedTuple):
@@ -39,6 +40,17 @@ def pins_name(scope: str, prefix_hash: int) -> str:
     return f"{scope}:{prefix_hash:x}:pins"
 
 
+class Candidate(NamedTuple):
+    """A conversation that a request begins as. The greater of two is the likelier."""
+
+    #: It once sent the request before this one, or this one, with the same system prompt.
+    is_previous: bool
+    #: How many messages the two are known to have in common.
+    common: int
+    has_same_system: bool
+    key: str
+
+
 class RecentTurns:
     """The system prompt and the last two turns, hashed. `scope` keeps formats and sources apart."""
 
@@ -48,23 +60,20 @@ class RecentTurns:
         self.scope = scope
         self.system, self._turns = _core.recent_hashes(format, request)
 
-    def keys_sought(self) -> list[Hashable]:
+    def keys_sought(self) -> list[TurnKey]:
         """For a retry; then for a next turn, with and without the same system prompt."""
         scope, system, turns = self.scope, self.system, self._turns
         if len(turns) < 2:
             return [(scope, whole, system) for _, whole in turns]
         (_, retry), (reply, whole) = turns
-        same = [(scope, retry, system), (scope, whole, system), (scope, reply, system)]
+        same = [(scope, retry, system), (scope, whole, system)]
         return [*same, (scope, whole, None), (scope, reply, None)]
 
-    def keys_left(self, is_unsteady: bool) -> Collection[Hashable]:
-        systems = (self.system, None) if is_unsteady else (self.system,)
-        return {
-            (self.scope, each, system)
-            for turn in self._turns[:1]
-            for each in turn
-            for system in systems
-        }
+    def keys_left(self) -> list[TurnKey]:
+        if not self._turns:
+            return []
+        scope, (reply, whole) = self.scope, self._turns[0]
+        return [(scope, whole, self.system), (scope, whole, None), (scope, reply, None)]
 
     def name(self, prefix_hash: int, *, with_system: bool = False) -> str:
         return pointer_name(self.scope, prefix_hash, self.system if with_system else None)
@@ -98,16 +107,16 @@ class Prefixes:
         name, hashes = self.recent.name, self.hashes
         return [name(hashes[at], with_system=same) for same in (True, False) for at in stretch]
 
-    def candidates(self, stretch: range, pointers: Sequence[Record | None]) -> dict[str, int]:
-        """From the pointers under `names`: the likely conversations, likeliest first, each with
-        how many messages it is known to have in common with this one."""
-        candidates: dict[str, int] = {}
-        for half in pointers[: len(stretch)], pointers[len(stretch) :]:
+    def candidates(self, stretch: range, pointers: Sequence[Record | None]) -> list[Candidate]:
+        """From the pointers under `names`: the longest with this system prompt, and with any."""
+        found = []
+        for is_same, half in (True, pointers[: len(stretch)]), (False, pointers[len(stretch) :]):
             for at, pointer in zip(stretch, half, strict=True):
                 if pointer is not None and (pointer.version == OWN or at < self._last_reply):
-                    candidates[pointer.data] = max(at + 1, candidates.get(pointer.data, 0))
+                    is_previous = is_same and at + 1 >= self._last_reply
+                    found.append(Candidate(is_previous, at + 1, is_same, pointer.data))
                     break
-        return candidates
+        return found
 
     def has_reply_within(self, count: int) -> bool:
         return self._first_reply is not None and self._first_reply < count
@@ -115,10 +124,7 @@ class Prefixes:
     def contains(self, ends: EndHashes) -> bool:
         return any(whole in self.hashes for whole, _ in ends)
 
-    def extends(self, last: LastRequest) -> bool:
-        return last.system == self.recent.system and self.contains(last.end_hashes)
-
     def follows(self, last: LastRequest) -> bool:
-        """Like `extends`, but for the system prompt, and a closing note that has been dropped."""
+        """Whether it goes on from there, perhaps without a closing note."""
         earlier, ends = self.hashes[: self._last_reply], last.end_hashes
         return self.contains(ends) or any(replied in earlier for _, replied in ends)

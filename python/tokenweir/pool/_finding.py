@@ -1,7 +1,8 @@
 """Finds the entry that a request belongs to, or starts one."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from tokenweir._checks import Format, Request
@@ -55,13 +56,8 @@ class Finder(NamedTuple):
 
     def by_last_turn(self, recent: RecentTurns) -> Flow[Entry | None]:
         """The likely entry, in constant time."""
-        access, index = self.access, self.access.parts.live.by_last_turn
-        for key in recent.keys_sought():
-            if key in index:
-                break
-        else:
-            return None
-        entry = index.get(key)
+        access = self.access
+        entry = access.parts.live.likeliest(recent)
         if entry is None or not access.parts.is_shared:
             return entry
         waiting = [pins_name(recent.scope, whole) for whole, _ in entry.last.end_hashes[:1]]
@@ -73,7 +69,10 @@ class Finder(NamedTuple):
     def by_prefix(self, prefixes: Prefixes) -> Flow[tuple[Match | None, Parent | None]]:
         """The entry that the request continues, and the conversation to branch from otherwise."""
         parts, recent, parent = self.access.parts, prefixes.recent, None
-        for key, common in (yield from self._candidates(prefixes)).items():
+        is_settled = False
+        for key, common in (yield from self._candidates(prefixes)):
+            if parent and common < parent.common and is_settled:
+                break
             entry, stored = parts.live.get(key), None
             if entry is None or parts.is_shared:
                 waiting = pins_name(recent.scope, prefixes.hashes[common - 1])
@@ -88,13 +87,20 @@ class Finder(NamedTuple):
                 is_vouched_for = (yield from self.access.read_one(name)) == Record(OWN, key)
             # Another system prompt or closing message may as well be another user's. So the first
             # time it makes a branch, which is then known for it.
-            if prefixes.follows(last) if known.is_unsteady or is_old else prefixes.extends(last):
+            same_system = is_vouched_for or last.system == recent.system
+            holds_all = prefixes.contains(last.end_hashes)
+            if (same_system or known.is_unsteady or is_old) and (
+                holds_all or ((known.drops_closing or is_old) and prefixes.follows(last))
+            ):
                 entry = self._caught_up(key, stored)
-                if is_old and not (is_vouched_for and prefixes.contains(last.end_hashes)):
-                    entry.engine.is_unsteady = True
+                entry.engine.is_unsteady |= not (same_system and holds_all)
+                entry.engine.drops_closing |= not holds_all
                 match = Match(entry, last, None, is_vouched_for)
                 return match, Parent(key, entry, common, is_vouched_for)
-            parent = parent or Parent(key, known, common, is_vouched_for)
+            if parent is None:
+                parent = Parent(key, known, common, is_vouched_for)
+                # A shorter history that is all in this one is then some newcomer's.
+                is_settled = same_system or prefixes.follows(last)
         return None, parent
 
     def branch(
@@ -107,13 +113,17 @@ class Finder(NamedTuple):
             key = key_of(name, parent and parent.key)
         if key is None or parts.live.get(key) is not None:
             key = os.urandom(16).hex()
-        entry = Entry(key, self._new_window())
+        entry, before = Entry(key, self._new_window()), None
         if parent is not None:
-            last = parent.known.last
-            entry.engine.is_unsteady = prefixes.follows(last) and not prefixes.extends(last)
+            engine, last = entry.engine, parent.known.last
+            if prefixes.follows(last):
+                engine.drops_closing = not prefixes.contains(last.end_hashes)
+                engine.is_unsteady = engine.drops_closing or last.system != prefixes.recent.system
+            before = (
+                last.end_hashes[0][0] if entry.is_unsteady else prefixes.hashes[parent.common - 1]
+            )
             if entry.is_unsteady or prefixes.has_reply_within(parent.common):
                 self._inherit(entry, parent, prefixes.request, choices)
-        before = parent and prefixes.hashes[parent.common - 1]
         return Match(parts.live.add(entry), NO_REQUEST, before)
 
     def stand_in(self, entry: Entry, request: Request, choices: Choices) -> Entry:
@@ -163,16 +173,25 @@ class Finder(NamedTuple):
     def _new_window(self) -> ContextWindow:
         return self.access.parts.new_window(self.format, self.source)
 
-    def _candidates(self, prefixes: Prefixes) -> Flow[dict[str, int]]:
+    def _candidates(self, prefixes: Prefixes) -> Flow[Iterable[tuple[str, int]]]:
+        """Keys, likeliest first, with how many messages each has in common."""
         parts = self.access.parts
         for stretch in prefixes.stretches():
             names = prefixes.names(stretch)
             stored = prefixes.candidates(stretch, (yield from self.access.read(names)))
             live = prefixes.candidates(stretch, [*map(parts.live.pointers.get, names)])
-            if stored or live:
-                order = stored | live if parts.is_shared else live | stored
-                return {key: max(stored.get(key, 0), live.get(key, 0)) for key in order}
-        return {}
+            if stored and parts.is_shared:
+                # One that was started while the store was down may be known there by another key.
+                live = [
+                    each for each in live if (entry := parts.live.get(each.key)) and entry.version
+                ]
+            found: dict[str, int] = {}
+            both = stored + live if parts.is_shared else live + stored
+            for each in sorted(both, key=itemgetter(slice(3)), reverse=True):
+                found[each.key] = max(each.common, found.get(each.key, 0))
+            if found:
+                return found.items()
+        return ()
 
     def _caught_up(self, key: str, stored: Stored | None) -> Entry:
         live = self.access.parts.live
@@ -194,4 +213,5 @@ def _live_candidates(live: LiveWindows, prefixes: Prefixes) -> Iterator[Entry]:
     """The live entries that begin as the request does, likeliest first."""
     for stretch in prefixes.stretches():
         pointers = [*map(live.pointers.get, prefixes.names(stretch))]
-        yield from filter(None, map(live.get, prefixes.candidates(stretch, pointers)))
+        candidates = sorted(prefixes.candidates(stretch, pointers), reverse=True)
+        yield from filter(None, (live.get(each.key) for each in candidates))

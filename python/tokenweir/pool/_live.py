@@ -2,7 +2,7 @@
 
 import os
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Hashable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from threading import RLock
 from weakref import WeakValueDictionary
@@ -12,7 +12,7 @@ from cachetools import LRUCache
 from tokenweir._engine.engine import Engine
 from tokenweir._engine.window import ContextWindow, engine_of
 from tokenweir._forking import TABLES, ForkAware
-from tokenweir.pool._content import LastRequest
+from tokenweir.pool._content import LastRequest, RecentTurns, TurnKey
 from tokenweir.stores import Record
 
 #: Only this many windows keep their edited copies of messages, which can triple their size.
@@ -52,7 +52,7 @@ class Entry:
     opening: int | None = None
     #: The conversations that it branched from and whose summary was made from its content.
     parents: tuple[str, ...] = ()
-    turn_keys: Collection[Hashable] = ()
+    turn_keys: Sequence[TurnKey] = ()
     #: What leads to it from its last request, and from a few earlier ones.
     pointers: dict[str, Record] = field(default_factory=dict)
     rewind_pointers: dict[str, Record] = field(default_factory=dict)
@@ -64,6 +64,10 @@ class Entry:
     @property
     def is_unsteady(self) -> bool:
         return self.engine.is_unsteady
+
+    @property
+    def drops_closing(self) -> bool:
+        return self.engine.drops_closing
 
 
 class _Awake(LRUCache[Entry, None]):
@@ -82,8 +86,7 @@ class LiveWindows(ForkAware):
     def __init__(self, max_windows: int, max_bytes: int) -> None:
         self.entries: OrderedDict[str, Entry] = OrderedDict()
         self.pointers: dict[str, Record] = {}
-        #: A turn key that two conversations have left leads to neither.
-        self.by_last_turn: dict[Hashable, Entry | None] = {}
+        self.by_last_turn: dict[TurnKey, set[Entry]] = {}
         #: Also those that were evicted while a call or a caller holds them. One key has one entry.
         self._in_memory: WeakValueDictionary[str, Entry] = WeakValueDictionary()
         self._awake = _Awake(MOST_AWAKE)
@@ -92,6 +95,16 @@ class LiveWindows(ForkAware):
 
     def get(self, key: str) -> Entry | None:
         return self.entries.get(key) or self._in_memory.get(key)
+
+    def likeliest(self, recent: RecentTurns) -> Entry | None:
+        """The entry whose last turn the request goes on from, unless several have that turn."""
+        with TABLES:
+            for key in recent.keys_sought():
+                if entries := self.by_last_turn.get(key):
+                    entry = next(iter(entries))
+                    is_fit = entry.last.system == recent.system or entry.is_unsteady
+                    return entry if is_fit and len(entries) == 1 else None
+        return None
 
     def add(self, entry: Entry) -> Entry:
         """`entry`, unless another thread has just added one for its conversation."""
@@ -111,7 +124,7 @@ class LiveWindows(ForkAware):
             entry.bytes = size
             self._awake[entry] = None
 
-    def index(self, entry: Entry, keys: Collection[Hashable], pointers: dict[str, Record]) -> None:
+    def index(self, entry: Entry, keys: Sequence[TurnKey], pointers: dict[str, Record]) -> None:
         with TABLES:
             self._unindex(entry, entry.pointers.keys() - entry.rewind_pointers.keys())
             entry.turns += pointers.keys() != entry.pointers.keys()
@@ -121,7 +134,7 @@ class LiveWindows(ForkAware):
             if self.entries.get(entry.key) is entry:
                 self.pointers |= pointers
                 for key in keys:
-                    self.by_last_turn[key] = None if key in self.by_last_turn else entry
+                    self.by_last_turn.setdefault(key, set()).add(entry)
 
     def keep_pointers(self, entry: Entry) -> None:
         """So that a branch from here on knows how much it has in common."""
@@ -158,8 +171,10 @@ class LiveWindows(ForkAware):
 
     def _unindex(self, entry: Entry, names: Iterable[str]) -> None:
         for key in entry.turn_keys:
-            if self.by_last_turn.get(key) in (entry, None):
-                self.by_last_turn.pop(key, None)
+            if (entries := self.by_last_turn.get(key)) is not None:
+                entries.discard(entry)
+                if not entries:
+                    del self.by_last_turn[key]
         for name in names:
             if name in self.pointers and self.pointers[name].data == entry.key:
                 del self.pointers[name]

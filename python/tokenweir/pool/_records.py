@@ -25,6 +25,7 @@ class Stored(NamedTuple):
     last: LastRequest = NO_REQUEST
     opening: int | None = None
     is_unsteady: bool = False
+    drops_closing: bool = False
     parents: tuple[str, ...] = ()
     recorded_at: float | None = None
 
@@ -35,6 +36,7 @@ def encode(entry: Entry, replaces: str | None) -> Record:
             "system": entry.last.system,
             "opening": entry.opening,
             "is_unsteady": entry.is_unsteady,
+            "drops_closing": entry.drops_closing,
             "parents": entry.parents,
             "recorded_at": entry.recorded_at,
         }
@@ -55,6 +57,7 @@ def decode(record: Record) -> Stored:
             last,
             known.get("opening"),
             bool(known.get("is_unsteady")),
+            bool(known.get("drops_closing")),
             parents,
             recorded_at and float(recorded_at),
         )

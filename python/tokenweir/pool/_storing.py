@@ -110,7 +110,8 @@ class StoreAccess:
             entry.engine.check_idle(even_of_veto=True)
             if stored.state is not None and self.restore(entry, stored.state):
                 entry.last, entry.opening = stored.last, stored.opening
-                entry.engine.is_unsteady, entry.parents = stored.is_unsteady, stored.parents
+                entry.parents, entry.engine.is_unsteady = stored.parents, stored.is_unsteady
+                entry.engine.drops_closing = stored.drops_closing
                 entry.recorded_at, entry.host_has = stored.recorded_at, None
                 for change in entry.unsaved:
                     change(entry.window)

@@ -22,17 +22,18 @@ fn read(format: &dyn Format, request: &impl Request, at: usize) -> Result<(Role,
 }
 
 /// A hash for each message after the leading system ones, equal to `Ledger::identity` up to it,
-/// and the indices of the first and the last that are replies.
+/// and the indices at which the first and the last reply begin.
 pub type Prefixes = (Vec<u64>, Option<usize>, Option<usize>);
 
 pub fn prefix_hashes(format: &dyn Format, request: &impl Request) -> Result<Prefixes> {
     request.check_history(format, true)?;
     let (mut hashes, mut first_reply, mut last_reply) = (Vec::<u64>::new(), None, None);
+    let mut before = Role::System;
     for at in 0..request.message_count() {
         match read(format, request, at)? {
             (Role::System, _) if hashes.is_empty() => {}
             (role, term) => {
-                if role == Role::Assistant {
+                if std::mem::replace(&mut before, role) != role && role == Role::Assistant {
                     last_reply = Some(hashes.len());
                     first_reply = first_reply.or(last_reply);
                 }
@@ -43,11 +44,19 @@ pub fn prefix_hashes(format: &dyn Format, request: &impl Request) -> Result<Pref
     Ok((hashes, first_reply, last_reply))
 }
 
-/// The prefix hashes of the whole of `ledger`, and of its part up to the end of the last reply.
-pub fn end_hashes(ledger: &Ledger) -> (u64, Option<u64>) {
-    let (head, reply) = (ledger.head(), ledger.last_reply());
-    let has_reply = ledger.rows().get(reply).is_some_and(|row| row.role == Role::Assistant);
-    (ledger.identity(head..ledger.len()), has_reply.then(|| ledger.identity(head..reply + 1)))
+/// The prefix hash of a whole history, each with that of a part which the next request is likely to
+/// keep: up to the last reply, for the caller's history and for what is sent, which the caller may
+/// adopt; and the caller's without its last message, which may be a note.
+pub type EndHashes = [(u64, Option<u64>); 3];
+
+pub fn end_hashes(history: &Ledger, sent: &Ledger) -> EndHashes {
+    let ends = |ledger: &Ledger, at_least: usize| {
+        let (head, reply) = (ledger.head(), ledger.last_reply());
+        let has_reply = ledger.rows().get(reply).is_some_and(|row| row.role == Role::Assistant);
+        let part = has_reply.then(|| ledger.identity(head..at_least.max(reply + 1)));
+        (ledger.identity(head..ledger.len()), part)
+    };
+    [ends(history, 0), ends(sent, 0), ends(history, history.len().saturating_sub(1))]
 }
 
 /// A hash of the system prompt, and two for each of the last two replies, newest first: of its

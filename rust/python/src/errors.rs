@@ -15,6 +15,8 @@ pub mod raise {
 
 /// A cycle's path would otherwise run to the nesting limit.
 const LONGEST_PATH: usize = 120;
+/// The deepest nesting needs less. A thread that has less left borrows a larger stack.
+const STACK_BYTES: usize = 384 << 10;
 
 fn exception(error: Error) -> PyErr {
     match error {
@@ -51,7 +53,8 @@ pub fn guarded_on<S, T>(
     work: impl FnOnce(&mut S) -> Result<T>,
     mend: impl FnOnce(&mut S),
 ) -> PyResult<T> {
-    let outcome = catch_unwind(AssertUnwindSafe(|| work(state))).map_err(|_| {
+    let work = || stacker::maybe_grow(STACK_BYTES, 4 * STACK_BYTES, || work(state));
+    let outcome = catch_unwind(AssertUnwindSafe(work)).map_err(|_| {
         mend(state);
         internal()
     });

@@ -24,7 +24,7 @@ figures! {
         callers_cache_seconds: Option<u32>, may_cache_long: bool, has_tools: bool, batches: u32,
         edited: bool, drops_stale_thinking: bool,
         is_summarised: bool, lacked_basis: bool, kept_bytes: usize,
-        duplicates: Vec<usize>, end_hashes: [(u64, Option<u64>); 2],
+        duplicates: Vec<usize>, end_hashes: [(u64, Option<u64>); 3],
     }
     Survey { results: usize, gain: u64, tools: Vec<String>, carry_cost: f64, edit_cost: f64,
         costs_reasoning: bool }

@@ -2,7 +2,7 @@
 
 use super::Session;
 use crate::edits::{Hash, LastRequest};
-use crate::fingerprints::end_hashes;
+use crate::fingerprints::{EndHashes, end_hashes};
 use crate::formats::SHORT_LIFETIME;
 use crate::ledger::{Kind, Traits};
 use crate::source::Source;
@@ -43,8 +43,7 @@ pub struct Status {
     pub drops_stale_thinking: bool,
     /// The history positions of new results that answer a call a second time.
     pub duplicates: Vec<usize>,
-    /// Of the caller's history, and of what is sent.
-    pub end_hashes: [(u64, Option<u64>); 2],
+    pub end_hashes: EndHashes,
     pub is_summarised: bool,
     /// The summary was dropped only because it was made from more than this request holds.
     pub lacked_basis: bool,
@@ -89,7 +88,7 @@ impl<S: Source> Session<S> {
             edited: self.edited_from.is_some(),
             drops_stale_thinking: self.decisions.drops_stale_thinking,
             duplicates: self.new_duplicates(),
-            end_hashes: [&self.history.ledger, ledger].map(end_hashes),
+            end_hashes: end_hashes(&self.history.ledger, ledger),
             is_summarised: self.decisions.summary.is_some(),
             lacked_basis: self.lacked_basis,
             kept_bytes: self.history.source.kept_bytes()

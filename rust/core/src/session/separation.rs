@@ -17,7 +17,7 @@ pub struct Ownership {
     pub is_vouched_for: bool,
     /// Another conversation's request is to give `Error::Diverged`, and change nothing.
     pub must_continue: bool,
-    /// It may continue without what followed the last reply.
+    /// It may continue without the last message, if no decision concerns that.
     pub may_drop_closing: bool,
 }
 
@@ -89,7 +89,7 @@ impl<S: Source> Session<S> {
     }
 
     /// Whether the new history keeps the old one, or the view of it. Leading system messages may
-    /// differ, and so may closing ones after the last reply and every decision, if that is allowed.
+    /// differ, and so may the last one, if that is allowed.
     pub(super) fn is_continued_by(
         &self,
         differences: &Differences<Reading>,
@@ -104,7 +104,11 @@ impl<S: Source> Session<S> {
             }),
         };
         let keeps = |old: &Ledger, start: usize, last: usize| {
-            let end = if ownership.may_drop_closing { last + 1 } else { old.len() };
+            let end = if ownership.may_drop_closing {
+                (last + 1).max(old.len().saturating_sub(1))
+            } else {
+                old.len()
+            };
             (start.max(old.head())..end.min(old.len()))
                 .all(|at| identity(at) == Some(old.rows()[at].identity))
         };
