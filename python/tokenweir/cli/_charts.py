@@ -129,7 +129,7 @@ def dial_chart(report: Report) -> Markup:
 
 def _labels(points: list[Mark], right: float, bottom: float, top: float) -> list[Mark]:
     """Each goes below and to the right of its point. Points that lie close share one."""
-    line = (top - bottom) / 12
+    line = (top - bottom) / 15
     groups: list[list[Mark]] = []
     for point in sorted(points, key=lambda point: point[:2]):
         is_near = (

@@ -38,7 +38,7 @@ _TASKS = (
     ("Write the Decimal version of each module.", 12, "write_file", 98),
 )
 #: An edit is to the file read last, except that these go back by so many files.
-_LOOKING_BACK = {9: 5, 17: 12, 24: 3, 31: 8, 38: 16, 45: 6, 52: 30, 58: 11}
+_LOOKING_BACK = {4: 9, 9: 5, 17: 22, 24: 3, 31: 8, 38: 16, 45: 6, 52: 30, 58: 11, 66: 50}
 _FAILURES = 3
 
 
