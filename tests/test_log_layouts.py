@@ -119,6 +119,7 @@ def test_a_run_takes_model_time_and_usage_from_its_replies():
     for number, at in enumerate([2, 4]):
         messages[at]["extra"] = {"response": response(60 * number, 500 + at)}
     run = {"info": {"config": {"model": {"model_name": "other"}}}, "messages": messages}
+    run |= {"response": "All done.", "usage": {"prompt_tokens": 1006}}
     (log,) = parse_logs(jsonl([run]), "log")
     assert [(step.time, step.parameters["model"]) for step in log] == [
         (START, "gpt-5"),

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.logs import ClaudeLog, claude_session, jsonl, output, text
 from tests.support.recorded import log_paths, needs_data
-from tokenweir import Policy, count_request
+from tokenweir import Policy, _core, count_request
 from tokenweir.replay import CostModel, DemoSummarizer, demo_log, parse_logs, read_logs, simulate
 from tokenweir.testing import FakeProvider
 
@@ -115,10 +115,16 @@ def test_every_recorded_request_is_made_to_fit_and_is_accepted(path, limit):
     outcome = simulate(log, input_limit=limit, on_request=lambda step, plan: plans.append(plan))
     assert outcome.over_limit == 0
     assert max(plan.tokens for plan in plans) <= limit
+
+    def extends(later, earlier):
+        """Cache markers aside."""
+        differing = [pair for pair in zip(earlier, later, strict=False) if pair[0] != pair[1]]
+        said = (_core.transcript(log.format, pair) for pair in differing)
+        return len(later) >= len(earlier) and all(old == new for old, new in said)
+
     # Of a run of requests that extend one another, the last holds every message of the others.
     for plan, following in pairwise([*plans, None]):
-        messages = plan.request[key]
-        is_extended = following and following.request[key][: len(messages)] == messages
+        is_extended = following and extends(following.request[key], plan.request[key])
         assert is_extended or following is None or following.events
         if plan.events or not is_extended:
             fake.check(plan.request)

@@ -100,10 +100,7 @@ class PlainReader:
 
         facts = _facts(record, holders)
         is_sent = is_body or key.endswith("messages")
-        # Beside a history that ends in a reply, usage may be the total of a run.
-        is_request = len(holders) > 1 or not any(map(is_reply, messages[-1:]))
-        is_answered = any(each.get("response") for each in holders) or (is_request and facts.usage)
-        is_call = is_sent and bool(is_answered)
+        is_call = is_sent and _is_answered(place, messages, facts)
         records = records or [record] * len(messages)
         about = [] if is_call else list(map(_facts, records, ([each] for each in messages)))
         model = facts.model or next((each.model for each in about if each.model), None)
@@ -150,6 +147,17 @@ class PlainReader:
         if self._messages.get(key) != message:
             self._messages[key] = message
         return self._messages[key]
+
+
+def _is_answered(place: Place, messages: list[Json], facts: Facts) -> bool:
+    """Whether a response or usage is that of one call, and not the outcome of a whole run."""
+    last_reply = next(filter(is_reply, reversed(messages)), None)
+    if last_reply and _facts(place.record, [last_reply]).usage:
+        return False
+    responses = [each["response"] for each in place.holders if each.get("response")]
+    if len(place.holders) > 1 or not any(map(is_reply, messages[-1:])):
+        return bool(responses or facts.usage)
+    return any(isinstance(each, dict) for each in responses)
 
 
 def _has_failed(place: Place) -> bool:

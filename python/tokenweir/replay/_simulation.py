@@ -124,6 +124,7 @@ class _Run:
         self.cleared: list[ToolShare] = []
         self.breaks: list[Break] = []
         self.lacks_markers, self.is_cached = True, False
+        self._is_of_requests = log.kind == "requests"
         self._log_shows_caching = any(
             step.reported and (step.reported.cache_read or step.reported.cache_write)
             for step in log
@@ -165,7 +166,7 @@ class _Run:
             read = usage.cache_read or 0
             if self._costs.recorded_hits:
                 self._is_warm = 2 * read > min(usage.prompt, self._last_reported)
-            if is_first and any(map(is_reply, self._messages)):
+            if is_first and (self._is_of_requests or any(map(is_reply, self._messages))):
                 self._cached_before = read
             self._last_reported = usage.prompt
 
