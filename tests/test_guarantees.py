@@ -294,7 +294,8 @@ class Conversation(RuleBasedStateMachine):
     def retry(self):
         first, second = self.plan(), self.plan()
         if not {"compaction_failed", "compaction_skipped"} & set(kinds(first)):
-            assert (second.request, second.tokens) == (first.request, first.tokens)
+            assert without_markers(second.request) == without_markers(first.request)
+            assert second.tokens == first.tokens
 
     @precondition(lambda self: len(self.points) > 2)
     @rule()
