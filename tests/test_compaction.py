@@ -127,9 +127,10 @@ def test_the_live_task_stays_a_finished_one_goes_and_summaries_chain(format):
     live = run.messages[-1]
     run.loop(10).compact()
     run.loop(10).compact()
-    assert run.sent()[2] is live and TASK not in json.dumps(run.sent())
+    assert run.sent()[2] is live and TASK not in json.dumps(run.sent()[1:])
     assert ("user", TASK) in summarizer.jobs[0].transcript()
-    assert summarizer.jobs[1].transcript()[0] == ("earlier summary", "Summary number 1.")
+    speaker, text = summarizer.jobs[1].transcript()[0]
+    assert speaker == "earlier summary" and text.startswith("Summary number 1.")
 
 
 def test_pinned_content_and_developer_messages_outlive_summaries():

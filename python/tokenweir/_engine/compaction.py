@@ -23,10 +23,16 @@ from tokenweir._summary import Summary, SummaryJob
 #: A summary is asked to take at most this share of the limit, and of what it replaces.
 _SHARE_OF_LIMIT = 1 / 8
 _SHARE_OF_REMOVED = 3 / 4
+#: A model's summary and the facts behind it take at most this share of what they replace.
+_SHARE_WITH_FACTS = 0.85
 #: The tail takes at most this share of the messages, so a compaction at low fill has work to do.
 _SHARE_OF_MESSAGES = 1 / 3
 #: Of the space for messages, what is kept word for word must leave the summary some.
 _SHARE_FOR_KEEPING = 0.95
+#: Of the spare room, for exempt results and for the working set. The conversation grows into the
+#: rest. The working set gets less at a low fill, where a summary is asked for to be rid of things.
+_SHARE_FOR_EXEMPT = 0.85
+_SHARE_FOR_WORK = 0.55
 #: Nothing useful can be said in fewer tokens.
 _SMALLEST_SUMMARY = 24
 #: The arguments that say where a request may go.
@@ -66,11 +72,16 @@ def find_room(engine: Engine, ceiling: int) -> Room | None:
     room = None
     usual = min(limit * policy.keep_tail, status.message_tokens * _SHARE_OF_MESSAGES)
     most = max(status.message_tokens + gauge.to_local(engine.limit - engine.tokens), 0)
-    for tail in (int(usual), 0):
-        cut = core.plan_cut(tail, int(most * _SHARE_FOR_KEEPING))
+    asked = min(policy.summary_tokens, limit * _SHARE_OF_LIMIT)
+    # What is left under the ceiling with only the usual tail and a summary.
+    spare = status.message_tokens + gauge.to_local(ceiling - engine.tokens) - usual - asked
+    exempt = max(int(spare * _SHARE_FOR_EXEMPT), 0)
+    work = max(int(min(spare * _SHARE_FOR_WORK, status.message_tokens * engine.fill / 2)), 0)
+    for tail, more in (usual, (exempt, work)), (usual, (exempt, 0)), (usual, (0, 0)), (0, (0, 0)):
+        cut = core.plan_cut(int(tail), int(most * _SHARE_FOR_KEEPING), more)
         if cut is None:
-            break
-        wanted = min(policy.summary_tokens, limit * _SHARE_OF_LIMIT, cut.gain * _SHARE_OF_REMOVED)
+            continue
+        wanted = min(asked, cut.gain * _SHARE_OF_REMOVED)
         if wanted < _SMALLEST_SUMMARY:
             continue
         floor = gauge.tokens(status.tokens - cut.gain)
@@ -104,7 +115,7 @@ def summarise(
     # Messages may have arrived, and other calls may have used the window.
     engine.take_in(request)
     arrived = max(engine.status.tokens - size, 0)
-    return _conclude(engine, room, reason, profile, attempt, arrived, _shown(engine, job))
+    return _conclude(engine, room, reason, profile, attempt, arrived, job)
 
 
 def is_vetoed(engine: Engine, room: Room, reason: str, profile: str) -> bool:
@@ -125,11 +136,15 @@ def _obstacle(engine: Engine, room: Room | None, reason: str, profile: str) -> s
 
 
 def _job(engine: Engine, room: Room, focus: str | None) -> SummaryJob:
-    def written(as_cached: bool) -> tuple[dict[str, Any], list[int]]:
-        (body, headers), removed = engine.core.before_cut(engine.request, room.cut, as_cached)
-        return with_headers(as_dict(body), dict(headers)) if headers else as_dict(body), removed
+    def written(as_cached: bool) -> tuple[dict[str, Any], list[int], int]:
+        (body, headers), removed, restored = engine.core.before_cut(
+            engine.request, room.cut, as_cached
+        )
+        request = with_headers(as_dict(body), dict(headers)) if headers else as_dict(body)
+        return request, removed, restored
 
-    (request, removed), size = written(False), engine.status.tokens - room.cut.tail_tokens
+    request, removed, restored = written(False)
+    size = engine.status.tokens - room.cut.tail_tokens + restored
     history = request[_core.history_key(engine.format)]
     tokenizer, ratio = (
         engine.tokenizer or engine.model.vocabulary,
@@ -184,7 +199,7 @@ def _conclude(
     profile: str,
     attempt: Attempt,
     arrived: int,
-    shown: str,
+    job: SummaryJob,
 ) -> None:
     summary, error, latency = attempt
     if summary is None and error is None:
@@ -194,7 +209,8 @@ def _conclude(
     if summary is not None and not (error := summary.fault()):
         checkpoint = engine.checkpoint()
         try:
-            edit = engine.core.summarise(room.cut, list(summary.messages) or summary.text, shown)
+            whole = _with_facts(engine, room, summary, job)
+            edit = engine.core.summarise(room.cut, whole, _shown(engine, job))
         except InvalidRequest:
             error = "malformed summary messages"
         else:
@@ -216,6 +232,16 @@ def _conclude(
     return None
 
 
+def _with_facts(engine: Engine, room: Room, summary: Summary, job: SummaryJob) -> str | list[Any]:
+    """Models drop most ids and literals, so the facts follow their summary in the space left."""
+    story = "" if summary.messages else summary.text
+    # The size of a provider's summary is hidden, so it is taken to be as large as was asked.
+    used = room.budget if summary.messages else engine.gauge.to_local(job.count(story))
+    space = min(room.free, int(room.cut.gain * _SHARE_WITH_FACTS)) - used
+    text = engine.core.digest(room.cut, max(min(room.wanted, space), 0), job.focus or "", story)
+    return [*summary.messages, text] if summary.messages else text
+
+
 def _shortfall(engine: Engine, local: int, arrived: int) -> str | None:
     """Why a summary that leaves `local` tokens will not do."""
     tokens = engine.gauge.tokens(local)
@@ -229,7 +255,7 @@ def _shortfall(engine: Engine, local: int, arrived: int) -> str | None:
 
 def digest(engine: Engine, room: Room, reason: str, budget: int, focus: str | None = None) -> None:
     core, began = engine.core, perf_counter()
-    text = core.digest(room.cut, max(budget, _SMALLEST_SUMMARY), focus or "")
+    text = core.digest(room.cut, max(budget, _SMALLEST_SUMMARY), focus or "", None)
     if edit := core.summarise(room.cut, text, _shown(engine, focus=focus)):
         _compacted(engine, edit, reason, DIGEST, (perf_counter() - began) * 1000)
 

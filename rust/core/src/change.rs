@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::json::{Json, Patch, Step};
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Change {
     Put(Value),
     Remove,
@@ -18,7 +18,14 @@ pub enum Change {
 impl Change {
     /// `None` if there are no patches.
     pub fn of(patches: impl IntoIterator<Item = Patch>) -> Option<Self> {
-        let mut root = None;
+        Self::amended(None, patches)
+    }
+
+    /// `root`, with `patches` in place of what it does at their paths.
+    pub fn amended(
+        mut root: Option<Self>,
+        patches: impl IntoIterator<Item = Patch>,
+    ) -> Option<Self> {
         for Patch { path, value } in patches {
             let leaf = value.map_or(Self::Remove, Self::Put);
             root.get_or_insert(Self::Within(Vec::new())).insert(&path, leaf);

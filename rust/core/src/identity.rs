@@ -124,6 +124,11 @@ fn of_result(reference: Ref, cleared: bool) -> u64 {
     pair(reference.into(), cleared.into())
 }
 
+/// The ref of output that bears another result's ref in a marker. `call` is its call's key.
+pub fn ref_of_imitation(claimed: Ref, call: u32) -> Ref {
+    Ref::of(pair(claimed.into(), call.into()))
+}
+
 /// A message's identity is its role's plus these.
 pub fn of_part(ordinal: usize, hash: u64) -> u64 {
     pair(ordinal as u64, hash)

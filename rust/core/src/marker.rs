@@ -143,6 +143,7 @@ pub fn recognise(text: &str) -> Option<(Mark, Original)> {
         counted = at;
         if let Some((original, rest)) = read_original(&text[at + SHORTENED.len()..])
             && let Some(tail) = rest.strip_prefix('\n')
+            && original.chars as usize >= 2 * before
         {
             let marker = text.len() - at - tail.len();
             if 2 * before + marker == *total.get_or_insert_with(|| text.chars().count()) {

@@ -139,8 +139,13 @@ impl Session {
         self.run(|core| core.roll_back(&checkpoint.0).map(Status))
     }
 
-    fn plan_cut(&mut self, tail_tokens: u64, most_tokens: u64) -> PyResult<Option<PlannedCut>> {
-        self.run(|core| Ok(core.plan_cut(tail_tokens, most_tokens)?.map(PlannedCut)))
+    fn plan_cut(
+        &mut self,
+        tail: u64,
+        most: u64,
+        spare: (u64, u64),
+    ) -> PyResult<Option<PlannedCut>> {
+        self.run(|core| Ok(core.plan_cut(tail, most, spare)?.map(PlannedCut)))
     }
 
     fn before_cut<'py>(
@@ -148,7 +153,7 @@ impl Session {
         request: &Object<'py>,
         cut: &PlannedCut,
         as_cached: bool,
-    ) -> PyResult<(Written<'py>, Vec<usize>)> {
+    ) -> PyResult<(Written<'py>, Vec<usize>, u64)> {
         self.run(|core| {
             let (format, request) = (core.format(), Either::new(core.format(), request)?);
             core.before_cut(&request, request.carrier(), &cut.0, as_cached, |sources, outgoing| {
@@ -162,8 +167,12 @@ impl Session {
         planned: Option<&PlannedCut>,
         budget: usize,
         focus: &Bound<'_, PyString>,
+        story: Option<&Bound<'_, PyString>>,
     ) -> PyResult<String> {
-        self.run(|core| core.digest(planned.map(|planned| &planned.0), budget, &utf8(focus)?))
+        self.run(|core| {
+            let story = story.map(utf8).transpose()?;
+            core.digest(planned.map(|cut| &cut.0), budget, &utf8(focus)?, story.as_deref())
+        })
     }
 
     /// `summary` is text, or a provider's own messages.

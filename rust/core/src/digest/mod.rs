@@ -25,8 +25,8 @@ use crate::marker::Ref;
 use crate::message::{Call, Content, Message, Role, ToolResult};
 use crate::purpose::Purpose;
 
-/// Gives the text behind a marker.
-pub type Recall<'a> = &'a mut dyn FnMut(Ref) -> Option<String>;
+/// Gives the text behind a marker in the result with this id.
+pub type Recall<'a> = &'a mut dyn FnMut(Ref, &str) -> Option<String>;
 
 #[derive(Default)]
 pub struct Digest {
@@ -40,24 +40,14 @@ pub struct Digest {
 }
 
 impl Digest {
-    /// Takes a message that the digest replaces.
-    pub fn add(&mut self, message: &Message, recall: Recall) {
-        self.read(message, false, recall);
+    /// Takes a message that the digest replaces. Its `exempt` results are quoted whole if they fit.
+    pub fn add(&mut self, message: &Message, exempt: &[Ref], recall: Recall) {
+        self.read(message, false, exempt, recall);
     }
 
     /// Takes one among those that is still sent. It shows what need not be said, and what is out of date.
     pub fn add_staying(&mut self, message: &Message) {
-        self.read(message, true, &mut |_| None);
-    }
-
-    /// Has the results of the tools that are `exempt` quoted whole, as far as the budget allows.
-    pub fn exempt(&mut self, exempt: impl Fn(&str) -> bool) {
-        for entry in self.entries.iter_mut().filter(|e| matches!(e.kind, Kind::Step | Kind::Change))
-        {
-            if entry.step().is_some_and(|step| exempt(&step.tool)) {
-                entry.kind = Kind::Exempt;
-            }
-        }
+        self.read(message, true, &[], &mut |_, _| None);
     }
 
     /// The digest in at most `budget` tokens. Entries that mention `focus` are the last to go.
@@ -81,7 +71,7 @@ impl Digest {
         if entry::parse(&facts).1.is_empty() { summary } else { summary + FACTS + &facts }
     }
 
-    fn read(&mut self, message: &Message, stays: bool, recall: Recall) {
+    fn read(&mut self, message: &Message, stays: bool, exempt: &[Ref], recall: Recall) {
         let first = self.entries.len();
         if message.role == Role::Assistant {
             self.place = None;
@@ -95,7 +85,7 @@ impl Digest {
                 Said::Assistant(text) => self.add_remark(text, first),
                 Said::Data(text) => self.push_text(Kind::Data, &text),
                 Said::Call(call) => self.add_call(call),
-                Said::Result(result) => self.add_result(content, result, recall),
+                Said::Result(result) => self.add_result(content, result, exempt, recall),
             }
         }
         self.entries[first..].iter_mut().for_each(|entry| entry.stays = stays);
@@ -135,7 +125,13 @@ impl Digest {
         self.push(step.kind(), Body::Step(step.into()));
     }
 
-    fn add_result(&mut self, content: &Content, result: &ToolResult, recall: Recall) {
+    fn add_result(
+        &mut self,
+        content: &Content,
+        result: &ToolResult,
+        exempt: &[Ref],
+        recall: Recall,
+    ) {
         let id = identity::of_text(result.id);
         if self.open.get(&id).is_none_or(VecDeque::is_empty) {
             let name = "an_earlier_call";
@@ -148,9 +144,15 @@ impl Digest {
             return;
         };
         let Known { mark, original, .. } = identity::know(content);
-        let text = mark.and_then(|_| recall(original.reference));
-        step.finish(result, text.unwrap_or_else(|| result.readable().into()), original);
-        *kind = step.kind();
+        let recalled = mark.and_then(|_| recall(original.reference, result.id));
+        let is_exempt = exempt.contains(&original.reference);
+        // A marker that leads to nothing is only text.
+        let original = (mark.is_none() || recalled.is_some()).then_some(original);
+        step.finish(result, recalled.unwrap_or_else(|| result.readable().into()), original);
+        *kind = match step.kind() {
+            Kind::Step | Kind::Change if is_exempt && step.is_long() => Kind::Exempt,
+            kind => kind,
+        };
         if step.intent.purpose == Purpose::Edit && !step.failed() {
             for file in step.intent.files.clone() {
                 self.push_text(Kind::Written, &Value::from(file).to_string());

@@ -65,7 +65,7 @@ pub struct Step {
 
 pub struct Output {
     pub text: String,
-    original: Original,
+    original: Option<Original>,
     is_error: bool,
     running: bool,
     pub failed: bool,
@@ -83,7 +83,7 @@ impl Step {
         Self { tool, arguments, intent, output: None, times: 1, shared: vec![], difference: None }
     }
 
-    pub fn finish(&mut self, result: &ToolResult, text: String, original: Original) {
+    pub fn finish(&mut self, result: &ToolResult, text: String, original: Option<Original>) {
         let ToolResult { is_error, running, .. } = *result;
         self.intent.purpose = self.intent.purpose.given(&text);
         // What a file or a page says of errors is not how the reading ended.
@@ -121,6 +121,11 @@ impl Step {
 
     pub fn failed(&self) -> bool {
         self.output.as_ref().is_some_and(|output| output.failed)
+    }
+
+    /// Whether the briefest form leaves out some of the result.
+    pub fn is_long(&self) -> bool {
+        self.output.as_ref().is_some_and(|output| output.text.len() > RESULT_CHARS[0])
     }
 
     pub fn returned_record(&self) -> bool {
@@ -218,10 +223,10 @@ impl Output {
         let is_whole = text.chars().nth(whole_chars.min(text.len())).is_none()
             || (detail == Detail::Full && self.is_record());
         let is_long = text.len() > RESULT_CHARS[1];
-        if !is_whole || is_long {
-            let _ = write!(line, " {} chars", self.original.chars);
+        if let Some(original) = self.original.filter(|_| !is_whole || is_long) {
+            let _ = write!(line, " {} chars", original.chars);
             if detail > Detail::Brief {
-                let _ = write!(line, ", recall ref {}", self.original.reference);
+                let _ = write!(line, ", recall ref {}", original.reference);
             }
         }
         if is_whole {

@@ -41,7 +41,7 @@ fn read(turns: &[Vec<Value>], staying: &[usize]) -> Digest {
         if staying.contains(&at) {
             digest.add_staying(&message);
         } else {
-            digest.add(&message, &mut |_| None);
+            digest.add(&message, &[], &mut |_, _| None);
         }
     }
     digest

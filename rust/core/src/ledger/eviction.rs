@@ -30,8 +30,12 @@ impl ToolFilter {
         Self { exempt: tools.matching(exempt), only: only.map(|only| tools.matching(only)) }
     }
 
+    pub fn exempts(&self, tool: ToolId) -> bool {
+        self.exempt.contains(&tool)
+    }
+
     pub fn allows(&self, tool: ToolId) -> bool {
-        !self.exempt.contains(&tool) && self.only.as_ref().is_none_or(|only| only.contains(&tool))
+        !self.exempts(tool) && self.only.as_ref().is_none_or(|only| only.contains(&tool))
     }
 }
 

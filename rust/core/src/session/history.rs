@@ -1,20 +1,46 @@
 //! The caller's messages and their ledger, kept in step with the caller's requests.
 
 use bumpalo::Bump;
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
 use super::archive::{Archive, is_derived};
 use crate::edits::Decisions;
 use crate::error::Result;
 use crate::identity;
 use crate::json::Json;
-use crate::ledger::{Kind, Ledger, Reader, Reading, Slot};
+use crate::ledger::{Kind, Ledger, Reader, Reading, Slot, Traits};
+use crate::marker::Ref;
 use crate::source::{Difference, Differences, Search, Source};
 
 pub struct History<S: Source> {
     pub source: S,
     pub ledger: Ledger,
     pub archive: Archive<S>,
+}
+
+/// The first result under each ref. It is filled only when a shortened result arrives.
+#[derive(Default)]
+struct Owners {
+    by_ref: HashMap<Ref, Slot>,
+    known: usize,
+}
+
+impl Owners {
+    /// A result that we shortened and the caller adopted has its ref to itself. Output that names
+    /// an earlier result's ref only imitates the marker, and gets a ref of its own.
+    fn expose_imitations(&mut self, reading: &mut Reading, earlier: &Ledger) {
+        for slot in reading.slots.iter_mut().filter(|s| s.traits.contains(Traits::SHORTENED)) {
+            let results = earlier.slots(Kind::Result);
+            for result in &results[std::mem::replace(&mut self.known, results.len())..] {
+                self.by_ref.entry(result.reference).or_insert(*result);
+            }
+            let owner = self.by_ref.get(&slot.reference);
+            if owner.is_some_and(|owner| owner.key != slot.key || !is_derived(owner)) {
+                slot.reference = identity::ref_of_imitation(slot.reference, slot.key);
+                slot.traits.remove(Traits::SHORTENED);
+            }
+        }
+    }
 }
 
 impl<S: Source> History<S> {
@@ -49,6 +75,7 @@ impl<S: Source> History<S> {
         self.ledger.truncate(first);
 
         let mut found = differences.found.into_iter().peekable();
+        let mut owners = Owners::default();
         for at in first..differences.len {
             match found.next_if(|found| found.0 == at) {
                 None => self.ledger.push(&old[at - first]),
@@ -59,6 +86,7 @@ impl<S: Source> History<S> {
                     {
                         reading.row.set_report(before.row.report());
                     }
+                    owners.expose_imitations(&mut reading, &self.ledger);
                     self.ledger.push(&reading);
                 }
             }

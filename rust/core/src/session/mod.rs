@@ -13,6 +13,8 @@ mod explaining;
 mod findings;
 mod history;
 mod intake;
+mod keeping;
+mod originals;
 mod reasoning;
 mod recall;
 mod rewritten;

@@ -9,9 +9,9 @@ use crate::error::Result;
 use crate::formats::Format;
 use crate::identity::{self, Known};
 use crate::json::Step;
-use crate::ledger::{Kind, Slot, Traits};
+use crate::ledger::{Kind, Slot, Traits, call_key};
 use crate::marker::{Mark, Ref};
-use crate::message::{Message, Part};
+use crate::message::{Content, Message, Part};
 use crate::source::Source;
 
 /// Where a message is.
@@ -64,7 +64,8 @@ impl<S: Source> Session<S> {
         let (history, format) = (&self.history, self.format());
         for (place, at) in self.places_of(reference) {
             let found = history.visit(format, place, |message| {
-                let part = message.parts.get(at).filter(|p| original_in(p) == Some(reference))?;
+                let part =
+                    message.parts.get(at).filter(|p| refs_of(p).any(|own| own == reference))?;
                 Some((format.payload(message, part), part.content.readable().into_owned()))
             })?;
             if let Some((path, text)) = found {
@@ -108,15 +109,17 @@ impl<S: Source> History<S> {
         }
     }
 
-    /// Gives the text behind one ref after another, reading each message once for all its results.
+    /// Gives the text behind one marker after another, reading each message once for all its
+    /// results. A marker counts only in the result for the call, given by its id, that it is about.
     pub fn recaller<'a>(
         &'a self,
         format: &'a dyn Format,
-    ) -> impl FnMut(Ref) -> Option<String> + 'a {
+    ) -> impl FnMut(Ref, &str) -> Option<String> + 'a {
         let mut index: Option<HashMap<Ref, &Slot>> = None;
-        let mut texts = HashMap::<Ref, String>::default();
-        move |reference| {
-            if !texts.contains_key(&reference) {
+        let mut texts = HashMap::<(Ref, u32), String>::default();
+        move |reference, id| {
+            let key = (reference, call_key(id));
+            if !texts.contains_key(&key) {
                 let index = index.get_or_insert_with(|| {
                     let results = self.ledger.slots(Kind::Result).iter();
                     let held = results.filter(|slot| !slot.traits.contains(Traits::CLEARED));
@@ -124,18 +127,30 @@ impl<S: Source> History<S> {
                 });
                 let slot = index.get(&reference).copied();
                 let (place, _) = *self.places(reference, slot.into_iter()).first()?;
-                let text =
-                    |part: &Part| Some((original_in(part)?, part.content.readable().into_owned()));
-                let all = |message: &Message| message.parts.iter().filter_map(text).collect();
-                texts = self.visit(format, place, all).ok()?;
+                texts.clear();
+                let read = |message: &Message| {
+                    for part in &message.parts {
+                        if let Content::Result(result) = &part.content {
+                            let text = |own| ((own, call_key(result.id)), result.readable().into());
+                            texts.extend(refs_of(part).map(text));
+                        }
+                    }
+                };
+                self.visit(format, place, read).ok()?;
             }
-            texts.get(&reference).cloned()
+            texts.get(&key).cloned()
         }
     }
 }
 
-/// The ref of what `part` holds now: the caller may have edited it in place since we read it.
-fn original_in(part: &Part) -> Option<Ref> {
+/// The refs that may name what `part` holds now: the caller may have edited it in place.
+fn refs_of(part: &Part) -> impl Iterator<Item = Ref> + use<> {
     let Known { mark, original, .. } = identity::know(&part.content);
-    (mark != Some(Mark::Cleared)).then_some(original.reference)
+    let as_imitation = match (&part.content, mark) {
+        (Content::Result(result), Some(Mark::Shortened(_))) => {
+            Some(identity::ref_of_imitation(original.reference, call_key(result.id)))
+        }
+        _ => None,
+    };
+    (mark != Some(Mark::Cleared)).then_some(original.reference).into_iter().chain(as_imitation)
 }

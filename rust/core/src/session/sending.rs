@@ -1,5 +1,6 @@
 //! Describes the request to send. The source writes it.
 
+use super::originals::Restored;
 use super::{Caching, PlannedCut, Session};
 use crate::change::Change;
 use crate::error::Result;
@@ -17,13 +18,14 @@ impl<S: Source> Session<S> {
     ) -> Result<T> {
         let placed = caching.map(|caching| self.place_breakpoints(caching)).transpose()?;
         let messages = (self.ledger().len(), placed.unwrap_or_default());
-        let written = self.write(request, carrier, messages, write)?;
+        let written = self.write(request, carrier, messages, None, write)?;
         (self.sent, self.edited_from) = (Some(self.last_request()), None);
         Ok(written)
     }
 
     /// Gives `write` the request up to the cut, for a summariser. Also returns the positions in it
-    /// of the messages that the summary replaces. With `as_cached`, it goes on to the last reply.
+    /// of the messages that the summary replaces, and the tokens of originals that were put back.
+    /// With `as_cached`, it goes on to the last reply.
     pub fn before_cut<T>(
         &mut self,
         request: &S::Request<'_>,
@@ -31,11 +33,14 @@ impl<S: Source> Session<S> {
         PlannedCut { cut, cached_end, .. }: &PlannedCut,
         as_cached: bool,
         write: impl FnOnce(&mut S, &Outgoing) -> Result<T>,
-    ) -> Result<(T, Vec<usize>)> {
+    ) -> Result<(T, Vec<usize>, u64)> {
         let end = if as_cached { *cached_end } else { cut.range.end };
         let read = self.ledger().first_read()..self.ledger().len().min(end);
         let removed = cut.removed().filter(|at| read.contains(at)).collect();
-        Ok((self.write(request, carrier, (read.end, Vec::new()), write)?, removed))
+        let restored = self.with_originals(read.start..read.end.min(cut.range.end))?;
+        let written =
+            self.write(request, carrier, (read.end, Vec::new()), restored.as_ref(), write)?;
+        Ok((written, removed, restored.map_or(0, |restored| restored.added_tokens)))
     }
 
     fn write<T>(
@@ -43,11 +48,13 @@ impl<S: Source> Session<S> {
         request: &S::Request<'_>,
         carrier: Carrier,
         (len, breakpoints): (usize, Vec<(usize, Change)>),
+        restored: Option<&Restored>,
         write: impl FnOnce(&mut S, &Outgoing) -> Result<T>,
     ) -> Result<T> {
         let needs = Needs {
-            drops_stale_reasoning: self.decisions.drops_stale_thinking,
-            server_clearing: (self.last_cleared_by_server(len))
+            drops_stale_reasoning: self.decisions.drops_stale_thinking
+                || restored.is_some_and(|restored| restored.drops_reasoning),
+            server_clearing: (self.last_cleared_by_server(len).filter(|_| restored.is_none()))
                 .map(|(keep, _)| ServerClearing { keep, exempt_tools: self.exempt_names() }),
             betas: self.ledger().betas(),
         };
@@ -59,7 +66,7 @@ impl<S: Source> Session<S> {
                 .fields(format.amended_keys(), |given| Ok(format.amend(given, &needs, carrier)))?
         };
         let outgoing = Outgoing {
-            entries: self.view.entries(),
+            entries: restored.map(|restored| &restored.entries[..]).or(self.view.entries()),
             len,
             breakpoints,
             fields: Change::of(patches),

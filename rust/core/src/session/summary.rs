@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use crate::digest::Digest;
 use crate::edits::{Hash, Summary};
-use crate::ledger::{Cut, CutRules, Holds, Opening};
-use crate::marker;
+use crate::ledger::{Cut, CutRules, Holds, Kind, Opening};
+use crate::marker::{self, Ref};
 use crate::message::Role;
 
 use super::{Outcome, Session, Shown, Touched};
@@ -34,11 +34,29 @@ pub struct PlannedCut {
     pub cached_tail_tokens: u64,
 }
 
+/// Who made a summary's messages.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Writer {
+    Window,
+    Provider { has_facts: bool },
+}
+
 impl<S: Source> Session<S> {
-    /// `most_tokens` bounds what is kept word for word.
-    pub fn plan_cut(&mut self, tail_tokens: u64, most_tokens: u64) -> Result<Option<PlannedCut>> {
-        let empty = self.summary_message("");
-        let frame = self.reader.read(Json::from_value(&empty, &Bump::new()))?.row.tokens;
+    /// `most_tokens` bounds what is kept word for word. `spare_tokens` is the room for exempt
+    /// results, and the part of it that the working set may fill up.
+    pub fn plan_cut(
+        &mut self,
+        tail_tokens: u64,
+        most_tokens: u64,
+        spare_tokens: (u64, u64),
+    ) -> Result<Option<PlannedCut>> {
+        let wanted = self.worth_keeping(spare_tokens)?;
+        let mut frame = 0;
+        for own in
+            [self.summary_message(""), self.format().assistant_message(marker::ASSISTANT_BRIDGE)]
+        {
+            frame += self.reader.read(Json::from_value(&own, &Bump::new()))?.row.tokens;
+        }
         let opening = match (self.format().turn_opens_with_reasoning(), self.binds_reasoning) {
             (false, _) => Opening::NotNeeded,
             (true, false) => Opening::First,
@@ -50,7 +68,7 @@ impl<S: Source> Session<S> {
             most_tokens,
             opening,
             opens_with_request: self.opens_with_request(),
-            wanted: &[],
+            wanted: &wanted,
             pins: &self.decisions.pins,
             preamble: &self.preamble,
         };
@@ -92,14 +110,19 @@ impl<S: Source> Session<S> {
     }
 
     /// A digest of what `planned` removes, or without it of the whole conversation.
+    /// Given the `story` that a model wrote, it is that and then only the facts.
     pub fn digest(
         &self,
         planned: Option<&PlannedCut>,
         budget: usize,
         focus: &str,
+        story: Option<&str>,
     ) -> Result<String> {
         let digest = self.read_for_digest(planned.map(|planned| &planned.cut))?;
-        self.reader.with_meter(|meter| digest.write(budget, focus, meter.count))
+        self.reader.with_meter(|meter| match story {
+            Some(story) => digest.append_to(story, budget, focus, meter.count),
+            None => digest.write(budget, focus, meter.count),
+        })
     }
 
     /// It reads nothing outside the cut, because the summary outlives any change there.
@@ -107,14 +130,17 @@ impl<S: Source> Session<S> {
         let (format, ledger) = (self.format(), self.ledger());
         let (mut digest, mut recall) = (Digest::default(), self.history.recaller(format));
         let range = cut.map_or(ledger.head()..ledger.len(), |cut| cut.range.clone());
+        let is_exempt = self.exemption();
         for at in range.start.max(ledger.first_read())..range.end.min(ledger.len()) {
-            let stays = cut.is_some_and(|cut| cut.kept.binary_search(&at).is_ok());
             self.read_sent(at, |raw| {
                 let message = format.parse(raw)?;
-                if stays {
-                    digest.add_staying(&message)
+                if cut.is_some_and(|cut| cut.kept.binary_search(&at).is_ok()) {
+                    digest.add_staying(&message);
                 } else {
-                    digest.add(&message, &mut recall)
+                    let exempt =
+                        ledger.slots_in(Kind::Result, at..at + 1).iter().filter(|s| is_exempt(s));
+                    let exempt: Vec<Ref> = exempt.map(|slot| slot.reference).collect();
+                    digest.add(&message, &exempt, &mut recall);
                 }
                 Ok(())
             })?;
@@ -131,11 +157,12 @@ impl<S: Source> Session<S> {
     ) -> Result<Option<Outcome>> {
         let message = self.summary_message(text);
         self.still_holds(planned)
-            .then(|| self.commit(&planned.cut, vec![message], false, shown))
+            .then(|| self.commit(&planned.cut, vec![message], Writer::Window, shown))
             .transpose()
     }
 
-    /// The same for the messages that a provider wrote from everything before the cut.
+    /// The same for the messages that a provider wrote from everything before the cut. A last item
+    /// that is text is our facts, to be sent behind them.
     pub fn adopt_summary(
         &mut self,
         planned: &PlannedCut,
@@ -145,19 +172,36 @@ impl<S: Source> Session<S> {
         if !self.still_holds(planned) {
             return Ok(None);
         }
-        let mut messages = Vec::new();
-        for (at, &message) in given.items().iter().enumerate() {
+        let (given, facts) = match given.items() {
+            [given @ .., Json::Text(facts)] => (given, *facts),
+            given => (given, ""),
+        };
+        let (mut messages, mut is_signed) = (Vec::new(), true);
+        for (at, &message) in given.iter().enumerate() {
             let row = self.reader.read(message).map_err(|e| e.in_item(at).in_key("summary"))?.row;
-            // It may repeat the leading system messages, which are sent anyway.
+            is_signed &= !row.holds.contains(Holds::HIDES_EARLIER);
+            // It may repeat the leading system messages, which are sent anyway, and our last facts.
             let ledger = &self.history.ledger;
-            if ledger.rows()[..ledger.head()].iter().all(|own| own.identity != row.identity) {
+            let is_ours = row.role == Role::User && row.holds.contains(Holds::SUMMARY);
+            let is_repeat =
+                ledger.rows()[..ledger.head()].iter().any(|own| own.identity == row.identity);
+            if !(is_repeat || (is_ours && !facts.is_empty())) {
                 messages.push(message.to_value());
             }
         }
         if messages.is_empty() {
             return Err(Error::malformed("is empty").in_key("summary"));
         }
-        self.commit(&planned.cut, messages, true, shown).map(Some)
+        // A signed block vouches for the reasoning in the tail, unless something comes between.
+        let (cut, ledger) = (&planned.cut, self.ledger());
+        let is_replaced = |&at: &usize| ledger.rows()[at].holds.contains(Holds::SUMMARY);
+        let vouches = is_signed
+            && self.binds_reasoning
+            && cut.kept.iter().all(is_replaced)
+            && ledger.reasons_from(cut.range.end);
+        let has_facts = !(facts.is_empty() || vouches);
+        messages.extend(has_facts.then(|| self.summary_message(facts)));
+        self.commit(cut, messages, Writer::Provider { has_facts }, shown).map(Some)
     }
 
     fn summary_message(&self, text: &str) -> Value {
@@ -168,9 +212,11 @@ impl<S: Source> Session<S> {
         &mut self,
         cut: &Cut,
         mut messages: Vec<Value>,
-        by_provider: bool,
+        writer: Writer,
         shown: Shown,
     ) -> Result<Outcome> {
+        let (by_provider, is_alone) =
+            (writer != Writer::Window, writer == Writer::Provider { has_facts: false });
         let (ledger, history) = (self.ledger(), &self.history.ledger);
         let earlier = self.decisions.summary.as_ref();
         let tail = (cut.range.end..ledger.len()).find_map(|at| self.view.origin(at));
@@ -201,12 +247,12 @@ impl<S: Source> Session<S> {
         kept.sort_unstable();
         kept.dedup();
 
-        let follows_directly = kept.is_empty()
+        let follows_directly = is_alone
+            && kept.is_empty()
             && ledger.rows()[cut.range.end - 1].role != ledger.rows()[cut.range.end].role;
         let start = range.start;
         // A provider needs no alternation around its own summary, only its system messages in place.
-        let bridged =
-            !by_provider || kept.iter().any(|&at| history.rows()[at].role == Role::System);
+        let bridged = !is_alone || kept.iter().any(|&at| history.rows()[at].role == Role::System);
         let identity = Hash(history.identity(range.clone()));
         let summary =
             Summary { range, identity, kept, messages, basis: self.basis(shown), bridged };

@@ -141,7 +141,7 @@ fn a_pin_holds_and_a_checkpoint_can_be_used_after_a_rewind() {
     host.session.set_pinned(Pin::Call("c1"), true).unwrap();
     host.give(&history(6));
     assert!(!host.session.clear(ALL).unwrap().touched.call_ids.contains(&"c1".into()));
-    let planned = host.session.plan_cut(0, 9999).unwrap().unwrap();
+    let planned = host.session.plan_cut(0, 9999, (0, 0)).unwrap().unwrap();
     host.session.summarise(&planned, "So far.", Shown::Nothing).unwrap().unwrap();
     let checkpoint = host.session.checkpoint();
     host.give(&history(1));

@@ -1,0 +1,88 @@
+//! What stays word for word behind a summary although it need not, as far as room allows.
+
+use foldhash::{HashMap, HashSet};
+
+use super::Session;
+use crate::edits::notes::{Nature, Note};
+use crate::error::Result;
+use crate::ledger::{Kind, Slot, Traits};
+use crate::purpose::Purpose;
+use crate::source::Source;
+
+/// The digest quotes a smaller result whole, which costs less than its call and reasoning.
+const SMALLEST_TOKENS: u32 = 300;
+/// A call that names a file counts half as a sign of its use when it is this many calls old.
+const HALF_LIFE: f32 = 25.0;
+/// A file whose signs of use come to less is done with.
+const LEAST_USE: f32 = 0.1;
+
+impl<S: Source> Session<S> {
+    /// Whether the caller has asked that a result is never cleared.
+    pub(super) fn exemption(&self) -> impl Fn(&Slot) -> bool {
+        let tools = self.rules().tools;
+        move |result| tools.exempts(result.tool) || self.is_spared(result)
+    }
+
+    /// In the form that `CutRules::wanted` describes.
+    pub(super) fn worth_keeping(
+        &mut self,
+        (for_exempt, for_work): (u64, u64),
+    ) -> Result<Vec<(usize, u64)>> {
+        if for_exempt == 0 {
+            return Ok(Vec::new());
+        }
+        self.take_notes()?;
+        let (ledger, is_exempt) = (self.ledger(), self.exemption());
+        let results = ledger.slots_in(Kind::Result, ledger.first_read()..ledger.len()).iter().rev();
+        let within = |room: u64| move |slot: &Slot| (slot.message as usize, room);
+        let exempt = results.clone().filter(|slot| is_exempt(slot) && is_whole(slot));
+        let mut wanted: Vec<_> = exempt.map(within(for_exempt)).collect();
+        if self.clearable.working_set {
+            let noted =
+                results.filter_map(|slot| Some((slot, self.reader.notes.get(ledger, slot)?)));
+            let noted: Vec<_> = noted.collect();
+            wanted.extend(guidance(&noted).chain(in_use(&noted)).map(within(for_work)));
+        }
+        Ok(wanted)
+    }
+}
+
+fn is_whole(slot: &Slot) -> bool {
+    !slot.traits.contains(Traits::CLEARED)
+}
+
+/// Instructions and the latest plan, if they are long. `results` are newest first.
+fn guidance<'a>(results: &[(&'a Slot, &Note)]) -> impl Iterator<Item = &'a Slot> {
+    let (mut asked, mut has_plan) = (HashSet::default(), false);
+    let is_current = move |(slot, note): &&(&Slot, &Note)| match note.purpose {
+        _ if slot.tokens < SMALLEST_TOKENS || !is_whole(slot) => false,
+        Purpose::Instructions => asked.insert(note.request),
+        Purpose::Plan => !std::mem::replace(&mut has_plan, true),
+        _ => false,
+    };
+    results.iter().filter(is_current).map(|(slot, _)| *slot)
+}
+
+/// What the model has read and written of the files that it is working on, best first. An edit
+/// comes before the earlier reads of its file, which would mislead without it.
+fn in_use<'a>(results: &[(&'a Slot, &Note)]) -> impl Iterator<Item = &'a Slot> {
+    let recency = |age: usize| 0.5f32.powf(age as f32 / HALF_LIFE);
+    let mut uses = HashMap::<u32, f32>::default();
+    for (age, (_, note)) in results.iter().enumerate() {
+        for &file in &note.files {
+            *uses.entry(file).or_default() += recency(age) * if note.edits { 2.0 } else { 1.0 };
+        }
+    }
+    let mut asked = HashSet::default();
+    let mut scored = Vec::new();
+    for (age, &(slot, note)) in results.iter().enumerate() {
+        let is_document = note.nature == Nature::Document && is_whole(slot);
+        let is_outdated = is_document && slot.gain > 0 && !asked.insert(note.request);
+        let used = note.files.iter().map(|file| uses[file]).fold(recency(age), f32::max);
+        if (note.edits || is_document) && !is_outdated && used >= LEAST_USE {
+            scored.push((used.sqrt() * recency(age / 2), slot));
+        }
+    }
+    scored.sort_by(|a, b| b.0.total_cmp(&a.0));
+    scored.into_iter().map(|(_, slot)| slot)
+}

@@ -1,0 +1,119 @@
+"""What a summary says is true, and enough for the work to go on."""
+
+import gzip
+import json
+import re
+from dataclasses import replace
+
+import pytest
+
+from tests.support import recorded
+from tests.support.conversations import TASK, Run, each_format, prose
+from tests.support.summaries import entries, summary_in, texts, wording
+from tokenweir import ContextWindow, Policy
+from tokenweir.testing import Reply
+
+TIGHT = replace(Policy.classic(), summary_tokens=1200)
+STORY = "The assistant looked into it."
+each_writer = pytest.mark.parametrize("writer", [None, lambda job: STORY], ids=["digest", "model"])
+each_kind_of_use = pytest.mark.parametrize("use", ["compact", "twice", "handoff"])
+
+
+def summarised(run, use="compact"):
+    """What the model is left with, after enough other work to overflow the summary's budget."""
+    for _ in range(1 + (use == "twice")):
+        run.loop(30, words=200).compact()
+    return run.window.handoff() if use == "handoff" else wording(run.sent())
+
+
+@each_format
+@each_writer
+def test_each_of_twelve_emails_is_listed(format, writer):
+    run = Run(format, policy=TIGHT, summarizer=writer)
+    members = [f"member{n}@example.org" for n in range(12)]
+    for to in members:
+        mail = {"body": "Cover your seedlings.", "from": "club", "subject": "Frost", "to": to}
+        run.call('{"sent": true}', tool="send_email", arguments=mail)
+    sends = [entry for entry in entries(summarised(run)) if "send_email(" in entry]
+    assert [re.search(r'to="(.*?)"', entry)[1] for entry in sends] == members
+
+
+@each_format
+@pytest.mark.parametrize(
+    "output", ['{"error": "card declined"}', "No seat was free.", "Permission denied"]
+)
+def test_a_failure_without_a_flag_is_quoted(format, output):
+    run = Run(format, policy=TIGHT)
+    run.call(output, tool="book", arguments={"seat": 4})
+    assert f"book(seat=4) -> returned: {output}\n" in summarised(run)
+
+
+@each_format
+@each_writer
+@each_kind_of_use
+def test_the_state_of_the_work_is_carried(format, writer, use):
+    run = Run(format, policy=TIGHT, summarizer=writer)
+    todo = [{"content": f"Migrate the {name}", "status": "pending"} for name in ("hives", "queens")]
+    run.call("Never touch the audit table.", tool="use_skill", arguments={"name": "sql"})
+    run.call("Only the drafts.", tool="put_to_owner", arguments={"question": "Which rows?"})
+    run.call("The user doesn't want to proceed: wait for Friday.", tool="drop_table")
+    run.call("ok", tool="todowrite", arguments={"todos": todo})
+    run.call("The leak is in pump four.", tool="delegate", arguments={"prompt": "Find the leak."})
+    run.call("Error: the seat is taken", tool="book", arguments={"seat": 4})
+    run.call(f"{prose(400)} invoice INV-20931 {prose(400)}", tool="search")
+    run.finish("Keep the quinces.")
+    run.reply(Reply("Shall I use the north field, or the south field?"))
+    run.agent.add_user("The second.")
+    left = summarised(run, use)
+    for fact in [
+        *(TASK, "Keep the quinces.", "The second.", "or the south field?"),
+        *("audit table", "Only the drafts.", "wait for Friday", "the hives", "the queens"),
+        *("pump four", "the seat is taken", "INV-20931"),
+    ]:
+        assert fact in left
+    assert (STORY in left) is bool(writer)
+
+
+@each_format
+@each_writer
+@each_kind_of_use
+def test_an_exempt_result_outlasts_summaries(format, writer, use):
+    run = Run(format, policy=Policy(exempt_tools=("load",)), summarizer=writer)
+    run.call(contract := prose(900, "contract"), tool="load")
+    assert contract in summarised(run, use)
+
+
+@each_format
+def test_a_summariser_reads_an_answer_that_was_cleared(format):
+    jobs = []
+    run = Run(format, summarizer=lambda job: jobs.append(job) or STORY)
+    run.call(answer := f"Spare the quinces. {prose(200)}", tool="ask_user")
+    run.loop(8).clock.advance(minutes=61)
+    assert answer not in wording(run.sent(run.prepare()))
+    run.compact()
+    (job,) = jobs
+    assert answer in wording(job.request) and answer in wording(job.messages)
+    assert ("tool result", answer) in job.transcript()
+    # Ordinary output stays cleared.
+    assert "[cleared: " in wording(job.request)
+
+
+@recorded.needs_data
+def test_support_runs_keep_their_errors_and_the_ids_of_their_last_call():
+    needed = kept = 0
+    runs = json.loads(
+        gzip.decompress((recorded.DATA / "other-logs/tau-retail.json.gz").read_bytes())
+    )
+    for messages in (run["traj"] for run in runs):
+        last = max(at for at, message in enumerate(messages) if message.get("tool_calls"))
+        results = [message["content"] for message in messages[:last] if message["role"] == "tool"]
+        request = {"model": "gpt-4o", "messages": messages[:last]}
+        sent = ContextWindow("openai-chat").compact(request).request["messages"]
+        assert summary_in(sent)
+        left = wording(sent)
+        assert all(result in left for result in results if result.startswith("Error"))
+        arguments = json.loads(messages[last]["tool_calls"][0]["function"]["arguments"])
+        ids = {text for text in texts(arguments) if re.fullmatch(r"\S*\d{4}\S*", text)}
+        ids = [each for each in ids if any(each in result for result in results)]
+        needed, kept = needed + len(ids), kept + sum(each in left for each in ids)
+    assert needed > 200 and kept >= 0.98 * needed
