@@ -3,10 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable
 from dataclasses import replace
-from itertools import groupby
 from typing import Any, ClassVar
 
-from tokenweir import _core
 from tokenweir._checks import Format
 from tokenweir._engine.flow import Flow
 from tokenweir._errors import InvalidOption, SummaryFailed
@@ -203,10 +201,4 @@ class OpenAICompaction(_ServerCompaction):
             item["type"] == "compaction" and item.get("encrypted_content") for item in output
         ):
             return Summary()
-        # The live request is both echoed and kept, so each round would add a copy of it.
-        return Summary(messages=[next(copies) for _, copies in groupby(output, self._wording)])
-
-    def _wording(self, item: Json) -> object:
-        if item.get("role") != "user" or any("text" not in part for part in item["content"]):
-            return id(item)
-        return _core.transcript(self.format, [item])
+        return Summary(messages=list(output))

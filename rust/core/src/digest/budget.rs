@@ -23,7 +23,7 @@ const ONE_CALL: usize = 80;
 const CHARS_PER_TOKEN: usize = 8;
 
 /// The facts, with their claims on a budget that is too small for all.
-const FACTS: [(Need, usize); 11] = [
+const FACTS: [(Need, usize); 13] = [
     (Need::OpenError, 4),
     (Need::Change, 10),
     (Need::Task, 32),
@@ -32,7 +32,9 @@ const FACTS: [(Need, usize); 11] = [
     (Need::Focus, 12),
     (Need::Guidance, 6),
     (Need::Report, 6),
-    (Need::Step, 4),
+    (Need::Path, 12),
+    (Need::Command, 14),
+    (Need::Step, 3),
     (Need::Reply, 3),
     (Need::Data, 2),
 ];
@@ -173,8 +175,7 @@ impl<'a> Budget<'a> {
     fn wanted(&self, need: Need) -> Vec<usize> {
         let is_wanted = |&at: &usize| self.lines[at].need == need && self.lines[at].is_written();
         let mut wanted: Vec<usize> = (0..self.lines.len()).rev().filter(is_wanted).collect();
-        let is_main =
-            |entry: &Entry| matches!(entry.kind, Kind::User | Kind::Place | Kind::Written);
+        let is_main = |entry: &Entry| matches!(entry.kind, Kind::User | Kind::Place);
         wanted.sort_by_key(|&at| (!is_main(self.lines[at].entry), !self.lines[at].in_focus));
         wanted
     }
@@ -186,6 +187,7 @@ impl<'a> Budget<'a> {
             let whole = self.form(at, self.least(at)).1;
             let least = match self.lines[at].entry.kind {
                 Kind::Step | Kind::Change => whole,
+                kind if kind.is_list() => whole,
                 kind if kind.is_call() => whole.min(SHORTEST_RESULT).min(room.max(SHORTEST_CLIP)),
                 _ => whole.min(SHORTEST_CLIP),
             };
@@ -257,20 +259,34 @@ impl<'a> Budget<'a> {
         let mut groups = names.chunk_by(|a, b| place(a) == place(b)).peekable();
 
         let written = || self.lines.iter().zip(chosen).filter(|(line, _)| line.is_written());
-        let omits = written().any(|(line, text)| text.1 == 0 && line.need != Need::Narration);
+        let omits = written().any(|(line, text)| {
+            text.1 == 0 && !matches!(line.need, Need::Narration | Need::Path | Need::Command)
+        });
         let carries = written().any(|(line, text)| text.1 > 0 && line.entry.carried);
         let notes = [(omits, OMITTED_NOTE), (carries, CARRIED_NOTE)];
         let mut lines: Vec<String> = notes.iter().filter(|n| n.0).map(|n| n.1.into()).collect();
-        for at in 0..=chosen.len() {
-            lines.extend(chosen.get(at).filter(|line| line.1 > 0).map(|line| line.0.clone()));
-            if let Some(group) = groups.next_if(|group| place(group[0]) == at) {
-                let list = group.iter().map(|name| name.text).collect::<Vec<_>>().join(" ");
-                match lines.last_mut().filter(|_| at < chosen.len()) {
-                    Some(line) => line.extend([entry::NAMES_IN_STEP, &list]),
-                    None => lines.push(entry::line(Kind::Names, false, &list)),
-                }
+        let mut lists = Vec::new();
+        for (at, (line, (text, _))) in self.lines.iter().zip(chosen).enumerate() {
+            let Entry { kind, carried, .. } = *line.entry;
+            if kind.is_list() {
+                lists.extend((!text.is_empty()).then_some((
+                    (kind as usize, !carried),
+                    line.entry,
+                    text,
+                )));
+            } else if !text.is_empty() {
+                let own = groups.next_if(|group| place(group[0]) == at);
+                lines.push(own.map_or(text.clone(), |own| {
+                    [text, entry::NAMES_IN_STEP, &spaced(own)].concat()
+                }));
             }
         }
+        lists.sort_by_key(|item| item.0);
+        for list in lists.chunk_by(|a, b| a.0 == b.0) {
+            lines.push(entry::line(list[0].1.kind, list[0].1.carried, ""));
+            lines.extend(list.iter().map(|item| item.2.clone()));
+        }
+        lines.extend(groups.map(|rest| entry::line(Kind::Names, false, &spaced(rest))));
         lines.join("\n")
     }
 }
@@ -280,6 +296,10 @@ impl Line<'_> {
     fn is_written(&self) -> bool {
         !self.entry.stays && self.entry.kind != Kind::Names
     }
+}
+
+fn spaced(names: &[&Name]) -> String {
+    names.iter().map(|name| name.text).collect::<Vec<_>>().join(" ")
 }
 
 fn sum_up_to(mut sizes: impl Iterator<Item = usize>, most: usize) -> usize {

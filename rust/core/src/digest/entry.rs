@@ -38,11 +38,14 @@ pub enum Kind {
     Change,
     /// Any other call.
     Step,
-    Written,
+    /// Of these three, each entry is one line of a list.
+    Edited,
+    Paths,
+    Commands,
     Names,
 }
 
-const LABELS: [(Kind, &str); 16] = [
+const LABELS: [(Kind, &str); 18] = [
     (Kind::Earlier, "Earlier summary: "),
     (Kind::System, "System said: "),
     (Kind::User, "User asked earlier: "),
@@ -57,13 +60,19 @@ const LABELS: [(Kind, &str); 16] = [
     (Kind::Exempt, "Tool call (kept): "),
     (Kind::Change, "Tool call (action): "),
     (Kind::Step, "Tool call: "),
-    (Kind::Written, "File edited: "),
+    (Kind::Edited, "Files edited:"),
+    (Kind::Paths, "Other paths used:"),
+    (Kind::Commands, "Commands used:"),
     (Kind::Names, "Names and ids seen: "),
 ];
 
 impl Kind {
     pub fn is_call(self) -> bool {
         LABELS[self as usize].1.starts_with("Tool call")
+    }
+
+    pub fn is_list(self) -> bool {
+        matches!(self, Self::Edited | Self::Paths | Self::Commands)
     }
 
     fn indent(self) -> &'static str {
@@ -113,6 +122,9 @@ impl Entry {
     }
 
     pub fn line(&self, text: &str) -> String {
+        if self.kind.is_list() {
+            return DATA_INDENT[1..].to_owned() + &text.replace(LINE_BREAKS, " ");
+        }
         line(self.kind, self.carried, text)
     }
 }
@@ -144,6 +156,14 @@ pub fn parse(summary: &str) -> (&str, Vec<(Kind, String)>) {
             return (summary, Vec::new());
         }
     }
+    let items = |(kind, text): (Kind, String)| {
+        if kind.is_list() {
+            text.lines().skip(1).map(|line| (kind, line.to_owned())).collect()
+        } else {
+            vec![(kind, text)]
+        }
+    };
+    let mut entries: Vec<_> = entries.into_iter().flat_map(items).collect();
     entries.extend((!names.is_empty()).then_some((Kind::Names, names)));
     (prose, entries)
 }

@@ -42,7 +42,7 @@ fn drop_repeats(entries: &mut Vec<Entry>) {
         let gist = match (&entry.body, entry.kind) {
             _ if entry.stays => None,
             (Body::Step(step), _) => Some(Gist::Step(&step.tool, &step.arguments, step.ending())),
-            (Body::Text(text), Kind::Written | Kind::System) => Some(Gist::Text(entry.kind, text)),
+            (Body::Text(text), Kind::System) => Some(Gist::Text(entry.kind, text)),
             (Body::Text(text), Kind::User | Kind::Data | Kind::Instructions) => {
                 (text.len() >= SHORTEST_REPEAT).then_some(Gist::Text(entry.kind, text))
             }

@@ -2,6 +2,7 @@
 
 mod budget;
 mod entry;
+mod lists;
 mod merging;
 mod names;
 mod needs;
@@ -14,7 +15,7 @@ use std::collections::{HashMap, VecDeque};
 
 use budget::{Budget, Scope};
 use entry::{Body, Entry, FACTS, Kind};
-use serde_json::Value;
+
 use speaker::Said;
 pub use speaker::Speakers;
 use step::Step;
@@ -23,7 +24,6 @@ use crate::identity::{self, Known};
 use crate::json::Json;
 use crate::marker::Ref;
 use crate::message::{Call, Content, Message, Role, ToolResult};
-use crate::purpose::Purpose;
 
 /// Gives the text behind a marker in the result with this id.
 pub type Recall<'a> = &'a mut dyn FnMut(Ref, &str) -> Option<String>;
@@ -68,7 +68,11 @@ impl Digest {
         let budget = (budget.saturating_sub(count(FACTS)), Scope::Facts);
         let facts = Budget::new(&self.into_entries(), budget, focus, count).write();
         let summary = summary.replace(FACTS.trim(), "");
-        if entry::parse(&facts).1.is_empty() { summary } else { summary + FACTS + &facts }
+        match entry::parse(&facts).1[..] {
+            [] => summary,
+            _ if summary.is_empty() => facts,
+            _ => summary + FACTS + &facts,
+        }
     }
 
     fn read(&mut self, message: &Message, stays: bool, exempt: &[Ref], recall: Recall) {
@@ -153,11 +157,6 @@ impl Digest {
             Kind::Step | Kind::Change if is_exempt && step.is_long() => Kind::Exempt,
             kind => kind,
         };
-        if step.intent.purpose == Purpose::Edit && !step.failed() {
-            for file in step.intent.files.clone() {
-                self.push_text(Kind::Written, &Value::from(file).to_string());
-            }
-        }
     }
 
     fn add_summary(&mut self, summary: &str) {
@@ -175,9 +174,11 @@ impl Digest {
         let mut entries = self.entries;
         entries.retain(|entry| entry.kind != Kind::Place);
         entries.sort_by_key(|entry| entry.order);
+        lists::add(&mut entries);
         merging::merge(&mut entries);
         // A request that stays is sent behind the digest, where it would seem to come after all of it.
-        let end = entries.iter().rposition(|entry| !entry.stays).unwrap_or(0);
+        let end =
+            entries.iter().rposition(|entry| !(entry.stays || entry.kind.is_list())).unwrap_or(0);
         let mut placed: Vec<Entry> = Vec::with_capacity(entries.len());
         let mut is_placed = false;
         for (at, entry) in entries.into_iter().enumerate() {

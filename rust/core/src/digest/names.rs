@@ -57,6 +57,7 @@ pub fn ranked<'a>(entries: &'a [Entry], most: usize) -> Vec<Name<'a>> {
             });
         };
         match &entry.body {
+            Body::Text(_) if entry.kind.is_list() && !entry.carried => {}
             Body::Text(text) => {
                 read(text, if entry.kind == Kind::Data { PRINTED } else { WRITTEN })
             }

@@ -18,6 +18,8 @@ pub enum Need {
     Change,
     OpenError,
     Focus,
+    Path,
+    Command,
     /// What the assistant told the user, which gives the user's next words their sense.
     Reply,
     Data,
@@ -28,7 +30,9 @@ pub enum Need {
 pub fn needs(entries: &[Entry]) -> Vec<Need> {
     let is_request = |entry: &Entry| matches!(entry.kind, Kind::User | Kind::Place);
     let is_reply = |at: usize| {
-        let is_spoken = |entry: &&Entry| !matches!(entry.kind, Kind::Data | Kind::System);
+        let is_spoken = |entry: &&Entry| {
+            !(matches!(entry.kind, Kind::Data | Kind::System | Kind::Names) || entry.kind.is_list())
+        };
         entries[at].kind == Kind::Assistant
             && entries[at + 1..].iter().find(is_spoken).is_none_or(is_request)
     };
@@ -60,7 +64,9 @@ pub fn needs(entries: &[Entry]) -> Vec<Need> {
             Kind::Earlier => Need::Earlier,
             Kind::System | Kind::Instructions | Kind::Exempt => Need::Guidance,
             Kind::Report => Need::Report,
-            Kind::Change | Kind::Written => Need::Change,
+            Kind::Change => Need::Change,
+            Kind::Edited | Kind::Paths => Need::Path,
+            Kind::Commands => Need::Command,
             Kind::Step if is_open_error => Need::OpenError,
             Kind::Step if may_change => Need::Change,
             Kind::Step | Kind::Names => Need::Step,

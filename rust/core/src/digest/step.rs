@@ -54,6 +54,8 @@ pub struct Step {
     /// With sorted keys, whose order must not matter.
     pub arguments: Value,
     pub intent: Intent,
+    /// The arguments of a command, where the format sends them as text of one short line.
+    pub as_sent: Option<String>,
     pub output: Option<Output>,
     /// How many equal calls this stands for.
     pub times: usize,
@@ -80,7 +82,19 @@ impl Step {
         });
         arguments.sort_all_objects();
         let tool = marker::plain_name(call.name).collect();
-        Self { tool, arguments, intent, output: None, times: 1, shared: vec![], difference: None }
+        let is_line = |text: &&str| text.len() < ARGUMENT_CHARS[1] && !text.contains('\n');
+        let as_sent =
+            call.arguments.text().filter(|_| intent.is_command).filter(is_line).map(Into::into);
+        Self {
+            tool,
+            arguments,
+            intent,
+            as_sent,
+            output: None,
+            times: 1,
+            shared: vec![],
+            difference: None,
+        }
     }
 
     pub fn finish(&mut self, result: &ToolResult, text: String, original: Option<Original>) {

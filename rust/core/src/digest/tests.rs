@@ -215,3 +215,19 @@ fn every_budget_is_met() {
         assert!(used > budget / 2 || budget < 150, "{used} of {budget}");
     }
 }
+
+#[test]
+fn files_and_commands_in_use_are_listed_and_carried() {
+    let check = "cargo test --package hives -- --nocapture";
+    let turns = [
+        step("edit", json!({"path": "src/hive.rs", "new": "x"}), "ok"),
+        step("edit", json!({"path": "src/queen.rs", "new": "x"}), "Error: no such file"),
+        step("read", json!({"path": "docs/bees.md"}), "text"),
+        step("bash", json!({"command": check}), "ok"),
+    ];
+    let text = digest(&turns, 500);
+    assert!(text.contains("Files edited:\n  |src/hive.rs\nOther paths used:\n  |docs/bees.md\n"));
+    assert!(text.contains(&format!("Commands used:\n  |{check}")), "{text}");
+    let text = digest(&[user(&marker::summary(&text)), busywork(60)], 400);
+    assert!(text.contains("> Files edited:\n  |src/hive.rs\n") && text.contains(check), "{text}");
+}

@@ -176,7 +176,7 @@ impl<S: Source> Session<S> {
             [given @ .., Json::Text(facts)] => (given, *facts),
             given => (given, ""),
         };
-        let (mut messages, mut is_signed) = (Vec::new(), true);
+        let (mut messages, mut is_signed, mut last) = (Vec::new(), true, None);
         for (at, &message) in given.iter().enumerate() {
             let row = self.reader.read(message).map_err(|e| e.in_item(at).in_key("summary"))?.row;
             is_signed &= !row.holds.contains(Holds::HIDES_EARLIER);
@@ -185,7 +185,12 @@ impl<S: Source> Session<S> {
             let is_ours = row.role == Role::User && row.holds.contains(Holds::SUMMARY);
             let is_repeat =
                 ledger.rows()[..ledger.head()].iter().any(|own| own.identity == row.identity);
-            if !(is_repeat || (is_ours && !facts.is_empty())) {
+            let is_needless =
+                is_repeat || row.holds.contains(Holds::BRIDGE) || (is_ours && !facts.is_empty());
+            // The live request is both echoed and kept, so each round would add a copy of it.
+            if !is_needless
+                && (last.replace(row.identity) != Some(row.identity) || row.role != Role::User)
+            {
                 messages.push(message.to_value());
             }
         }
