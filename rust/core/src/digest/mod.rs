@@ -160,6 +160,11 @@ impl Digest {
     }
 
     fn add_summary(&mut self, summary: &str) {
+        // A provider's summary before ours repeats the user's messages, which ours has already.
+        for echo in self.entries.iter_mut().filter(|entry| entry.kind == Kind::User) {
+            echo.stays = true;
+            echo.kind = Kind::Data;
+        }
         let (prose, entries) = entry::parse(summary);
         self.push_text(Kind::Earlier, prose);
         for (kind, text) in entries {
