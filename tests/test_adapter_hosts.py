@@ -221,12 +221,12 @@ def test_an_agents_provider_manages_models_given_by_name_and_leaves_the_session_
     session = agents.SQLiteSession("one")
     asyncio.run(agents.Runner.run(agent, "Go.", run_config=config, session=session, max_turns=20))
 
-    assert "recall ref" in json.dumps(fake.received[-1].body)
+    assert "[cleared: shell result" in json.dumps(fake.received[-1].body)
     assert fake.refusals == 0
     assert fake.received[-1].body["reasoning"] == {"effort": "low"}
     stored = json.dumps(asyncio.run(session.get_items()))
     assert quoted(shell("reach-0")) in stored
-    assert "recall ref" not in stored
+    assert "[cleared" not in stored
 
 
 def test_litellm_message_objects_are_read_and_edited_as_copies(start):

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support import hosts
 from tests.support.hosts import OWN_BETA, SYSTEM, Run, quoted, shell
-from tokenweir import ContextOverflow, Policy
+from tokenweir import Policy
 from tokenweir.summarizers import ModelSummarizer
 from tokenweir.testing import Call, FakeProvider, Reply
 
@@ -150,7 +150,7 @@ def test_large_arguments_can_be_cleared_too(start):
 @routes("async", formats=FORMATS[:1])
 def test_a_request_that_is_always_refused_ends_in_an_error(start):
     run = start(provider_limit=10)
-    with pytest.raises(ContextOverflow):
+    with pytest.raises(Exception, match="too long"):
         run.task("first", 0)
     assert run.fake.requests <= 4
 

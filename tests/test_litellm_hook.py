@@ -97,11 +97,12 @@ def test_keys_share_no_window(start):
     assert run.host.adapter.pool.size == 2
 
 
-def test_what_cannot_fit_is_litellms_own_error(start):
+def test_what_cannot_fit_is_left_to_the_provider(start):
     run = start("anthropic", input_limit=50)
+    run.host.ask("word " * 500)
+    assert (run.events[-1].kind, run.events[-1].reason) == ("unmanaged", "does_not_fit")
     with pytest.raises(litellm.ContextWindowExceededError):
-        run.host.ask("word " * 500)
-    assert run.fake.requests == 0
+        run.host.ask("word " * 9000)
 
 
 def test_a_request_that_it_cannot_read_goes_out_unchanged(caplog):

@@ -9,9 +9,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tokenweir import ContextWindow, InvalidRequest, Policy
+from tests.support.hosts import BOTH_TIERS
+from tokenweir import ContextWindow
+from tokenweir._engine.flow import run
 from tokenweir.integrations import _wire
-from tokenweir.integrations._bridge import Bridge, Crossing, Dialect
+from tokenweir.integrations._adapter import Adapter, HostRequest, Route
+from tokenweir.integrations._mirrors import Converter
 from tokenweir.testing import FakeClock
 
 MODELS = {"anthropic": "claude-opus-5-5", "openai-chat": "gpt-5"}
@@ -54,10 +57,11 @@ def step(n, label=""):
 class Toy:
     def __init__(self, format="anthropic", system=(), **options):
         self.format, self.system, self.clock = format, [*system], FakeClock()
-        self.described, self.revised = [], []
-        dialect = Dialect(self.describe, self.revise, plain, ("scratch",))
-        policy = Policy(keep_recent=1, min_saving=0, pressure_clearing=False)
-        self.bridge = Bridge(dialect, {"policy": policy, "clock": self.clock, **options})
+        self.described, self.revised, self.events = [], [], []
+        options["on_event"] = self.events.append
+        converter = Converter(self.describe, self.revise, plain, ("scratch",))
+        policy = replace(BOTH_TIERS, min_saving=0)
+        self.adapter = Adapter(converter, {"policy": policy, "clock": self.clock, **options})
 
     def describe(self, note):
         self.described.append(note)
@@ -67,11 +71,14 @@ class Toy:
         self.revised.append(note)
         return revised(note, revisions)
 
-    def send(self, notes):
-        parameters = {"model": MODELS[self.format]}
-        with Crossing(self.bridge, self.format, notes, self.system, parameters) as crossing:
-            self.plan = self.bridge.pool.prepare(self.format, crossing.request).plan
-            return crossing.messages(self.plan)
+    def send(self, notes, model=None, conversation=None):
+        parameters = {"model": model or MODELS[self.format]}
+        request = HostRequest(self.format, notes, parameters, Route(True), self.system)
+        request.conversation = conversation
+        planning = self.adapter.planning(notes, lambda _: request, lambda _, new: new.messages)
+        sent, call = run(planning)
+        self.plan = call and call.plan
+        return sent
 
 
 def history(steps):
@@ -120,8 +127,8 @@ def test_mirrors_are_bounded_by_the_pool():
     toy = Toy(max_windows=3)
     for n in range(20):
         toy.send([Note([say(f"Task {n}.")]), *step(n)])
-    assert len(toy.bridge._idle) == 3
-    assert len(toy.bridge._index) == 9
+    assert len(toy.adapter.mirrors._keys) == 3
+    assert len(toy.adapter.mirrors._index) == 9
 
 
 def test_unsent_attributes_may_hold_anything():
@@ -133,8 +140,9 @@ def test_unsent_attributes_may_hold_anything():
 def test_a_malformed_message_is_named_and_nothing_is_lost():
     toy, notes = Toy(), history(2)
     toy.send(notes)
-    with pytest.raises(InvalidRequest, match=r"messages\[5\]"):
-        toy.send([*notes, "not a note"])
+    malformed = [*notes, "not a note"]
+    assert toy.send(malformed) is malformed
+    assert toy.events[-1].last_error == "InvalidRequest at messages[5]"
     assert toy.send(notes) is notes
 
 
@@ -153,9 +161,8 @@ def test_a_cycle_through_a_mirror_is_collected():
 def test_a_change_of_model_recounts_every_message():
     toy, notes = Toy(), history(4)
     for model in "claude-opus-5-5", "claude-sonnet-4-5":
-        with Crossing(toy.bridge, "anthropic", notes, [], {"model": model}) as crossing:
-            plan = toy.bridge.pool.prepare("anthropic", crossing.request, "one").plan
-        assert plan.tokens == ContextWindow("anthropic").prepare(crossing.request).tokens
+        toy.send(notes, model, "one")
+        assert toy.plan.tokens == ContextWindow("anthropic").prepare(toy.plan.request).tokens
 
 
 ACTIONS = ("step",) * 5 + ("label", "ask", "pause", "rewind", "rebuild", "edit", "drop", "retry")

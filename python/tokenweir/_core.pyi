@@ -112,7 +112,7 @@ class Session:
     def take_in(
         self,
         request: _Request,
-        settings: tuple[Any, Policy, bool],
+        settings: tuple[Any, Policy, bool, bool],
         reply: tuple[int, int | None] | None,
         ownership: tuple[bool, bool, bool, bool],
         distrusts_reasoning: bool,
@@ -179,11 +179,4 @@ class Mirror:
     def sync(
         self, messages: list[Any], convert: Callable[[Any], tuple[list[Any], bool]]
     ) -> list[Any]: ...
-    def restore(
-        self,
-        sent: list[Any],
-        origins: bytes,
-        head: int,
-        revise: Callable[[Any, Any, Any], Any],
-        introduce: Callable[[Any], Any],
-    ) -> list[Any]: ...
+    def restore(self, planned: list[Any], origins: bytes, head: int, adapter: Any) -> list[Any]: ...

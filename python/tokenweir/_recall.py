@@ -1,7 +1,7 @@
 """The tool with which a model fetches what was cleared."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from tokenweir import _core
@@ -23,6 +23,9 @@ SCHEMA: dict[str, Any] = {
 }
 PAGE_CHARS = 12_000
 
+#: A page of the original with this ref, from this offset on.
+ReadPage = Callable[[str, int], str]
+
 
 def recall_tool(format: Format) -> dict[str, Any]:
     """The definition to add to a request's tools."""
@@ -41,15 +44,21 @@ def page(text: str, offset: int, length: int) -> str:
     return f"{text[start:end]}\n[{len(text) - end} more chars; recall again with offset {end}]"
 
 
-def answer(format: str, call: Any, read_page: Callable[[str, int], str]) -> Any | None:
+def look_up(read_page: ReadPage | None, arguments: str | Mapping[str, Any]) -> tuple[str, bool]:
+    """A page of an original, or what to tell the model instead; and whether it failed."""
+    if read_page is None:
+        return "this conversation holds nothing to recall", True
+    try:
+        given = json.loads(arguments) if isinstance(arguments, str) else arguments
+        return read_page(given["ref"], given.get("offset") or 0), False
+    except TokenweirError as error:
+        return str(error), True
+    except (ValueError, TypeError, KeyError, RecursionError):
+        return 'give the ref from a marker, as {"ref": "r012345678901234"}', True
+
+
+def answer(format: str, call: Any, read_page: ReadPage) -> Any | None:
     name, arguments = _core.read_call(format, call) or (None, "")
     if name != NAME:
         return None
-    try:
-        given = json.loads(arguments)
-        text, failed = read_page(given["ref"], given.get("offset") or 0), False
-    except TokenweirError as error:
-        text, failed = str(error), True
-    except (ValueError, TypeError, KeyError, RecursionError):
-        text, failed = 'give the ref from a marker, as {"ref": "r012345678901234"}', True
-    return _core.tool_result(format, call, text, failed)
+    return _core.tool_result(format, call, *look_up(read_page, arguments))

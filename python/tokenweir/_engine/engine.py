@@ -211,7 +211,9 @@ class Engine:
         self.is_vouched_for = self.must_continue = False
         if name != self.model_name or memory.model_behind(name) != self.model.name:
             self._use_model(name)
-        settings = self._counting, self.policy, self.model.binds_thinking
+        # Other makers' servers take Anthropic's format, and pass over the request to clear.
+        on_server = self.policy.clear_on_server and self.model.family.startswith("claude")
+        settings = self._counting, self.policy, self.model.binds_thinking, on_server
         reply = None if memory.output is None else (memory.output, memory.reasoning)
         _, status, unbound = self.core.take_in(
             request, settings, reply, ownership, self._distrusts_thinking
@@ -242,7 +244,7 @@ class Engine:
     def look_at(self, request: Request) -> None:
         """Holds `request` only to recall from it, whatever its model."""
         self._counting = self._counting or ("", len)
-        settings = self._counting, self.policy, False
+        settings = self._counting, self.policy, False, False
         self.core.take_in(request, settings, None, (False, False, False, False), False)
 
     def _use_model(self, name: str) -> None:

@@ -1,10 +1,11 @@
-"""LiteLLM's Chat messages, as turns for Claude and back. They are dicts or its `Message`s."""
+"""LiteLLM's Chat messages, read for Claude and revised. They are dicts or its `Message`s."""
 
 from typing import Any
 
 from tokenweir.integrations import _wire
-from tokenweir.integrations._bridge import Dialect
-from tokenweir.integrations._wire import Json, Revision, Turn
+from tokenweir.integrations._mirrors import Converter
+from tokenweir.integrations._revisions import Revision, new_blocks, with_media
+from tokenweir.integrations._wire import Json, NeutralMessage
 
 #: Everywhere that LiteLLM keeps a reply's thinking.
 _THINKING_KEYS = ("thinking_blocks", "reasoning_content")
@@ -14,19 +15,28 @@ def _fields(value: Any) -> Json:
     return value if isinstance(value, dict) else {**vars(value), **(value.model_extra or {})}
 
 
-def _turn(message: Json) -> Turn:
+def _blocks(content: str | list[Any] | None) -> list[Json]:
+    blocks = _wire.chat_blocks(content)
+    return list(map(_wire.marked_like, content, blocks)) if isinstance(content, list) else blocks
+
+
+def _read(message: Json) -> NeutralMessage:
     role, content = message["role"], message.get("content")
     if role in ("tool", "function"):
-        output = content if isinstance(content, str) else _wire.chat_blocks(content)
-        return "user", [_wire.result(message.get("tool_call_id") or message["name"], output)]
-    blocks = _wire.chat_blocks(content)
+        output = content if isinstance(content, str) else _blocks(content)
+        result = _wire.result(message.get("tool_call_id") or message["name"], output)
+        return "user", [_wire.marked_like(message, result)]
+    blocks = _blocks(content)
+    if isinstance(content, str):
+        blocks = _wire.with_breakpoint(blocks, message.get("cache_control"))
     if role != "assistant":
         return "system" if role == "developer" else role, blocks
     for entry in map(_fields, message.get("tool_calls") or ()):
         function = _fields(entry["function"])
         call = _wire.call(entry["id"], function["name"], function.get("arguments") or {})
         # LiteLLM lists the calls that Anthropic ran itself here too, and they get no tool message.
-        blocks.append(_wire.data(call) if entry["id"].startswith("srvtoolu_") else call)
+        is_servers = entry["id"].startswith("srvtoolu_")
+        blocks.append(_wire.data(call) if is_servers else _wire.marked_like(entry, call))
     thinking = [
         block
         if block["type"] == "redacted_thinking"
@@ -42,10 +52,10 @@ def _revise(message: Any, revisions: list[Revision | None]) -> Json | None:
         return None
     revised = dict(message) if isinstance(message, dict) else message.model_dump(exclude_none=True)
     content: Any = revised.get("content")
-    for words in revision.results.values():
-        revised["content"] = _wire.in_place_of(content, words)
+    for new in revision.results.values():
+        revised["content"] = new_blocks(content, new)
     if revision.media and revised["role"] != "assistant":
-        revised["content"] = _wire.with_media(content, revision, _wire.text)
+        revised["content"] = with_media(content, revision, _wire.text)
     if revision.arguments:
         revised["tool_calls"] = [_revised_call(_fields(c), revision) for c in revised["tool_calls"]]
     if revision.without_thinking:
@@ -68,8 +78,8 @@ def _revised_call(entry: Json, revision: Revision) -> Json:
     return {**entry, "function": {**_fields(entry["function"]), "arguments": arguments}}
 
 
-DIALECT = Dialect(
-    lambda message: ([_turn(_fields(message))], False),
+CONVERTER = Converter(
+    lambda message: ([_read(_fields(message))], False),
     _revise,
     lambda role, text: {"role": role, "content": text},
 )

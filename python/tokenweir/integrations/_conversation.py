@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Self, Unpack
 
+from tokenweir import _recall
 from tokenweir._checks import Format
 from tokenweir._engine.flow import Flow
 from tokenweir._engine.window import ContextWindow
-from tokenweir._errors import InvalidRequest, TokenweirError
+from tokenweir._errors import InvalidRequest
 from tokenweir._events import Plan
 from tokenweir.pool import Call, CallOptions, WindowPool
 
@@ -68,10 +69,8 @@ class Conversation:
             ref: The ref in its marker, such as r012345678901234.
             offset: The character to start at. Long results come in pages.
         """
-        try:
-            return self.window.recall_page(ref, offset)
-        except TokenweirError as error:
-            return str(error)
+        read_page = self._call and self._call.window.recall_page
+        return _recall.look_up(read_page, {"ref": ref, "offset": offset})[0]
 
     async def arecall(self, ref: str, offset: int = 0) -> str:
         return self.recall(ref, offset)

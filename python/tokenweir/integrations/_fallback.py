@@ -53,7 +53,7 @@ def send_or_fall_back(
             refused = error
     elif cause is not refused:
         _announce(pool, cause)
-    elif status_of(refused) in _INVALID and planned != original and not call.is_too_large(refused):
+    elif may_be_an_edits_fault(call, refused) and planned != original:
         try:
             result = yield Send(send, original)
         except Exception as error:
@@ -67,13 +67,29 @@ def send_or_fall_back(
     raise refused
 
 
+def may_be_an_edits_fault(call: Call, error: Exception) -> bool:
+    """Whether the request might pass without our edits."""
+    return status_of(error) in _INVALID and not call.is_too_large(error)
+
+
 @contextmanager
-def or_unmanaged(pool: WindowPool) -> Iterator[None]:
+def or_unmanaged(pool: WindowPool, reason: str = "fault") -> Iterator[None]:
     """For a hook that does not send: an error in the block is announced, and goes no further."""
     try:
         yield
     except Exception as error:
-        _announce(pool, error)
+        _announce(pool, error, reason)
+
+
+def recover(pool: WindowPool, call: Call, refusal: Exception) -> Flow[bool]:
+    """For a hook that does not send: whether the next try will be planned so as to pass."""
+    try:
+        yield from call.recovering(refusal)
+    except Exception as error:
+        if error is not refusal:
+            _announce(pool, error)
+        return False
+    return True
 
 
 def report(pool: WindowPool, call: Call, outcome: Any) -> Flow[None]:
@@ -81,24 +97,23 @@ def report(pool: WindowPool, call: Call, outcome: Any) -> Flow[None]:
 
     A reply is paid for, so it must reach the caller whatever happens here.
     """
-    try:
-        if isinstance(outcome, Exception):
-            yield from call.recovering(outcome)
-        else:
+    if isinstance(outcome, Exception):
+        yield from recover(pool, call, outcome)
+    else:
+        with or_unmanaged(pool, "reply_unread"):
             yield from call.recording(outcome)
-    except Exception as error:
-        if error is not outcome:
-            _announce(pool, error, "reply_unread")
 
 
-def _announce(pool: WindowPool, error: Exception, reason: str = "fault") -> None:
+def unmanaged_event(error: Exception, reason: str) -> Event:
     # An error's message may quote the conversation, so the event has only its kind and place.
     detail = status_of(error) or ""
     if isinstance(error, InvalidRequest) and reason == "fault":
         reason, detail = "unreadable", f"at {error.path}"
     elif isinstance(error, ContextOverflow):
         reason = "does_not_fit"
-    pool.announce(
-        Event("unmanaged", reason, 0, 0, last_error=f"{type(error).__name__} {detail}".strip())
-    )
+    return Event("unmanaged", reason, 0, 0, last_error=f"{type(error).__name__} {detail}".strip())
+
+
+def _announce(pool: WindowPool, error: Exception, reason: str = "fault") -> None:
+    pool.announce(unmanaged_event(error, reason))
     logging.getLogger("tokenweir").debug("the cause of that", exc_info=error)

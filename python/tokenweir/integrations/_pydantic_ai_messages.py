@@ -1,4 +1,4 @@
-"""Pydantic AI's messages, as turns and back. A response is one turn; so is a request's part."""
+"""Pydantic AI's messages, read and revised. A response is read whole, and a request by part."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,8 +7,9 @@ from typing import Any
 from pydantic_ai import messages as m
 
 from tokenweir.integrations import _wire
-from tokenweir.integrations._bridge import Dialect
-from tokenweir.integrations._wire import Json, Revision, Turn
+from tokenweir.integrations._mirrors import Converter
+from tokenweir.integrations._revisions import Revision, new_parts, with_media
+from tokenweir.integrations._wire import Json, NeutralMessage
 
 #: The parts that a summary can stand for. The rest record which instructions, tools and settings
 #: are in force, so they outlast it.
@@ -33,12 +34,21 @@ def _block(item: Any) -> Json:
     return _wire.media(False)
 
 
-def _items(content: Any) -> list[Any]:
-    items = [content] if isinstance(content, str | m.TextContent) else content
-    return [item for item in items if not isinstance(item, m.CachePoint)]
+def _is_cache_point(item: Any) -> bool:
+    return isinstance(item, m.CachePoint)
 
 
-def _turn(part: Any) -> Turn | None:
+def _blocks(content: Any) -> list[Json]:
+    blocks: list[Json] = []
+    for item in [content] if isinstance(content, str | m.TextContent) else content:
+        if _is_cache_point(item):
+            blocks = _wire.with_breakpoint(blocks, {"type": "ephemeral", "ttl": item.ttl})
+        else:
+            blocks.append(_block(item))
+    return blocks
+
+
+def _read_part(part: Any) -> NeutralMessage | None:
     """`None` for a part with no words of its own."""
     kind = part.part_kind
     if kind == "tool-return":
@@ -49,17 +59,22 @@ def _turn(part: Any) -> Turn | None:
         content = [_wire.text(output), *map(_block, files)] if files else output
         return "user", [_wire.result(part.tool_call_id, content, part.outcome != "success")]
     if kind == "user-prompt":
-        return "user", list(map(_block, _items(part.content)))
+        return "user", _blocks(part.content)
     if kind == "retry-prompt" and part.tool_name is not None:
         return "user", [_wire.result(part.tool_call_id, part.model_response(), True)]
     if kind in ("retry-prompt", "retry-feedback"):
         return "user", [_wire.text(part.model_response())]
     if kind == "capability":
-        return "system", list(map(_block, _items(_model_content(part))))
+        return "system", _blocks(_model_content(part))
     words = getattr(part, "content", None) or getattr(part, "transcript", None)
     if not isinstance(words, str):
         return None
     return "user" if kind in _SPOKEN else "system", [_wire.text(words)]
+
+
+def _has_words(part: Any) -> bool:
+    """Reading a result may mean writing it as JSON, which a batch has no time for."""
+    return part.part_kind == "tool-return" or _read_part(part) is not None
 
 
 def _model_content(part: m.CapabilityPart) -> Any:
@@ -85,11 +100,10 @@ def _reply_block(part: Any) -> Json:
     return _wire.text(words if isinstance(words, str) else "")
 
 
-def _describe(message: m.ModelMessage) -> tuple[list[Turn], bool]:
+def _read(message: m.ModelMessage) -> tuple[list[NeutralMessage], bool]:
     if isinstance(message, m.ModelResponse):
         return [("assistant", list(map(_reply_block, message.parts)))], False
-    turns = [turn for part in message.parts if (turn := _turn(part))]
-    return turns, any(_is_lasting(part) for part in message.parts)
+    return [*filter(None, map(_read_part, message.parts))], any(map(_is_lasting, message.parts))
 
 
 def _revise(message: m.ModelMessage, revisions: list[Revision | None]) -> m.ModelMessage | None:
@@ -97,7 +111,7 @@ def _revise(message: m.ModelMessage, revisions: list[Revision | None]) -> m.Mode
         return None if revisions[0] is None else _revised_reply(message, revisions[0])
     parts, remaining = [], iter(revisions)
     for part in message.parts:
-        revision = next(remaining) if _turn(part) else None
+        revision = next(remaining) if _has_words(part) else None
         if revision is not None:
             parts.append(_revised_part(part, revision))
         elif _is_lasting(part):
@@ -106,13 +120,12 @@ def _revise(message: m.ModelMessage, revisions: list[Revision | None]) -> m.Mode
 
 
 def _revised_part(part: Any, revision: Revision) -> Any:
-    if revision.results:
-        return replace(part, content=revision.results[part.tool_call_id])
+    for new in revision.results.values():
+        content = new if isinstance(new, str) else new_parts([None, *part.files], new, str)
+        return replace(part, content=content)
     if not revision.media or part.part_kind != "user-prompt":
         return part
-    new = iter(_wire.with_media(_items(part.content), revision, str))
-    content = [item if isinstance(item, m.CachePoint) else next(new) for item in part.content]
-    return replace(part, content=content)
+    return replace(part, content=with_media(part.content, revision, str, _is_cache_point))
 
 
 def _revised_reply(message: m.ModelResponse, revision: Revision) -> m.ModelResponse:
@@ -133,8 +146,8 @@ def _plain(role: str, text: str) -> m.ModelMessage:
     return m.ModelResponse([m.TextPart(text)])
 
 
-DIALECT = Dialect(
-    _describe,
+CONVERTER = Converter(
+    _read,
     _revise,
     _plain,
     ignored=("metadata", "usage", "instructions", "failed_attempts", "workspace_ref", "timestamp"),

@@ -1,13 +1,14 @@
-"""The Agents SDK's input items, as turns and back, for a model that does not speak Responses."""
+"""The Agents SDK's input items, read and revised for a model that does not speak Responses."""
 
 from typing import Any
 
 from tokenweir.integrations import _wire
-from tokenweir.integrations._bridge import Dialect
-from tokenweir.integrations._wire import Json, Revision, Turn
+from tokenweir.integrations._mirrors import Converter
+from tokenweir.integrations._revisions import Revision, new_parts, with_media
+from tokenweir.integrations._wire import Json, NeutralMessage
 
 
-def _turn(item: Json) -> Turn:
+def _read(item: Json) -> NeutralMessage:
     kind = item.get("type", "message")
     if kind == "function_call":
         return "assistant", [_wire.call(item["call_id"], item["name"], item["arguments"])]
@@ -30,16 +31,18 @@ def _revise(item: Json, revisions: list[Revision | None]) -> Json | None:
     if revision is None:
         return None
     if revision.results:
-        return {**item, "output": revision.results[item["call_id"]]}
+        new = revision.results[item["call_id"]]
+        output = new if isinstance(new, str) else new_parts(item["output"], new, _input_text)
+        return {**item, "output": output}
     if revision.arguments:
         return {**item, "arguments": _wire.arguments_text(revision.arguments[item["call_id"]])}
-    return {**item, "content": _wire.with_media(item["content"], revision, _input_text)}
+    return {**item, "content": with_media(item["content"], revision, _input_text)}
 
 
 def _input_text(words: str) -> dict[str, Any]:
     return {"type": "input_text", "text": words}
 
 
-DIALECT = Dialect(
-    lambda item: ([_turn(item)], False), _revise, lambda role, text: {"role": role, "content": text}
+CONVERTER = Converter(
+    lambda item: ([_read(item)], False), _revise, lambda role, text: {"role": role, "content": text}
 )

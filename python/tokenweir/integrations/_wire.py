@@ -1,29 +1,29 @@
-"""How a framework's messages are shown to a window, and how the window's edits are read back.
+"""How a framework's messages are shown to a window.
 
 An adapter describes a message with Anthropic's content blocks. Claude gets those as they are, and
 any other model gets them as Chat messages.
 """
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Literal
 
 from tokenweir._checks import Format
-from tokenweir._errors import InvalidOption
 from tokenweir._model_names import canonical
 
 Json = dict[str, Any]
-#: A role and its blocks. It becomes one wire message, so a tool result is a turn of its own.
-Turn = tuple[Literal["system", "user", "assistant"], list[Json]]
+#: A role and its blocks. It becomes one wire message, so a tool result is one of its own.
+NeutralMessage = tuple[Literal["system", "user", "assistant"], list[Json]]
 
 ANTHROPIC: Format = "anthropic"
 CHAT: Format = "openai-chat"
 THINKING = ("thinking", "redacted_thinking")
-#: Anthropic's parameters that bear on the count, the cache or the edits.
-SETTINGS = ("thinking", "cache_control", "context_management", "mcp_servers")
+#: The parameters that bear on the count, the cache or the edits.
+_CLAUDE_SETTINGS = ("thinking", "cache_control", "context_management", "mcp_servers")
+_OPENAI_SETTINGS = ("prompt_cache_options",)
+_SHORT_LIFETIME, _LONG_LIFETIME = 300, 3600
 _PLACES = ("url", "image_url", "file_data", "file_url")
 
 
@@ -35,6 +35,41 @@ def format_for(model: str) -> Format:
 def bare_name(model: str) -> str:
     """Without LiteLLM's prefix, for a summariser that goes straight to the provider."""
     return model.removeprefix("anthropic/").removeprefix("openai/")
+
+
+def settings(format: Format, given: Mapping[str, Any]) -> Json:
+    """Those that a window needs to know of."""
+    keys = _CLAUDE_SETTINGS if format == ANTHROPIC else _OPENAI_SETTINGS
+    return {key: given[key] for key in keys if given.get(key)}
+
+
+def breakpoint_for(seconds: float | None) -> Json | None:
+    """Older routes refuse a `ttl`, so the default one is left out."""
+    if not seconds:
+        return None
+    return (
+        {"type": "ephemeral", "ttl": "1h"} if seconds > _SHORT_LIFETIME else {"type": "ephemeral"}
+    )
+
+
+def with_breakpoint(blocks: list[Json], marker: Json | None) -> list[Json]:
+    return [*blocks[:-1], {**blocks[-1], "cache_control": marker}] if marker and blocks else blocks
+
+
+def last_breakpoint(parts: Sequence[Any]) -> Json | None:
+    markers = (part.get("cache_control") for part in reversed(parts) if isinstance(part, dict))
+    return next(filter(None, markers), None)
+
+
+def marked_like(source: Any, block: Any) -> Any:
+    """`block` with the breakpoint of the part that it stands for."""
+    marker = isinstance(source, dict) and source.get("cache_control")
+    return {**block, "cache_control": marker} if marker else block
+
+
+def lifetime_written(short_tokens: int | None, long_tokens: int | None) -> int | None:
+    """Of the history, whose breakpoint comes last and so has the shorter one."""
+    return _SHORT_LIFETIME if short_tokens else _LONG_LIFETIME if long_tokens else None
 
 
 def text(words: str) -> Json:
@@ -88,17 +123,18 @@ def tool(format: str, name: str, description: str | None, schema: Any) -> Json:
     return {"type": "function", "function": {**named, "parameters": schema}}
 
 
-def any_tool(format: str, given: Json) -> Json:
+def any_tool(format: str, given: Json) -> Any:
     """A definition in OpenAI's or Anthropic's spelling. A provider's own tool stays as it is."""
     body = given.get("function") or given
     schema = body.get("parameters", body.get("input_schema"))
     if given.get("defer_loading") or (schema is None and body is given):
         return given if format == ANTHROPIC else {"type": given.get("type", "deferred")}
-    return tool(format, body["name"], body.get("description"), schema or {"type": "object"})
+    found = tool(format, body["name"], body.get("description"), schema or {"type": "object"})
+    return marked_like(given, marked_like(body, found)) if format == ANTHROPIC else found
 
 
-def message(format: str, turn: Turn) -> Json:
-    role, blocks = turn
+def message(format: str, neutral: NeutralMessage) -> Json:
+    role, blocks = neutral
     if format == ANTHROPIC:
         return {"role": role, "content": list(map(_parsed, blocks))}
     if role == "assistant":
@@ -126,8 +162,11 @@ def _chat_reply(blocks: list[Json]) -> Json:
 
 
 def _chat_part(block: Json) -> Json:
+    if block["type"] == "text":
+        # Claude's breakpoints and citations mean nothing to another model.
+        return block if len(block) == 2 else text(block["text"])
     if block["type"] not in ("image", "document"):
-        return block if block["type"] in ("text", "data") else data(block)
+        return block if block["type"] == "data" else data(block)
     source = block["source"]
     inline = "data" in source and f"data:{source.get('media_type')};base64,{source['data']}"
     if block["type"] == "image":
@@ -140,98 +179,6 @@ _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=st
 
 def arguments_text(arguments: Any) -> str:
     return arguments if isinstance(arguments, str) else _encode(arguments)
-
-
-def usage(
-    format: str,
-    prompt: int,
-    output: int,
-    *,
-    cache_read: int = 0,
-    cache_write: int = 0,
-    cache_write_1h: int = 0,
-    reasoning: int | None = None,
-    server_tools: bool = False,
-) -> Json | None:
-    """`prompt` includes what was cached, and `cache_write` includes `cache_write_1h`."""
-    if not prompt:
-        return None
-    if format != ANTHROPIC:
-        return {
-            "prompt_tokens": prompt,
-            "completion_tokens": output,
-            "prompt_tokens_details": {"cached_tokens": cache_read},
-            "completion_tokens_details": {"reasoning_tokens": reasoning},
-        }
-    return {
-        "input_tokens": prompt - cache_read - cache_write,
-        "output_tokens": output,
-        "cache_read_input_tokens": cache_read,
-        "cache_creation_input_tokens": cache_write,
-        "cache_creation": {"ephemeral_1h_input_tokens": cache_write_1h},
-        "output_tokens_details": {"thinking_tokens": reasoning or None},
-        # With server tools the figures are sums over several prompts.
-        "server_tool_use": {"requests": int(server_tools)},
-    }
-
-
-@dataclass(slots=True)
-class Revision:
-    """What a window changed in one turn."""
-
-    #: By call id.
-    results: dict[str, str] = field(default_factory=dict)
-    arguments: dict[str, Json] = field(default_factory=dict)
-    #: The text that replaces a user's attachment, by its place among the turn's blocks.
-    media: dict[int, str] = field(default_factory=dict)
-    without_thinking: bool = False
-
-
-def revision(wire: Json, sent: Json) -> Revision:
-    """An edited copy shares every part that the edit left alone."""
-    found = Revision()
-    if wire["role"] == "tool":
-        if sent is not wire:
-            found.results[wire["tool_call_id"]] = _words(sent["content"])
-        return found
-    for _, entry in _replaced(wire.get("tool_calls", ()), sent.get("tool_calls", ())):
-        found.arguments[entry["id"]] = json.loads(entry["function"]["arguments"])
-    blocks = wire["content"]
-    if len(sent["content"]) < len(blocks):
-        found.without_thinking = True
-        blocks = [block for block in blocks if block["type"] not in THINKING]
-    for at, block in _replaced(blocks, sent["content"]):
-        if block["type"] == "tool_result":
-            found.results[block["tool_use_id"]] = _words(block["content"])
-        elif block["type"] == "tool_use":
-            found.arguments[block["id"]] = block["input"]
-        else:
-            found.media[at] = block["text"]
-    return found
-
-
-def _replaced(old: Sequence[Json], new: Sequence[Json]) -> Iterable[tuple[int, Json]]:
-    return ((at, each) for at, each in enumerate(new) if each is not old[at])
-
-
-def _words(content: str | list[Json]) -> str:
-    return content if isinstance(content, str) else content[0]["text"]
-
-
-def summary_text(sent: Json) -> str:
-    content = sent.get("content")
-    if not isinstance(content, str):
-        raise InvalidOption("an adapter needs a summarizer whose summary is text")
-    return content
-
-
-def in_place_of(content: Any, words: str) -> str | list[Json]:
-    """`words` as a result's content, with the cache marker that `content` had."""
-    blocks: list[Any] = content if isinstance(content, list) else []
-    for block in reversed(blocks):
-        if isinstance(block, dict) and block.get("cache_control"):
-            return [{**text(words), "cache_control": block["cache_control"]}]
-    return words
 
 
 def chat_block(part: Json) -> Json:
@@ -250,9 +197,3 @@ def chat_blocks(content: str | list[Json] | None) -> list[Json]:
     if isinstance(content, str | None):
         return [text(content)] if content else []
     return [text(part) if isinstance(part, str) else chat_block(part) for part in content]
-
-
-def with_media(parts: Sequence[Any], revision: Revision, make: Callable[[str], Any]) -> list[Any]:
-    """`parts`, one for each block of the turn, with `make(text)` for each dropped attachment."""
-    texts = revision.media
-    return [make(texts[at]) if at in texts else part for at, part in enumerate(parts)]

@@ -1,8 +1,11 @@
 """Middleware for LangChain's `create_agent`, with its state in the LangGraph checkpoint."""
 
 from collections.abc import Awaitable, Callable
-from typing import Annotated, Any, NotRequired
+from functools import cache, partial
+from importlib.metadata import version
+from typing import Annotated, Any, NotRequired, Unpack
 
+from cachetools import FIFOCache
 from langchain.agents.middleware.types import (
     AgentMiddleware,
     AgentState,
@@ -19,18 +22,22 @@ from langgraph.types import Command
 
 from tokenweir import _recall
 from tokenweir._checks import Format
-from tokenweir._events import Plan
-from tokenweir.integrations import _bridge, _wire
-from tokenweir.integrations._bridge import Bridge, Crossing
-from tokenweir.integrations._langchain_messages import DIALECT, blocks
+from tokenweir._engine.flow import Flow, Send, arun, run
+from tokenweir._forking import TABLES
+from tokenweir._usage import Usage
+from tokenweir.integrations import _wire
+from tokenweir.integrations._adapter import Adapter, Changes, HostRequest, Route
+from tokenweir.integrations._fallback import or_unmanaged
+from tokenweir.integrations._langchain_messages import CONVERTER, blocks, with_breakpoint
 from tokenweir.integrations._wire import ANTHROPIC, CHAT, Json
-from tokenweir.pool import Call
+from tokenweir.pool import PoolOptions
 
 __all__ = ["ContextMiddleware"]
 
 _MOST_DEFINITIONS = 4096
 #: What `ChatAnthropic` sends when it is given only an effort. An edit must keep it.
 _THINKING_FOR_AN_EFFORT = {"type": "adaptive", "display": "summarized"}
+_SERVER_TOOLS = ("server_tool_use", "server_tool_call", "mcp_tool_use")
 
 _Request = ModelRequest[Any]
 _Response = ModelResponse[Any]
@@ -53,69 +60,84 @@ class ContextMiddleware(AgentMiddleware[_State, Any]):
 
     state_schema = _State
 
-    def __init__(self, *, recall: bool = True, **options: Any) -> None:
-        self._bridge = Bridge(DIALECT, options)
-        self.pool = self._bridge.pool
+    def __init__(self, *, recall: bool = True, **options: Unpack[PoolOptions]) -> None:
+        self._adapter = Adapter(CONVERTER, options)
+        self.pool = self._adapter.pool
         self.tools = [self._recall_tool()] if recall else []
-        self._definitions: dict[tuple[str, int], tuple[Any, str | None, Json]] = {}
+        #: Each holds the object whose address is in its key.
+        self._definitions: FIFOCache[Any, tuple[Any, Json]] = FIFOCache(_MOST_DEFINITIONS)
         self._formats: dict[Format, None] = {}
 
     def wrap_model_call(
         self, request: _Request, handler: Callable[[_Request], _Response]
     ) -> _Response | ExtendedModelResponse[Any]:
-        if getattr(request.model, "use_previous_response_id", False):
-            return handler(request)
-        with self._crossing(request) as crossing:
-            thread, state = _checkpointed(request, crossing.format)
-            call = self.pool.prepare(crossing.format, crossing.request, thread, state=state)
-            response = call.send(lambda _: handler(_planned(request, crossing, call.plan)))
-        call.record(_usage(crossing.format, response))
-        return _with_state(request, response, crossing.format, call) if thread else response
+        return run(self._calling(request, handler))
 
     async def awrap_model_call(
         self, request: _Request, handler: Callable[[_Request], Awaitable[_Response]]
     ) -> _Response | ExtendedModelResponse[Any]:
-        if getattr(request.model, "use_previous_response_id", False):
-            return await handler(request)
-        with self._crossing(request) as crossing:
-            thread, state = _checkpointed(request, crossing.format)
-            call = await self.pool.aprepare(crossing.format, crossing.request, thread, state=state)
-            response = await call.asend(lambda _: handler(_planned(request, crossing, call.plan)))
-        await call.arecord(_usage(crossing.format, response))
-        return _with_state(request, response, crossing.format, call) if thread else response
+        return await arun(self._calling(request, handler))
 
-    def _crossing(self, request: _Request) -> Crossing:
+    def _calling(
+        self, request: Any, handler: Callable[[_Request], Any]
+    ) -> Flow[_Response | ExtendedModelResponse[Any]]:
+        if getattr(request.model, "use_previous_response_id", False):
+            response: _Response = yield Send(handler, request)
+            return response
+        response, call = yield from self._adapter.sending(request, self._read, _changed, handler)
+        if call is not None:
+            yield from self._adapter.recording(call, _usage, response)
+            with or_unmanaged(self.pool):
+                if _has_thread(request.runtime):
+                    saved = request.state.get("tokenweir")
+                    states = {
+                        **(saved if isinstance(saved, dict) else {}),
+                        call.format: call.state(),
+                    }
+                    return ExtendedModelResponse(response, Command(update={"tokenweir": states}))
+        return response
+
+    def _read(self, request: _Request) -> HostRequest:
         settings = _settings(request)
         name = settings.get("model_name") or settings.get("model_id") or settings.get("model")
         name = name if isinstance(name, str) else ""
-        format = _wire.format_for(name)
+        format, route = _wire.format_for(name), Route()
         self._formats[format] = None
-        parameters = {
-            "model": name,
-            "max_tokens": settings.get("max_tokens"),
-            "tools": [self._definition(format, tool) for tool in request.tools],
-        }
+        parameters = _wire.settings(format, settings)
+        parameters |= {"model": name, "max_tokens": settings.get("max_tokens")}
+        parameters["tools"] = [self._definition(format, tool) for tool in request.tools]
         if format == ANTHROPIC:
-            parameters |= {key: settings[key] for key in _wire.SETTINGS if settings.get(key)}
+            is_anthropics = "betas" in settings
+            takes_breakpoint = is_anthropics or _is_bedrock_with_caching(type(_model(request)))
+            route = Route(is_anthropics, is_anthropics, takes_breakpoint)
             if settings.get("reasoning_effort") or settings.get("effort"):
                 parameters.setdefault("thinking", _THINKING_FOR_AN_EFFORT)
-        system = blocks(request.system_message.content) if request.system_message else []
-        return Crossing(
-            self._bridge, format, request.messages, system, parameters, "betas" in settings
+        saved: Any = request.state.get("tokenweir")
+        return HostRequest(
+            format,
+            request.messages,
+            parameters,
+            route,
+            blocks(request.system_message.content) if request.system_message else [],
+            conversation=_thread(request.runtime, request.state),
+            options={"state": saved.get(format) if isinstance(saved, dict) else saved},
         )
 
-    def _definition(self, format: str, tool: Any) -> Json:
+    def _definition(self, format: str, tool: Any) -> Any:
         """Deriving a tool's schema takes longer than all the rest of a request."""
         if isinstance(tool, dict):
             return _wire.any_tool(format, tool)
-        known = self._definitions.get((format, id(tool)))
-        description = getattr(tool, "description", None)
-        if known is None or known[1] != description:
-            if len(self._definitions) >= _MOST_DEFINITIONS:
-                self._definitions.clear()
-            known = tool, description, _wire.any_tool(format, convert_to_openai_tool(tool))
-            self._definitions[format, id(tool)] = known
-        return known[2]
+        # Caching middleware marks a new copy of the last tool each time, which shares its schema.
+        fields = vars(tool)
+        schema = fields.get("args_schema") or tool
+        key = format, id(schema), fields.get("name"), fields.get("description")
+        try:
+            _, definition = self._definitions[key]
+        except KeyError:
+            definition = _wire.any_tool(format, convert_to_openai_tool(tool))
+            with TABLES:
+                self._definitions[key] = schema, definition
+        return _wire.marked_like(format == ANTHROPIC and fields.get("extras"), definition)
 
     def _recall_tool(self) -> StructuredTool:
         described = _recall.SCHEMA["properties"]
@@ -125,16 +147,15 @@ class ContextMiddleware(AgentMiddleware[_State, Any]):
             runtime: ToolRuntime[Any, Any],
             offset: Annotated[int, described["offset"]["description"]] = 0,
         ) -> str:
-            thread = _thread(runtime, runtime.state)
+            thread, arguments = _thread(runtime, runtime.state), {"ref": ref, "offset": offset}
             for format in [*self._formats] or (ANTHROPIC, CHAT):
                 # The thread's window has the messages as other middleware left them.
-                window = thread and self.pool.find(format, conversation=thread)
-                text, found = _bridge.recall(window or None, ref, offset)
-                if not found:
-                    with Crossing(self._bridge, format, runtime.state["messages"], [], {}) as whole:
-                        window = self.pool.find(format, whole.request)
-                    text, found = _bridge.recall(window, ref, offset)
-                if found:
+                window = self.pool.find(format, conversation=thread) if thread else None
+                text, failed = _recall.look_up(window and window.recall_page, arguments)
+                if failed:
+                    whole = HostRequest(format, runtime.state["messages"], {})
+                    text, failed = _recall.look_up(partial(self._adapter.recall, whole), arguments)
+                if not failed:
                     return text
             raise ToolException(text)
 
@@ -143,13 +164,29 @@ class ContextMiddleware(AgentMiddleware[_State, Any]):
         )
 
 
+def _model(request: _Request) -> Any:
+    return vars(request.model).get("bound", request.model)
+
+
 def _settings(request: _Request) -> Json:
     """The model's fields, under what the request and `extra_body` override."""
-    fields = vars(getattr(request.model, "bound", request.model))
+    fields = vars(_model(request))
     bound = getattr(request.model, "kwargs", None) if "bound" in vars(request.model) else None
     settings = {**fields, **(fields.get("model_kwargs") or {}), **(bound or {})}
     settings |= request.model_settings
     return settings | (settings.get("extra_body") or {})
+
+
+@cache
+def _is_bedrock_with_caching(kind: type) -> bool:
+    """An older release may fail on a `cache_control` argument."""
+    if not any(each.__name__ in ("ChatBedrock", "ChatBedrockConverse") for each in kind.__mro__):
+        return False
+    return [*map(int, version("langchain-aws").split(".")[:2])] >= [1, 10]
+
+
+def _has_thread(runtime: Any) -> bool:
+    return getattr(getattr(runtime, "execution_info", None), "thread_id", None) is not None
 
 
 def _thread(runtime: Any, state: Any) -> str | None:
@@ -157,63 +194,62 @@ def _thread(runtime: Any, state: Any) -> str | None:
 
     The first message's id tells apart threads of one name, as in two checkpointers.
     """
-    info = getattr(runtime, "execution_info", None)
-    if info is None or info.thread_id is None:
+    if not _has_thread(runtime):
         return None
+    info = runtime.execution_info
     first = getattr(next(iter(state.get("messages") or ()), None), "id", None)
     return repr((str(info.thread_id), info.checkpoint_ns.rpartition("|")[0], first))
 
 
-def _checkpointed(request: _Request, format: str) -> tuple[str | None, Json | None]:
-    saved: Any = request.state.get("tokenweir")
-    thread = _thread(request.runtime, request.state)
-    return thread, saved.get(format) if isinstance(saved, dict) else saved
-
-
-def _with_state(
-    request: _Request, response: _Response, format: str, call: Call
-) -> ExtendedModelResponse[Any]:
-    saved = request.state.get("tokenweir")
-    states = {**(saved if isinstance(saved, dict) else {}), format: call.state()}
-    return ExtendedModelResponse(response, Command(update={"tokenweir": states}))
-
-
-def _planned(request: _Request, crossing: Crossing, plan: Plan) -> _Request:
-    messages, added = crossing.messages(plan), crossing.additions(plan)
-    if added is None:
-        return request if messages is request.messages else request.override(messages=messages)
-    settings = _settings(request)
-    # `betas` replaces the client's own header, and a request's own header replaces `betas`.
-    given = {**(settings.get("default_headers") or {}), **(settings.get("extra_headers") or {})}
-    betas = [*(settings.get("betas") or ()), *added.headers(given)["anthropic-beta"].split(",")]
-    extra: Json = {
-        "betas": [*dict.fromkeys(betas)],
-        "extra_body": {**(settings.get("extra_body") or {}), **added.body},
-    }
-    if own := settings.get("extra_headers"):
-        extra["extra_headers"] = added._replace(betas=betas).headers(own)
+def _changed(request: _Request, changes: Changes) -> _Request:
+    messages, extra = changes.messages, {}
+    if changes.breakpoint and _has_cloud_client(_model(request)):
+        messages = [*messages[:-1], with_breakpoint(messages[-1], changes.breakpoint)]
+    elif changes.breakpoint:
+        # Caching middleware after ours replaces this, so it cannot clash with it.
+        extra["cache_control"] = changes.breakpoint
+    if changes.betas:
+        extra |= _with_betas(_settings(request), changes)
+    if messages is request.messages and not extra:
+        return request
     return request.override(messages=messages, model_settings=request.model_settings | extra)
 
 
-def _usage(format: str, response: _Response) -> Json | None:
+def _has_cloud_client(model: Any) -> bool:
+    """`ChatAnthropic` would give it `cache_control` as a parameter, which it may refuse."""
+    fields = vars(model)
+    clients = type(fields.get("client")).__name__ + type(fields.get("async_client")).__name__
+    return "AnthropicBedrock" in clients or "AnthropicVertex" in clients
+
+
+def _with_betas(settings: Json, changes: Changes) -> Json:
+    # `betas` replaces the client's own header, and a request's own header replaces `betas`.
+    given = {**(settings.get("default_headers") or {}), **(settings.get("extra_headers") or {})}
+    betas = [*(settings.get("betas") or ()), *changes.headers(given)["anthropic-beta"].split(",")]
+    extra: Json = {
+        "betas": [*dict.fromkeys(betas)],
+        "extra_body": {**(settings.get("extra_body") or {}), **changes.body},
+    }
+    if own := settings.get("extra_headers"):
+        extra["extra_headers"] = changes._replace(betas=betas).headers(own)
+    return extra
+
+
+def _usage(response: _Response) -> Usage | None:
     reply = next(iter(response.result), None)
-    if not isinstance(reply, AIMessage) or not (usage := reply.usage_metadata):
+    usage = reply.usage_metadata if isinstance(reply, AIMessage) else None
+    if not (reply and usage and usage["input_tokens"]):
         return None
-    cache: Any = usage.get("input_token_details") or {}
-    long = cache.get("ephemeral_1h_input_tokens") or 0
-    kinds = (
-        {item.get("type") for item in reply.content if isinstance(item, dict)}
-        if isinstance(reply.content, list)
-        else set()
-    )
-    return _wire.usage(
-        format,
+    cached: Any = usage.get("input_token_details") or {}
+    short, long = (cached.get(f"ephemeral_{ttl}_input_tokens") or 0 for ttl in ("5m", "1h"))
+    items = reply.content if isinstance(reply.content, list) else ()
+    return Usage(
         usage["input_tokens"],
         usage["output_tokens"],
-        cache_read=cache.get("cache_read") or 0,
-        cache_write=cache.get("cache_creation")
-        or long + (cache.get("ephemeral_5m_input_tokens") or 0),
-        cache_write_1h=long,
+        cache_read=cached.get("cache_read"),
+        cache_write=cached.get("cache_creation") or short + long,
         reasoning=(usage.get("output_token_details") or {}).get("reasoning"),
-        server_tools=not kinds.isdisjoint(("server_tool_use", "server_tool_call", "mcp_tool_use")),
+        cache_seconds=_wire.lifetime_written(short, long),
+        summed=any(isinstance(item, dict) and item.get("type") in _SERVER_TOOLS for item in items),
+        model=reply.response_metadata.get("model_name"),
     )

@@ -1,35 +1,33 @@
 """For LiteLLM: `ContextClient` in place of its completion functions, `ContextHook` in its proxy."""
 
-import logging
-from collections import OrderedDict
-from collections.abc import Mapping
-from typing import Any, Self
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, Self, Unpack
 
 import litellm
-from litellm.exceptions import ContextWindowExceededError
+from cachetools import FIFOCache
 from litellm.integrations.custom_logger import CustomLogger
 
 from tokenweir import _recall
-from tokenweir._errors import ContextOverflow, InvalidRequest
-from tokenweir._events import Plan
-from tokenweir._sdks import refusals
-from tokenweir.integrations import _bridge, _litellm_claude, _wire
-from tokenweir.integrations._bridge import Bridge, Crossing, Direct
-from tokenweir.integrations._chat_messages import DIALECT
+from tokenweir._engine.flow import Flow, arun, run
+from tokenweir._events import Event
+from tokenweir._forking import TABLES
+from tokenweir._usage import Usage
+from tokenweir.integrations import _fallback, _litellm_routes, _wire
+from tokenweir.integrations._adapter import Adapter, Changes, HostRequest
+from tokenweir.integrations._chat_messages import CONVERTER
 from tokenweir.integrations._wire import ANTHROPIC, CHAT, Json
-from tokenweir.pool import Call, is_summarising
+from tokenweir.pool import Call, PoolOptions, is_summarising
 
 __all__ = ["ContextClient", "ContextHook", "recall_tool"]
 
 #: Add it to `tools`, and give its calls to `ContextClient.answer_recall`.
 recall_tool = _recall.recall_tool(CHAT)
 
-_COUNTED = ("messages", "tools", "functions", "tool_choice", "response_format")
+_COUNTED = ("tools", "functions", "tool_choice", "response_format")
 _OUTPUT_LIMITS = ("max_completion_tokens", "max_tokens")
 #: Calls that a proxy may have in flight before the oldest goes without its usage.
 _MOST_IN_FLIGHT = 4096
-
-_log = logging.getLogger("tokenweir")
 
 
 class ContextClient:
@@ -39,32 +37,24 @@ class ContextClient:
         options: Those of `WindowPool` and `ContextWindow`.
     """
 
-    def __init__(self, **options: Any) -> None:
-        self._bridge = Bridge(DIALECT, options)
-        self.pool = self._bridge.pool
+    def __init__(self, **options: Unpack[PoolOptions]) -> None:
+        self._adapter = Adapter(CONVERTER, options)
+        self.pool = self._adapter.pool
 
     def completion(self, model: str, messages: list[Any], **parameters: Any) -> Any:
         request = {"model": model, "messages": messages, **parameters}
-        with _crossing(self._bridge, request) as crossing:
-            call = self.pool.prepare(crossing.format, crossing.request)
-            reply = call.send(
-                lambda _: litellm.completion(**_planned(request, crossing, call.plan))
-            )
-        if parameters.get("stream"):
-            return _Stream(reply, call, crossing.format)
-        call.record(_usage(crossing.format, reply))
-        return reply
+        return run(self._completing(request, lambda planned: litellm.completion(**planned)))
 
     async def acompletion(self, model: str, messages: list[Any], **parameters: Any) -> Any:
         request = {"model": model, "messages": messages, **parameters}
-        with _crossing(self._bridge, request) as crossing:
-            call = await self.pool.aprepare(crossing.format, crossing.request)
-            reply = await call.asend(
-                lambda _: litellm.acompletion(**_planned(request, crossing, call.plan))
-            )
-        if parameters.get("stream"):
-            return _Stream(reply, call, crossing.format)
-        await call.arecord(_usage(crossing.format, reply))
+        return await arun(self._completing(request, lambda planned: litellm.acompletion(**planned)))
+
+    def _completing(self, request: Json, send: Callable[[Json], Any]) -> Flow[Any]:
+        reply, call = yield from self._adapter.sending(request, _read, _changed, send)
+        if call is not None and request.get("stream"):
+            return _Stream(reply, partial(_recording, self._adapter, call))
+        if call is not None:
+            yield from _recording(self._adapter, call, reply)
         return reply
 
     def answer_recall(self, call: Any, model: str, messages: list[Any]) -> Json | None:
@@ -72,51 +62,43 @@ class ContextClient:
 
         The originals are in `messages`, so this also serves a client of the proxy.
         """
-
-        def read_page(ref: str, offset: int) -> str:
-            with _crossing(self._bridge, {"model": model, "messages": messages}) as crossing:
-                window = self.pool.find(crossing.format, crossing.request)
-            return _bridge.recall(window, ref, offset)[0]
-
-        return _recall.answer(CHAT, call, read_page)
+        request = _read({"model": model, "messages": messages})
+        return _recall.answer(CHAT, call, partial(self._adapter.recall, request))
 
 
 class ContextHook(CustomLogger):
     """A callback that manages the Chat requests of LiteLLM's proxy, `Router` and `acompletion`.
 
     It runs once a deployment is chosen, so it knows the real model. Each API key's conversations
-    have windows of their own. A request that it cannot read goes out unchanged, with a warning.
+    have windows of their own.
 
     Args:
         options: Those of `WindowPool` and `ContextWindow`.
     """
 
-    def __init__(self, **options: Any) -> None:
+    def __init__(self, **options: Unpack[PoolOptions]) -> None:
         super().__init__()
-        self._bridge = Bridge(DIALECT, options)
-        self.pool = self._bridge.pool
+        self._adapter = Adapter(CONVERTER, options)
+        self.pool = self._adapter.pool
         self._source = options.get("source", "main")
-        self._in_flight: OrderedDict[Any, tuple[Call, str]] = OrderedDict()
+        #: By LiteLLM's id: each call, and whether we changed its request.
+        self._in_flight: FIFOCache[Any, tuple[Call, bool]] = FIFOCache(_MOST_IN_FLIGHT)
+        #: By conversation: why its next try goes out unchanged.
+        self._unmanaged: FIFOCache[str, Event] = FIFOCache(_MOST_IN_FLIGHT)
 
     async def async_pre_call_deployment_hook(self, kwargs: Json, call_type: Any) -> Json | None:
         is_chat = getattr(call_type, "value", call_type) in ("completion", "acompletion")
         if not is_chat or not kwargs.get("messages") or is_summarising():
             return None
-        source = f"{self._source}:{_tenant(kwargs)}"
-        try:
-            with _crossing(self._bridge, kwargs) as crossing:
-                call = await self.pool.aprepare(crossing.format, crossing.request, source=source)
-                planned = _planned(kwargs, crossing, call.plan)
-        except InvalidRequest as error:
-            _log.warning("a request goes out unmanaged: %s", error)
+        planned, call = await arun(self._adapter.planning(kwargs, self._read, _changed))
+        if call is None:
             return None
-        except ContextOverflow as error:
-            # The proxy answers this with a 400, or with its `context_window_fallbacks`.
-            raise ContextWindowExceededError(str(error), kwargs["model"], "tokenweir") from error
-        self._in_flight[kwargs.get("litellm_call_id")] = call, crossing.format
-        if len(self._in_flight) > _MOST_IN_FLIGHT:
-            self._in_flight.popitem(last=False)
-        return planned
+        with TABLES:
+            if (unmanaged := self._unmanaged.pop(call.conversation, None)) is None:
+                self._in_flight[kwargs.get("litellm_call_id")] = call, planned is not kwargs
+                return planned
+        self.pool.announce(unmanaged)
+        return None
 
     async def async_post_call_success_deployment_hook(
         self, request_data: Json, response: Any, call_type: Any
@@ -133,21 +115,35 @@ class ContextHook(CustomLogger):
     async def async_post_call_failure_deployment_hook(
         self, request_data: Mapping[str, Any], exception: Exception, *_: Any, **__: Any
     ) -> None:
-        """A hook cannot send again, but after this the next try is planned to fit."""
-        held = self._in_flight.pop(request_data.get("litellm_call_id"), None)
-        if held and (held[0].is_too_large(exception) or refusals.is_stale_thinking(exception)):
-            await held[0].arecover(exception)
+        """A hook cannot send again, but after this the next try may pass."""
+        call, is_changed = self._finish(request_data)
+        if call is None or await arun(_fallback.recover(self.pool, call, exception)):
+            return
+        if is_changed and _fallback.may_be_an_edits_fault(call, exception):
+            event = _fallback.unmanaged_event(exception, "edit_refused")
+            with TABLES:
+                self._unmanaged[call.conversation] = event
+
+    def _read(self, arguments: Json) -> HostRequest:
+        request = _read(arguments)
+        metadata = arguments.get("litellm_metadata") or arguments.get("metadata") or {}
+        request.options["source"] = f"{self._source}:{metadata.get('user_api_key_hash') or ''}"
+        return request
+
+    def _finish(self, request: Mapping[str, Any]) -> tuple[Call | None, bool]:
+        with TABLES:
+            return self._in_flight.pop(request.get("litellm_call_id"), (None, False))
 
     async def _record(self, request: Json, reply: Any) -> None:
-        if held := self._in_flight.pop(request.get("litellm_call_id"), None):
-            await held[0].arecord(_usage(held[1], reply))
+        if call := self._finish(request)[0]:
+            await arun(_recording(self._adapter, call, reply))
 
 
 class _Stream:
     """LiteLLM's stream, with its usage recorded as it passes."""
 
-    def __init__(self, stream: Any, call: Call, format: str) -> None:
-        self._stream, self._call, self._format = stream, call, format
+    def __init__(self, stream: Any, recording: Callable[[Any], Flow[None]]) -> None:
+        self._stream, self._recording = stream, recording
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_stream"), name)
@@ -159,64 +155,66 @@ class _Stream:
         return self
 
     def __next__(self) -> Any:
-        chunk = next(self._stream)
-        if usage := _usage(self._format, chunk):
-            self._call.record(usage)
+        if _figures(chunk := next(self._stream)):
+            run(self._recording(chunk))
         return chunk
 
     async def __anext__(self) -> Any:
-        chunk = await anext(self._stream)
-        if usage := _usage(self._format, chunk):
-            await self._call.arecord(usage)
+        if _figures(chunk := await anext(self._stream)):
+            await arun(self._recording(chunk))
         return chunk
 
 
-def _tenant(request: Json) -> str:
-    metadata = request.get("litellm_metadata") or request.get("metadata") or {}
-    return str(metadata.get("user_api_key_hash") or "")
+def _read(arguments: Json) -> HostRequest:
+    model = _wire.bare_name(arguments["model"])
+    format = _wire.format_for(model)
+    route = _litellm_routes.route(arguments["model"], arguments.get("custom_llm_provider"))
+    given = arguments | (arguments.get("extra_body") or {})
+    parameters, leading = _litellm_routes.settings(format, model, route, given)
+    limit = next(filter(None, map(arguments.get, _OUTPUT_LIMITS)), None)
+    parameters |= {"model": model, "max_tokens": limit}
+    if format != ANTHROPIC:
+        parameters |= {key: arguments[key] for key in _COUNTED if arguments.get(key) is not None}
+        return HostRequest(CHAT, arguments["messages"], parameters, route, native_key="messages")
+    parameters["tools"] = [_wire.any_tool(format, tool) for tool in arguments.get("tools") or ()]
+    return HostRequest(format, arguments["messages"], parameters, route, leading_breakpoint=leading)
 
 
-def _crossing(bridge: Bridge, request: Json) -> Crossing | Direct:
-    model = _wire.bare_name(request["model"])
-    limit = next(filter(None, map(request.get, _OUTPUT_LIMITS)), None)
-    if _wire.format_for(model) != ANTHROPIC:
-        counted = {key: request[key] for key in _COUNTED if request.get(key) is not None}
-        return Direct(CHAT, {**counted, "model": model, "max_tokens": limit})
-    parameters = _litellm_claude.settings(model, request, request.get("extra_body") or {})
-    tools = [_wire.any_tool(ANTHROPIC, tool) for tool in request.get("tools") or ()]
-    parameters |= {"model": model, "max_tokens": limit, "tools": tools}
-    takes_betas = _litellm_claude.takes_betas(
-        request.get("custom_llm_provider") or request["model"]
-    )
-    return Crossing(bridge, ANTHROPIC, request["messages"], [], parameters, takes_betas)
+def _changed(arguments: Json, changes: Changes) -> Json:
+    if changes.messages is arguments["messages"] and not (changes.betas or changes.breakpoint):
+        return arguments
+    changed = _litellm_routes.changed_arguments(arguments, changes) | {"messages": changes.messages}
+    if changes.betas:
+        changed["extra_headers"] = changes.headers(arguments.get("extra_headers"))
+        if extra_body := arguments.get("extra_body"):
+            changed["extra_body"] = _litellm_routes.changed_body(extra_body, changes)
+    return changed
 
 
-def _planned(request: Json, crossing: Crossing | Direct, plan: Plan) -> Json:
-    planned = {**request, "messages": crossing.messages(plan)}
-    if added := crossing.additions(plan):
-        planned["extra_headers"] = added.headers(request.get("extra_headers"))
-        planned |= added.body
-        if extra_body := request.get("extra_body"):
-            planned["extra_body"] = _litellm_claude.without(extra_body, added.body)
-    return planned
+def _recording(adapter: Adapter, call: Call, reply: Any) -> Flow[None]:
+    return adapter.recording(call, partial(_usage, call.format), reply)
 
 
-def _usage(format: str, reply: Any) -> Json | None:
-    hidden = getattr(reply, "_hidden_params", None) or {}
-    if not (usage := getattr(reply, "usage", None) or hidden.get("usage")):
+def _figures(reply: Any) -> Any:
+    """A stream that was not asked for its usage has it on the side."""
+    return getattr(reply, "usage", None) or getattr(reply, "hidden_params", {}).get("usage")
+
+
+def _usage(format: str, reply: Any) -> Usage | None:
+    if not (usage := _figures(reply)) or not usage.prompt_tokens:
         return None
     cache = usage.prompt_tokens_details
     writes = getattr(cache, "cache_creation_token_details", None)
-    return _wire.usage(
-        format,
+    short, long = (getattr(writes, f"ephemeral_{ttl}_input_tokens", 0) for ttl in ("5m", "1h"))
+    reasoning = getattr(usage.completion_tokens_details, "reasoning_tokens", None)
+    return Usage(
         usage.prompt_tokens,
         usage.completion_tokens,
-        cache_read=getattr(cache, "cached_tokens", 0) or 0,
-        cache_write=getattr(cache, "cache_creation_tokens", 0) or 0,
-        cache_write_1h=getattr(writes, "ephemeral_1h_input_tokens", 0) or 0,
+        cache_read=getattr(cache, "cached_tokens", None),
+        cache_write=getattr(cache, "cache_creation_tokens", None),
         # For Claude this figure is LiteLLM's count of the visible thinking, not the provider's.
-        reasoning=None
-        if format == ANTHROPIC
-        else getattr(usage.completion_tokens_details, "reasoning_tokens", None),
-        server_tools=bool(getattr(usage, "server_tool_use", None)),
+        reasoning=None if format == ANTHROPIC else reasoning,
+        cache_seconds=_wire.lifetime_written(short, long),
+        summed=format == ANTHROPIC and bool(getattr(usage, "server_tool_use", None)),
+        model=getattr(reply, "model", None),
     )

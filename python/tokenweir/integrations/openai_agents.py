@@ -3,12 +3,12 @@
 It is a model, not a `call_model_input_filter`, because a filter is shown no tools, usage or errors.
 """
 
-import json
 import weakref
-from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import aclosing
-from dataclasses import replace
-from typing import Any
+from copy import copy
+from functools import partial
+from typing import Any, NamedTuple, Unpack
 
 from agents import FunctionTool, Handoff, Model, ModelProvider, ModelSettings, MultiProvider, Tool
 from agents.agent_output import AgentOutputSchemaBase
@@ -18,12 +18,13 @@ from agents.tool_context import ToolContext
 
 from tokenweir import _recall
 from tokenweir._checks import Format
-from tokenweir._events import Plan
-from tokenweir.integrations import _bridge, _litellm_claude, _wire
-from tokenweir.integrations._bridge import Bridge, Crossing, Direct
-from tokenweir.integrations._responses_items import DIALECT
+from tokenweir._engine.flow import arun
+from tokenweir._usage import Usage
+from tokenweir.integrations import _fallback, _litellm_routes, _wire
+from tokenweir.integrations._adapter import THINKING_OFF, Adapter, Changes, HostRequest, Route
+from tokenweir.integrations._responses_items import CONVERTER
 from tokenweir.integrations._wire import ANTHROPIC, Json
-from tokenweir.pool import Call
+from tokenweir.pool import Call, PoolOptions
 
 __all__ = ["ContextModel", "ContextModelProvider", "recall_tool"]
 
@@ -38,18 +39,25 @@ _askers: dict[int, Call] = {}
 
 async def _answer(context: ToolContext[Any], arguments: str) -> str:
     call = _askers.pop(id(context.tool_call), None)
-    try:
-        given = json.loads(arguments)
-        ref, offset = given["ref"], given.get("offset") or 0
-    except (ValueError, TypeError, KeyError, RecursionError):
-        ref, offset = "", 0
-    return _bridge.recall(call.window if call else None, ref, offset)[0]
+    return _recall.look_up(call and call.window.recall_page, arguments)[0]
 
 
 #: Add it to the `tools` of an agent whose model is a `ContextModel`.
 recall_tool = FunctionTool(
     _recall.NAME, _recall.DESCRIPTION, _recall.SCHEMA, _answer, strict_json_schema=False
 )
+
+
+class _Arguments(NamedTuple):
+    """Those that a model takes by position."""
+
+    system: str | None
+    input: Any
+    settings: ModelSettings
+    tools: list[Tool]
+    output: AgentOutputSchemaBase | None
+    handoffs: list[Handoff[Any, Any]]
+    tracing: ModelTracing
 
 
 class ContextModelProvider(ModelProvider):
@@ -60,13 +68,15 @@ class ContextModelProvider(ModelProvider):
         options: Those of `WindowPool` and `ContextWindow`.
     """
 
-    def __init__(self, provider: ModelProvider | None = None, **options: Any) -> None:
+    def __init__(
+        self, provider: ModelProvider | None = None, **options: Unpack[PoolOptions]
+    ) -> None:
         self._provider = provider or MultiProvider()
-        self._bridge = Bridge(DIALECT, options)
-        self.pool = self._bridge.pool
+        self._adapter = Adapter(CONVERTER, options)
+        self.pool = self._adapter.pool
 
     def get_model(self, model_name: str | None) -> Model:
-        return ContextModel(self._provider.get_model(model_name), _bridge=self._bridge)
+        return ContextModel(self._provider.get_model(model_name), _adapter=self._adapter)
 
     async def aclose(self) -> None:
         await self._provider.aclose()
@@ -81,14 +91,12 @@ class ContextModel(Model):
     """
 
     def __init__(
-        self, model: Model | str, *, _bridge: Bridge | None = None, **options: Any
+        self, model: Model | str, *, _adapter: Adapter | None = None, **options: Unpack[PoolOptions]
     ) -> None:
         self.wrapped = MultiProvider().get_model(model) if isinstance(model, str) else model
-        self._bridge = _bridge or Bridge(DIALECT, options)
-        self.pool = self._bridge.pool
+        self._adapter = _adapter or Adapter(CONVERTER, options)
+        self.pool = self._adapter.pool
         self._kinds = {kind.__name__ for kind in type(self.wrapped).__mro__}
-        route = str(getattr(self.wrapped, "model", ""))
-        self._takes_betas = "LitellmModel" in self._kinds and _litellm_claude.takes_betas(route)
         # The runner asks a model much else, and the base class has an answer for each question.
         for name, member in vars(Model).items():
             if callable(member) and not name.startswith("__") and name not in vars(ContextModel):
@@ -112,19 +120,15 @@ class ContextModel(Model):
         tracing: ModelTracing,
         **context: Any,
     ) -> ModelResponse:
-        rest = tools, output_schema, handoffs, tracing
-
-        def send(items: Any, settings: ModelSettings) -> Awaitable[ModelResponse]:
-            return self.wrapped.get_response(system_instructions, items, settings, *rest, **context)
-
-        if _is_held_by_server(context):
-            return await send(input, model_settings)
-        with self._crossing(system_instructions, input, model_settings, *rest[:3]) as crossing:
-            call = await self.pool.aprepare(crossing.format, crossing.request)
-            response = await call.asend(
-                lambda _: send(*_planned(crossing, call.plan, model_settings))
-            )
-        await _take_in(call, crossing.format, response)
+        given = _Arguments(
+            system_instructions, input, model_settings, tools, output_schema, handoffs, tracing
+        )
+        response: ModelResponse
+        response, call = await self._send(
+            given, context, lambda planned: self.wrapped.get_response(*planned, **context)
+        )
+        if call is not None:
+            await self._take_in(call, response)
         return response
 
     async def stream_response(
@@ -138,85 +142,81 @@ class ContextModel(Model):
         tracing: ModelTracing,
         **context: Any,
     ) -> AsyncIterator[TResponseStreamEvent]:
-        rest, call = (tools, output_schema, handoffs, tracing), None
-
-        async def start(items: Any, settings: ModelSettings) -> tuple[Any, Any]:
+        async def start(planned: _Arguments) -> tuple[Any, Any]:
             """Until the first event is out, a refused request can be sent again."""
-            stream = self.wrapped.stream_response(
-                system_instructions, items, settings, *rest, **context
-            )
+            stream = self.wrapped.stream_response(*planned, **context)
             return stream, await anext(stream, None)
 
-        if _is_held_by_server(context):
-            stream, event = await start(input, model_settings)
-        else:
-            with self._crossing(system_instructions, input, model_settings, *rest[:3]) as crossing:
-                call = await self.pool.aprepare(crossing.format, crossing.request)
-                stream, event = await call.asend(
-                    lambda _: start(*_planned(crossing, call.plan, model_settings))
-                )
+        given = _Arguments(
+            system_instructions, input, model_settings, tools, output_schema, handoffs, tracing
+        )
+        (stream, event), call = await self._send(given, context, start)
         async with aclosing(stream):
             while event is not None:
                 if call and event.type in ("response.completed", "response.incomplete"):
-                    await _take_in(call, crossing.format, event.response)
+                    await self._take_in(call, event.response)
                 yield event
-                event = await anext(stream, None)
+                try:
+                    event = await anext(stream, None)
+                except Exception as error:
+                    if call is not None:
+                        await arun(_fallback.recover(self.pool, call, error))
+                    raise
 
-    def _crossing(
-        self,
-        system: str | None,
-        input: str | list[TResponseInputItem],
-        settings: ModelSettings,
-        tools: list[Tool],
-        output: AgentOutputSchemaBase | None,
-        handoffs: list[Handoff[Any, Any]],
-    ) -> Crossing | Direct:
-        name = getattr(self.wrapped, "model", "")
-        name = _wire.bare_name(name) if isinstance(name, str) else ""
-        items: list[Any] = [{"role": "user", "content": input}] if isinstance(input, str) else input
-        definitions = _definitions(tools, handoffs)
-        format = _wire.format_for(name)
+    async def _send(self, given: _Arguments, context: Json, send: Any) -> tuple[Any, Call | None]:
+        # Such a request holds only its new items, so nothing in it tells which conversation it is.
+        if context.get("previous_response_id") or context.get("conversation_id"):
+            return await send(given), None
+        if isinstance(given.input, str):
+            given = given._replace(input=[{"role": "user", "content": given.input}])
+        return await arun(self._adapter.sending(given, self._read, _changed, send))
+
+    async def _take_in(self, call: Call, response: Any) -> None:
+        for item in response.output:
+            if getattr(item, "name", None) == _recall.NAME:
+                _askers[id(item)] = call
+                weakref.finalize(item, _askers.pop, id(item), None)
+        await arun(self._adapter.recording(call, partial(_usage, call.format), response))
+
+    def _read(self, given: _Arguments) -> HostRequest:
+        model, settings = getattr(self.wrapped, "model", ""), given.settings
+        name = _wire.bare_name(model) if isinstance(model, str) else ""
+        format, definitions = _wire.format_for(name), _definitions(given.tools, given.handoffs)
+        own = {
+            "prompt_cache_options": settings.prompt_cache_options,
+            "reasoning_effort": settings.reasoning and settings.reasoning.effort,
+            **(settings.extra_args or {}),
+            **(settings.extra_body if isinstance(settings.extra_body, Mapping) else {}),
+        }
         if format != ANTHROPIC and self._kinds.isdisjoint(_CHAT_MODELS):
-            body: Json = {"model": name, "instructions": system, "input": items}
+            body = _wire.settings(_RESPONSES, own) | {"model": name, "instructions": given.system}
             body |= {"tools": definitions, "max_output_tokens": settings.max_tokens}
-            if output is not None and not output.is_plain_text():
-                schema = {"name": output.name(), "schema": output.json_schema()}
+            if given.output is not None and not given.output.is_plain_text():
+                schema = {"name": given.output.name(), "schema": given.output.json_schema()}
                 body["text"] = {"format": {"type": "json_schema", **schema}}
-            return Direct(_RESPONSES, body)
-        parameters: Json = {"model": name, "max_tokens": settings.max_tokens}
+            return HostRequest(_RESPONSES, given.input, body, native_key="input")
+        is_litellm = format == ANTHROPIC and "LitellmModel" in self._kinds
+        route = _litellm_routes.route(model) if is_litellm else Route()
+        parameters, leading = _litellm_routes.settings(format, name, route, own)
+        parameters |= {"model": name, "max_tokens": settings.max_tokens}
         parameters["tools"] = [_wire.any_tool(format, each) for each in definitions]
-        if format == ANTHROPIC:
-            effort = settings.reasoning and settings.reasoning.effort
-            if effort and self._takes_betas:
-                arguments = {"reasoning_effort": effort, **(settings.extra_args or {})}
-                parameters |= _litellm_claude.settings(name, arguments, _extra_body(settings))
-            else:
-                # Without a reasoning effort the SDK sends no thinking back.
-                parameters["thinking"] = _bridge.THINKING_OFF
-        blocks = _wire.chat_blocks(system)
-        return Crossing(self._bridge, format, items, blocks, parameters, self._takes_betas)
+        if format == ANTHROPIC and not (settings.reasoning and settings.reasoning.effort):
+            # Without a reasoning effort the SDK sends no thinking back.
+            parameters["thinking"] = THINKING_OFF
+        system = _wire.chat_blocks(given.system)
+        return HostRequest(format, given.input, parameters, route, system, leading)
 
 
-def _extra_body(settings: ModelSettings) -> Json:
-    return dict(settings.extra_body) if isinstance(settings.extra_body, Mapping) else {}
-
-
-def _planned(
-    crossing: Crossing | Direct, plan: Plan, settings: ModelSettings
-) -> tuple[list[Any], ModelSettings]:
-    if added := crossing.additions(plan):
-        settings = replace(
-            settings,
-            extra_args={**(settings.extra_args or {}), **added.body},
-            extra_body=_litellm_claude.without(_extra_body(settings), added.body) or None,
-            extra_headers=added.headers(settings.extra_headers),
-        )
-    return crossing.messages(plan), settings
-
-
-def _is_held_by_server(context: Json) -> bool:
-    """Such a request holds only its new items, so nothing in it tells which conversation it is."""
-    return bool(context.get("previous_response_id") or context.get("conversation_id"))
+def _changed(given: _Arguments, changes: Changes) -> _Arguments:
+    settings = given.settings
+    if changes.betas or changes.breakpoint:
+        settings = copy(settings)
+        settings.extra_args = _litellm_routes.changed_arguments(settings.extra_args or {}, changes)
+    if changes.betas:
+        settings.extra_headers = changes.headers(settings.extra_headers)
+        if isinstance(settings.extra_body, Mapping):
+            settings.extra_body = _litellm_routes.changed_body(settings.extra_body, changes) or None
+    return given._replace(input=changes.messages, settings=settings)
 
 
 def _definitions(tools: Sequence[Tool], handoffs: Sequence[Handoff[Any, Any]]) -> list[Json]:
@@ -232,21 +232,17 @@ def _definitions(tools: Sequence[Tool], handoffs: Sequence[Handoff[Any, Any]]) -
     ] + [function(to.tool_name, to.tool_description, to.input_json_schema) for to in handoffs]
 
 
-async def _take_in(call: Call, format: str, response: Any) -> None:
-    for item in response.output:
-        if getattr(item, "name", None) == _recall.NAME:
-            _askers[id(item)] = call
-            weakref.finalize(item, _askers.pop, id(item), None)
+def _usage(format: str, response: Any) -> Usage | Json | None:
     if not (usage := response.usage) or not usage.input_tokens:
         return None
+    model = getattr(response, "model", None)
     if format == _RESPONSES:
-        return await call.arecord({"usage": usage, "output": response.output})
-    figures = _wire.usage(
-        format,
+        return {"usage": usage, "output": response.output, "model": model}
+    return Usage(
         usage.input_tokens,
         usage.output_tokens,
-        cache_read=usage.input_tokens_details.cached_tokens or 0,
-        cache_write=getattr(usage.input_tokens_details, "cache_write_tokens", 0) or 0,
+        cache_read=usage.input_tokens_details.cached_tokens,
+        cache_write=getattr(usage.input_tokens_details, "cache_write_tokens", None),
         reasoning=usage.output_tokens_details.reasoning_tokens,
+        model=model,
     )
-    return await call.arecord(figures)

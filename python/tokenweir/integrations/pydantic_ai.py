@@ -2,24 +2,33 @@
 
 from copy import copy
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from pydantic_ai import RunContext, Tool
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.exceptions import RetryModelRequest, ToolFailed
 from pydantic_ai.messages import ModelResponse, NativeToolCallPart
-from pydantic_ai.models import ModelRequestContext
+from pydantic_ai.models import Model, ModelRequestContext
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset
 
 from tokenweir import _recall
-from tokenweir._sdks import refusals
-from tokenweir.integrations import _bridge, _wire
-from tokenweir.integrations._bridge import Bridge, Crossing
-from tokenweir.integrations._pydantic_ai_messages import DIALECT
+from tokenweir._engine.flow import arun
+from tokenweir._events import Event
+from tokenweir._sdks.refusals import is_stale_thinking
+from tokenweir._usage import Usage
+from tokenweir.integrations import _fallback, _wire
+from tokenweir.integrations._adapter import Adapter, Changes, HostRequest, Route
+from tokenweir.integrations._pydantic_ai_messages import CONVERTER
 from tokenweir.integrations._wire import ANTHROPIC, Json
-from tokenweir.pool import Call
+from tokenweir.pool import Call, PoolOptions
 
 __all__ = ["ContextCapability"]
+
+#: Each puts a breakpoint on the last message. A model class reads only its own.
+_CACHE_MESSAGES = tuple(f"{name}_cache_messages" for name in ("anthropic", "bedrock", "openrouter"))
+_CACHE_AHEAD = ("_cache_instructions", "_cache_tool_definitions")
+#: A model derives its `thinking` parameter from these.
+_SHARED_THINKING = ("thinking", "thinking_summary", "anthropic_thinking_display")
 
 
 class ContextCapability(AbstractCapability[Any]):
@@ -32,15 +41,16 @@ class ContextCapability(AbstractCapability[Any]):
         options: Those of `WindowPool` and `ContextWindow`.
     """
 
-    def __init__(self, *, recall: bool = True, **options: Any) -> None:
+    def __init__(self, *, recall: bool = True, **options: Unpack[PoolOptions]) -> None:
         super().__init__()
-        self._bridge = Bridge(DIALECT, options)
-        self.pool = self._bridge.pool
+        self._adapter = Adapter(CONVERTER, options)
+        self.pool = self._adapter.pool
         self._offers_recall = recall
         #: The rest belongs to one run.
         self._call: Call | None = None
-        self._format = ANTHROPIC
-        self._has_repaired = False
+        self._is_changed = self._has_repaired = False
+        #: Why the attempt in hand goes out unchanged.
+        self._unmanaged: Event | None = None
 
     @classmethod
     def get_serialization_name(cls) -> None:
@@ -58,55 +68,40 @@ class ContextCapability(AbstractCapability[Any]):
     async def prepare_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        with self._crossing(request_context) as crossing:
-            call = await self.pool.aprepare(crossing.format, crossing.request)
-            request_context.messages = crossing.messages(call.plan)
-        self._call, self._format = call, crossing.format
-        if added := crossing.additions(call.plan):
-            request_context.model_settings = _settings_with(request_context, added)
-        return request_context
+        if self._unmanaged is not None:
+            return request_context
+        planned, self._call = await arun(self._adapter.planning(request_context, _read, _changed))
+        self._is_changed = planned is not request_context
+        return planned
 
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
     ) -> ModelResponse:
-        self._has_repaired = False
-        if self._call is not None:
-            await self._call.arecord(_usage(self._format, response))
+        unmanaged, self._unmanaged, self._has_repaired = self._unmanaged, None, False
+        if unmanaged is not None:
+            self.pool.announce(unmanaged)
+        elif self._call is not None:
+            await arun(self._adapter.recording(self._call, _usage, response))
         return response
 
     async def on_model_request_error(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, error: Exception
     ) -> ModelResponse:
-        is_stale = refusals.is_stale_thinking(error)
-        if self._call is None or (is_stale and self._has_repaired):
+        call, unmanaged, self._unmanaged = self._call, self._unmanaged, None
+        if call is None or unmanaged is not None:
             raise error
-        self._has_repaired |= is_stale
-        # The window keeps what it decides now, so the next attempt is planned to fit.
-        await self._call.arecover(error)
+        # Each attempt is a new call, which would repair the thinking once more.
+        is_repeat = self._has_repaired and is_stale_thinking(error)
+        self._has_repaired |= is_stale_thinking(error)
+        if is_repeat or not await arun(_fallback.recover(self.pool, call, error)):
+            if not (self._is_changed and _fallback.may_be_an_edits_fault(call, error)):
+                raise error
+            self._unmanaged = _fallback.unmanaged_event(error, "edit_refused")
         raise RetryModelRequest
 
-    def _crossing(self, context: ModelRequestContext) -> Crossing:
-        name, given = context.model.model_name, context.model_request_parameters
-        format, settings = _wire.format_for(name), _settings(context)
-        tools = [
-            _wire.tool(format, tool.name, tool.description, tool.parameters_json_schema)
-            for tool in (*given.declared_function_tools, *given.output_tools)
-        ]
-        parameters = {"model": name, "tools": tools, "max_tokens": settings.get("max_tokens")}
-        if format == ANTHROPIC:
-            body = settings.get("extra_body") or {}
-            for key in "thinking", "context_management":
-                if value := body.get(key) or settings.get(f"anthropic_{key}"):
-                    parameters[key] = value
-            if "thinking" not in parameters and (thinking := _thinking(context, settings)):
-                parameters["thinking"] = thinking
-        system = [_wire.text(part.content) for part in given.instruction_parts or ()]
-        takes_betas = context.model.system == "anthropic"
-        return Crossing(self._bridge, format, context.messages, system, parameters, takes_betas)
-
-    async def _recall(self, ref: str = "", offset: int = 0, **_: Any) -> str:
-        text, found = _bridge.recall(self._call.window if self._call else None, ref, offset)
-        if not found:
+    async def _recall(self, **arguments: Any) -> str:
+        text, failed = _recall.look_up(self._call and self._call.window.recall_page, arguments)
+        if failed:
             raise ToolFailed(text)
         return text
 
@@ -115,35 +110,95 @@ def _settings(context: ModelRequestContext) -> Json:
     return {**(context.model.settings or {}), **(context.model_settings or {})}
 
 
-def _thinking(context: ModelRequestContext, settings: Json) -> Json | None:
-    """What the model makes of the settings that all providers share. An edit must keep it."""
+def _read(context: ModelRequestContext) -> HostRequest:
+    model, given, settings = context.model, context.model_request_parameters, _settings(context)
+    format = _wire.format_for(model.model_name)
+    own = {key: settings.get(f"anthropic_{key}") for key in ("thinking", "context_management")}
+    parameters = _wire.settings(format, own | (settings.get("extra_body") or {}))
+    parameters |= {"model": model.model_name, "max_tokens": settings.get("max_tokens")}
+    parameters["tools"] = [
+        _wire.tool(format, tool.name, tool.description, tool.parameters_json_schema)
+        for tool in (*given.declared_function_tools, *given.output_tools)
+    ]
+    system = [_wire.text(part.content) for part in given.instruction_parts or ()]
+    request = HostRequest(format, context.messages, parameters, system=system)
+    longest, of_history = _cache_lifetimes(model, settings)
+    if format != ANTHROPIC:
+        if of_history:
+            parameters.setdefault("prompt_cache_options", {"ttl": f"{of_history}s"})
+        return request
+
+    if of_history:
+        parameters["cache_control"] = _wire.breakpoint_for(of_history)
+    request.leading_breakpoint = _wire.breakpoint_for(longest)
+    if given.thinking is not None or not settings.keys().isdisjoint(_SHARED_THINKING):
+        request.parameters = _derived_thinking(context, settings) | parameters
+    ours: Any = dict.fromkeys(_CACHE_MESSAGES, True)
+    takes_breakpoint = not _declines_caching(settings) and bool(model.resolve_cache_retention(ours))
+    is_anthropics = model.system == "anthropic"
+    request.route = Route(is_anthropics, is_anthropics, takes_breakpoint)
+    return request
+
+
+def _derived_thinking(context: ModelRequestContext, settings: Json) -> Json:
+    """An edit must keep it. Only the model knows it, and it has no public way to tell."""
+    model: Any = context.model
+    if model.system != "anthropic":
+        return {}
     given = context.model_request_parameters
-    translate = getattr(context.model, "_translate_thinking", None)
-    if translate is None or context.model.system != "anthropic":
+    given = replace(given, thinking=settings.get("thinking", given.thinking))
+    thinking = model._translate_thinking(settings, given)
+    return {"thinking": thinking} if thinking else {}
+
+
+def _cache_lifetimes(model: Model, settings: Any) -> tuple[int | None, int | None]:
+    """The longest that the settings ask for, and the history's own."""
+    if not any("cache" in key for key in settings):
+        return None, None
+    history = settings | {key: False for key in settings if key.endswith(_CACHE_AHEAD)}
+    if _caches_only_ahead(settings):
+        history["cache"] = False
+    longest, own = map(model.resolve_cache_retention, (settings, history))
+    return longest and int(longest.total_seconds()), own and int(own.total_seconds())
+
+
+def _caches_only_ahead(settings: Json) -> bool:
+    return isinstance(cache := settings.get("cache"), dict) and cache.get("messages") is False
+
+
+def _declines_caching(settings: Json) -> bool:
+    keys = "cache", "anthropic_cache", *_CACHE_MESSAGES
+    return _caches_only_ahead(settings) or any(settings.get(key) is False for key in keys)
+
+
+def _changed(context: ModelRequestContext, changes: Changes) -> ModelRequestContext:
+    extra: Any = {}
+    if changes.breakpoint:
+        extra = dict.fromkeys(_CACHE_MESSAGES, changes.breakpoint.get("ttl", "5m"))
+    if changes.betas:
+        settings = _settings(context)
+        extra["extra_headers"] = changes.headers(settings.get("extra_headers"))
+        extra["extra_body"] = {**(settings.get("extra_body") or {}), **changes.body}
+    if changes.messages is context.messages and not extra:
+        return context
+    changed = copy(context)
+    changed.messages = changes.messages
+    changed.model_settings = (context.model_settings or {}) | extra
+    return changed
+
+
+def _usage(response: ModelResponse) -> Usage | None:
+    usage, long = response.usage, response.usage.cache_write_1h_tokens
+    if not usage.input_tokens:
         return None
-    if settings.get("thinking", given.thinking) != given.thinking:
-        given = replace(given, thinking=settings["thinking"])
-    return translate(settings, given) or None
-
-
-def _settings_with(context: ModelRequestContext, added: _bridge.Additions) -> Any:
-    settings = _settings(context)
-    return {
-        **(context.model_settings or {}),
-        "extra_headers": added.headers(settings.get("extra_headers")),
-        "extra_body": {**(settings.get("extra_body") or {}), **added.body},
-    }
-
-
-def _usage(format: str, response: ModelResponse) -> Json | None:
-    usage = response.usage
-    return _wire.usage(
-        format,
+    return Usage(
         usage.input_tokens,
         usage.output_tokens,
         cache_read=usage.cache_read_tokens,
         cache_write=usage.cache_write_tokens,
-        cache_write_1h=usage.cache_write_1h_tokens,
         reasoning=usage.output_reasoning_tokens or None,
-        server_tools=any(isinstance(part, NativeToolCallPart) for part in response.parts),
+        # Without a long write there may be no breakdown, as from OpenAI.
+        cache_seconds=_wire.lifetime_written(long and usage.cache_write_tokens - long, long),
+        summed=any(isinstance(part, NativeToolCallPart) for part in response.parts),
+        model=response.model_name,
     )

@@ -72,6 +72,10 @@ class Call:
         return self._entry.key if self._id is None else self._id
 
     @property
+    def format(self) -> Format:
+        return self._format
+
+    @property
     def window(self) -> ContextWindow:
         """Without an id, it holds this call's request and never a later one."""
         if self._id is not None:

@@ -13,6 +13,7 @@ pub mod json;
 pub mod ledger;
 pub mod marker;
 pub mod message;
+pub mod mirror;
 pub mod purpose;
 pub mod salient;
 pub mod session;

@@ -58,7 +58,7 @@ impl Session {
                 exempt_tools: policy.getattr("exempt_tools")?.extract()?,
                 only_tools: policy.getattr("only_tools")?.extract()?,
                 shrink_arguments: policy.getattr("shrink_arguments")?.extract()?,
-                clear_on_server: policy.getattr("clear_on_server")?.extract()?,
+                clear_on_server: false,
             };
             self.policy = Some(policy.clone().unbind());
         }
@@ -84,14 +84,15 @@ impl Session {
     fn take_in(
         &mut self,
         request: &Object,
-        settings: (Object, Object, bool),
+        settings: (Object, Object, bool, bool),
         reply: Option<(u64, Option<u64>)>,
         ownership: (bool, bool, bool, bool),
         distrusts_reasoning: bool,
     ) -> PyResult<Outcome> {
-        let (counting, policy, binds_reasoning) = settings;
+        let (counting, policy, binds_reasoning, clear_on_server) = settings;
         self.configure(&counting, &policy)?;
         self.core.binds_reasoning = binds_reasoning;
+        self.core.clearable.clear_on_server = clear_on_server;
         let (is_guessed, is_vouched_for, must_continue, may_drop_closing) = ownership;
         let ownership = Ownership { is_guessed, is_vouched_for, must_continue, may_drop_closing };
         let intake = Intake { reply, ownership, distrusts_reasoning };

@@ -55,6 +55,9 @@ impl<S: Source> Session<S> {
                 self.history.compare(request, &Search::default(), &mut self.reader)?;
             self.follow(differences, update, ownership)?;
         }
+        if self.decisions.cleared_by_server && !self.clearable.clear_on_server {
+            self.stop_server_clearing()?;
+        }
         if let Some((output, reasoning)) = intake.reply {
             self.count_reply(output, reasoning)?;
         }

@@ -10,7 +10,7 @@ mod watch;
 mod watched;
 mod write;
 
-pub use raw::shared_prefix;
+pub use raw::addresses;
 pub use read::{Arena, read};
 pub use source::{DictRequest, Objects};
 pub use trusted::{trusted, trusted_list};

@@ -62,6 +62,10 @@ fn with_addresses<R>(list: &Bound<'_, PyList>, look: impl FnOnce(&[usize]) -> R)
     })
 }
 
+pub fn addresses(list: &Bound<'_, PyList>) -> Vec<usize> {
+    with_addresses(list, <[usize]>::to_vec)
+}
+
 /// A hash of which objects a list holds.
 pub fn address_hash(list: &Bound<'_, PyList>, hasher: &foldhash::fast::RandomState) -> u64 {
     with_addresses(list, |items| items.iter().fold(1, |hash, item| hasher.hash_one((hash, item))))

@@ -8,20 +8,23 @@ use pyo3::types::{PyDict, PyList, PyType};
 /// A subclass of `list`, so that it is a history like any other to everything else.
 static CLASS: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
 
-pub fn trusted<'py>(py: Python<'py>, messages: &[Py<PyAny>]) -> PyResult<Bound<'py, PyList>> {
+pub fn trusted<'a>(
+    py: Python<'_>,
+    mut messages: impl Iterator<Item = &'a Py<PyAny>>,
+) -> PyResult<Bound<'_, PyList>> {
     let class = CLASS.get_or_try_init(py, || {
         let definition = ("Trusted", (py.get_type::<PyList>(),), PyDict::new(py));
         py.get_type::<PyType>().call1(definition).map(Bound::unbind)
     })?;
     let list = class.bind(py).call0()?.cast_into::<PyList>()?;
-    messages.iter().try_for_each(|message| list.append(message))?;
+    messages.try_for_each(|message| list.append(message))?;
     Ok(list)
 }
 
 /// An empty one.
 #[pyfunction]
 pub fn trusted_list(py: Python<'_>) -> PyResult<Bound<'_, PyList>> {
-    trusted(py, &[])
+    trusted(py, std::iter::empty())
 }
 
 pub fn is_trusted(list: &Bound<'_, PyList>) -> bool {
