@@ -15,6 +15,8 @@ from tokenweir.cli._text import inert, plural
 from tokenweir.proxy import Upstream, serving
 from tokenweir.stores import RedisStore, SQLiteStore, Store
 
+#: These are no action of ours, and each side request would bring one.
+_CLIENTS_DOING = ("prefix_changed", "duplicate_result")
 _CLIENTS = """\
 Give your client the line for the API that the upstream serves:
   Claude Code     ANTHROPIC_BASE_URL={url} ENABLE_TOOL_SEARCH=true claude
@@ -42,6 +44,8 @@ class Journal:
         _show(f"{time.strftime('%H:%M:%S')} {inert(line)}")
 
     def event(self, event: Event) -> None:
+        if event.kind in _CLIENTS_DOING:
+            return
         before, after = event.tokens_before, event.tokens_after
         line = f"{event.kind} ({', '.join(filter(None, (event.reason, event.last_error)))})"
         if before != after:
