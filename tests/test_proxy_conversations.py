@@ -45,6 +45,10 @@ def streamed(format, client, request):
     return last
 
 
+def unmarked(block):
+    return {key: value for key, value in block.items() if key != "cache_control"}
+
+
 class Work:
     """One task, whose every step runs a command."""
 
@@ -70,7 +74,9 @@ class Work:
                 self.agent.add_results(prose(self.rng, 400))
 
     def sent(self, at=-1):
-        return self.fake.received[at].body[self.agent.history_key]
+        """Less its cache markers."""
+        history = json.dumps(self.fake.received[at].body[self.agent.history_key])
+        return json.loads(history, object_hook=unmarked)
 
     def extends(self, later=-1, earlier=-2):
         return self.sent(later)[: len(self.sent(earlier))] == self.sent(earlier)
@@ -171,7 +177,7 @@ def test_side_requests_do_not_disturb_the_conversation(format, tmp_path):
             work.play(proxy.url, 1)
         # The conversation now has edits to keep, and room for two more steps.
         for _ in range(2):
-            before = work.fake.received[-1]
+            before, tokens = work.sent(), work.fake.received[-1].tokens
             summary = {**work.agent.request(), key: [*work.agent.messages, question]}
             too_long = {"role": "user", "content": prose(work.rng, 3000)}
             asides = [
@@ -186,8 +192,8 @@ def test_side_requests_do_not_disturb_the_conversation(format, tmp_path):
                 for request in asides:
                     work.agent.send(client, request)
             work.play(proxy.url, 1)
-            assert work.sent()[: len(before.body[key])] == before.body[key]
-            assert work.fake.received[-1].cache_read >= 0.95 * before.tokens
+            assert work.sent()[: len(before)] == before
+            assert work.fake.received[-1].cache_read >= 0.95 * tokens
 
 
 def test_a_read_that_is_answered_with_unchanged_brings_the_original_back():
@@ -210,7 +216,7 @@ def test_a_read_that_is_answered_with_unchanged_brings_the_original_back():
         read_file(original)
         while original in json.dumps(work.sent()):
             work.play(proxy.url, 1)
-        assert "again" in json.dumps(work.sent(-1)[2]) and "recall" not in json.dumps(work.sent())
+        assert "cleared" in json.dumps(work.sent()[2]) and "recall" not in json.dumps(work.sent())
         read_file(note)
     assert original in json.dumps(work.sent()) and work.fake.refusals == 0
 

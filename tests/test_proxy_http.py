@@ -1,11 +1,14 @@
 """What the proxy does to bytes and connections, and what it refuses."""
 
+import asyncio
 import gzip
 import http.client
 import json
 import os
+import re
 import signal
 import socket
+import ssl
 import sys
 import threading
 import zlib
@@ -13,11 +16,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import brotli
 import pytest
+import trustme
 from click.testing import CliRunner
 
 from benches.histories import step, user
 from tests.support.proxies import PATIENCE, Proxy, Stub, fetch, opened
+from tokenweir import WindowPool
 from tokenweir.cli import main
+from tokenweir.proxy import Upstream, serving
 from tokenweir.proxy._bodies import zstd
 
 PACKERS = {
@@ -58,7 +64,7 @@ def url(shared):
 @pytest.mark.parametrize("path", [CHAT, "/v1/files/a%2Fb"])
 def test_request_and_reply_go_on_unchanged(stub, url, path):
     sent = [("Authorization", "Bearer " + "k" * 20_000), ("X-Twice", "a"), ("X-Twice", "b")]
-    sent += [("X-Name", "Zoë".encode().decode("latin-1"))]
+    sent += [("X-Name", "Zoë".encode().decode("latin-1")), ("Cookie", 'z=1;a="b c"; odd')]
     answered = [("Set-Cookie", "a=1"), ("Set-Cookie", "b=2"), ("Content-Type", "text/x-odd")]
     stub.answer = lambda handler: handler.reply(201, b"\xff made", answered)
     target, body = f"{path}?b=%7e+1&a&b=%2F", chat(2)
@@ -147,6 +153,30 @@ def test_a_chunked_request_and_one_that_waits_for_leave(stub, url, shared):
     assert stub.next().body == body
 
 
+def test_a_body_that_never_ends_gets_408(stub, monkeypatch):
+    monkeypatch.setattr("tokenweir.proxy._exchange._UPLOAD_SECONDS", 0.05)
+    options = {"host": "127.0.0.1", "port": 0, "host_names": (), "max_body": MIB, "say": print}
+
+    async def status():
+        async with serving(WindowPool(), Upstream(stub.url), **options) as port:
+            arguments = f"http://127.0.0.1:{port}", CHAT, b"{", {"content-length": 2}
+            return (await asyncio.to_thread(fetch, *arguments)).head
+
+    assert asyncio.run(status()) == 408 and stub.received.empty()
+
+
+def test_an_upstreams_certificate_is_checked(tmp_path):
+    authority, context, stub = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), Stub()
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    stub.socket = context.wrap_socket(stub.socket, server_side=True)
+    with stub:
+        for trusted, status in ({}, 502), ({"SSL_CERT_FILE": str(tmp_path / "ca.pem")}, 200):
+            with Proxy(stub.url.replace("http", "https"), env=os.environ | trusted) as proxy:
+                assert fetch(proxy.url, CHAT, chat(1)).head == status
+    assert stub.received.qsize() == 1
+
+
 def test_each_event_is_relayed_before_the_next_is_made(stub, url):
     events, arrived = [b"data: 1\n\n", b": ping\n\n", b"data: ", b"2\n\n"], threading.Semaphore(0)
 
@@ -217,6 +247,7 @@ def test_200_streams_at_once_lose_no_event_and_memory_stays_level(stub, url, sha
         reply = fetch(url, CHAT, chat(1, f"Task {n}"), {"x-name": n})
         return reply.body == b"".join(events(b"%d" % n))
 
+    assert shared[1].resident_bytes() < 80e6
     stub.answer, sizes = answer, []
     with ThreadPoolExecutor(200) as threads:
         for _ in range(4):
@@ -343,6 +374,16 @@ def test_a_compaction_that_is_too_long_for_the_provider_is_made_to_fit(stub, url
     stub.answer = lambda handler: handler.reply(*refusal if handler.request_body == body else ())
     assert fetch(url, "/v1/responses/compact", body).head == 200
     assert stub.next().body == body and len(stub.next().body) < len(body) / 2
+
+
+def test_shadow_mode_changes_nothing_and_says_what_it_would(stub):
+    with Proxy(stub.url, "--input-limit", "8k", "--shadow") as proxy:
+        fetch(proxy.url, CHAT, chat(40))
+        printed = proxy.stop()
+    assert stub.next().body == chat(40)
+    before, after = re.search(r"shadow: cleared .*: (\S+) -> (\S+) tokens", printed).groups()
+    saved = int(before.replace(",", "")) - int(after.replace(",", ""))
+    assert f"would have saved {saved:,} of {before} input tokens" in printed
 
 
 def test_what_it_prints(stub):

@@ -8,8 +8,8 @@ import click
 from tokenweir import InvalidOption, Policy
 from tokenweir.cli._options import TokenCount
 
-#: The most that the live windows keep of their requests. The others are counted again when needed.
-_WINDOW_BYTES = 256 << 20
+#: The most live windows, and the most that they keep. The others are counted again when needed.
+_WINDOWS, _WINDOW_BYTES = 1000, 256 << 20
 
 
 @click.command()
@@ -75,11 +75,12 @@ def serve(
     policy = load_policy(policy_file) if policy_file else Policy()
     if shadow:
         policy = replace(policy, shadow=True)
-    journal = Journal(is_shadow=shadow)
+    journal = Journal(is_shadow=policy.shadow)
     pool = WindowPool(
         open_store(store) if store else None,
         policy=policy,
         input_limit=input_limit,
+        max_windows=_WINDOWS,
         max_bytes=_WINDOW_BYTES,
         telemetry=journal,
     )

@@ -50,7 +50,8 @@ class Journal:
         line = f"{event.kind} ({', '.join(filter(None, (event.reason, event.last_error)))})"
         if before != after:
             line += f": {before:,} -> {after:,} tokens"
-        self.say(f"shadow: {line}" if self._is_shadow else line)
+        conversation = f"[{event.conversation[:6]}] " if event.conversation else ""
+        self.say(f"{conversation}{'shadow: ' if event.shadow else ''}{line}")
 
     def measure(self, added: Totals, variant: str | None, plan: Plan | None) -> None:
         self._totals = Totals(*map(add, _fields(self._totals), _fields(added)))
@@ -62,7 +63,7 @@ class Journal:
 
     def closing(self) -> None:
         totals = self._totals
-        whole = totals.tokens_sent + totals.tokens_saved
+        whole = totals.tokens_sent + (0 if self._is_shadow else totals.tokens_saved)
         saved = "would have saved" if self._is_shadow else "saved"
         parts = [
             plural(totals.requests, "request"),

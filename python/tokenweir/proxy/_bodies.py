@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable
 from io import BytesIO
 
-import brotli
+import brotli  # type: ignore[import-untyped]
 from aiohttp import StreamReader
 
 from tokenweir.proxy._rejection import Rejection

@@ -13,9 +13,12 @@ from tokenweir._sdks.refusals import ErrorResponse, read_refusal
 from tokenweir.integrations._fallback import or_unmanaged, report, send_or_fall_back
 from tokenweir.pool import Call
 from tokenweir.proxy import _bodies
+from tokenweir.proxy._rejection import Rejection
 from tokenweir.proxy._routes import Route, owner_of, route_of
 from tokenweir.proxy._upstream import Outgoing, Upstream, end_to_end, no_answer, send
 from tokenweir.proxy._watching import Watcher
+
+_UPLOAD_SECONDS = 120
 
 
 class Setup(NamedTuple):
@@ -44,10 +47,7 @@ class Exchange:
 
     async def run(self) -> web.StreamResponse:
         setup, request = self._setup, self._request
-        is_waiting = request.headers.get("expect", "").lower() == "100-continue"
-        if is_waiting and (request.content_length or 0) <= setup.max_body:
-            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        body = await _bodies.read(request.content, request.content_length, setup.max_body)
+        body = await self._read_body()
         original = Outgoing(end_to_end(request.headers, "host", "content-length", "expect"), body)
         route = route_of(request)
         if route is None:
@@ -59,6 +59,17 @@ class Exchange:
         if call is None:
             return await self._relay(reply)
         return await self._relay_and_record(reply, call, route.format)
+
+    async def _read_body(self) -> bytes:
+        request, limit = self._request, self._setup.max_body
+        is_waiting = request.headers.get("expect", "").lower() == "100-continue"
+        if is_waiting and (request.content_length or 0) <= limit:
+            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        try:
+            async with asyncio.timeout(_UPLOAD_SECONDS):
+                return await _bodies.read(request.content, request.content_length, limit)
+        except TimeoutError:
+            raise Rejection(408, f"the body did not end within {_UPLOAD_SECONDS} s") from None
 
     async def _send_managed(
         self, route: Route, original: Outgoing

@@ -8,6 +8,7 @@ from tokenweir.proxy._routes import route_of
 _NAMES = {
     400: ("invalid_request_error", "INVALID_ARGUMENT"),
     403: ("permission_error", "PERMISSION_DENIED"),
+    408: ("timeout_error", "DEADLINE_EXCEEDED"),
     413: ("request_too_large", "INVALID_ARGUMENT"),
     426: ("invalid_request_error", "FAILED_PRECONDITION"),
     500: ("api_error", "INTERNAL"),

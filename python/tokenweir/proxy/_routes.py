@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from aiohttp.web import BaseRequest
 
+from tokenweir import Format
+
 _MODEL = r"/models/(?P<model>[^/:]+):"
-_PATHS = {
+_PATHS: dict[Format, re.Pattern[str]] = {
     # OpenAI's `/v1/threads/{id}/messages` is something else.
     "anthropic": re.compile(
         rf"(^|/v1)/messages$|/anthropic(?!.*count-tokens){_MODEL}(r|streamR)awPredict$"
@@ -23,7 +25,7 @@ _CREDENTIAL = re.compile(
 
 
 class Route(NamedTuple):
-    format: str
+    format: Format
     #: Where the URL names it.
     model: str | None
     #: The client asks the provider to summarise this history.

@@ -39,6 +39,8 @@ async def serving(
             partial(_handle, Setup(pool, upstream, session, max_body, say), names),
             handler_cancellation=True,
             auto_decompress=False,
+            # A body is held whole anyway, so pausing to read it would only cost time.
+            read_bufsize=1 << 22,
             logger=silent,
             access_log=None,
             max_line_size=LONGEST_HEADER,

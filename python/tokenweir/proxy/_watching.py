@@ -11,8 +11,11 @@ from tokenweir._usage import usages_in
 from tokenweir.proxy._bodies import unpack
 
 #: What a model writes cannot match, since JSON escapes the quotes in it.
-_ERROR_EVENT = re.compile(rb'^data: ?\{\s*"(?:error": ?\{|type": ?"error").*', re.M)
-_FAILED_RESPONSE = re.compile(rb'"status": ?"failed".{0,200}?("error": ?\{[^}]*\})')
+_ERROR_EVENT = re.compile(
+    rb'(?m)^data: ?\{ ?"(?:(?:error": ?\{|type": ?"error").*'
+    # The rest of this one repeats the request, whose words must decide nothing.
+    rb'|type": ?"response\.failed".*?("error": ?\{[^}\n]*))'
+)
 
 
 class Watcher:
@@ -45,7 +48,5 @@ class Watcher:
             self._usages += usages_in(self._format, text)
         # Some streams give running figures in every event.
         del self._usages[1:-1]
-        if self._is_stream and (
-            found := _ERROR_EVENT.search(text) or _FAILED_RESPONSE.search(text)
-        ):
-            self._error = ErrorResponse(400, found[found.lastindex or 0])
+        if self._is_stream and (found := _ERROR_EVENT.search(text)):
+            self._error = ErrorResponse(200, found[1] or found[0])
