@@ -132,7 +132,14 @@ impl<S: Source> History<S> {
                     for part in &message.parts {
                         if let Content::Result(result) = &part.content {
                             let text = |own| ((own, call_key(result.id)), result.readable().into());
-                            texts.extend(refs_of(part).map(text));
+                            // The whole of a shortened neighbour may be elsewhere.
+                            let refs: Vec<Ref> = refs_of(part).collect();
+                            let is_whole = refs.len() == 1;
+                            texts.extend(
+                                refs.into_iter()
+                                    .filter(|&own| is_whole || own == reference)
+                                    .map(text),
+                            );
                         }
                     }
                 };
