@@ -17,7 +17,9 @@ _LONG_LIFETIME = 3600
 #: At either end of the dial, results wait this many times longer, or shorter.
 _DIAL_RANGE = 16
 #: With no cache to lose, and under pressure, results are ripe at this share of their usual age.
-_COLD_PATIENCE = 0.3
+_COLD_PATIENCE = 0.2
+#: Where only breakpoints keep a prefix cached, batches are far apart, and each takes more.
+_RARE_PATIENCE = 0.4
 #: Nothing is cleared for money in a smaller prompt, with the dial in the middle.
 _SMALLEST_PROMPT = 40_000
 #: A batch loses little by waiting a request or two, so a warm cache is surveyed this often.
@@ -26,11 +28,11 @@ _SURVEY_EVERY = 4
 _SMALLEST_SHARE = 0.05
 #: It must earn back its rewrite within this share of the requests so far, and this many at most.
 _HORIZON_SHARE = 0.3
-_LONGEST_HORIZON = 100
+_LONGEST_HORIZON = 70
 #: A conversation with fewer requests than this behind it may well have none ahead.
 _YOUNG_REQUESTS = 32
 #: Should the conversation end just after a batch, it costs at most this share more than unmanaged.
-_LARGEST_LOSS = 0.07
+_LARGEST_LOSS = 0.06
 #: Under pressure a batch aims to free this share of the limit, so that it lasts.
 _RELIEF = 0.25
 
@@ -161,6 +163,11 @@ def _earned(engine: Engine, tariff: _Tariff) -> int:
     return max(int(removed * tariff.resend + unmanaged * _LARGEST_LOSS), 0)
 
 
+def _keeps_any_prefix(engine: Engine) -> bool:
+    """Whether all before an edit stays cached. Where writes carry no surcharge, all is written."""
+    return engine.status.caches_by_default and engine.model.cache_write <= 1
+
+
 def _horizon(engine: Engine) -> float:
     """How many more requests a conversation of this length may be expected to make."""
     requests = engine.totals.requests
@@ -168,7 +175,7 @@ def _horizon(engine: Engine) -> float:
 
 
 def _at_break_even(engine: Engine, tariff: _Tariff) -> _Proposal | None:
-    status, model, least = engine.status, engine.model, engine.policy.min_saving
+    status, least = engine.status, engine.policy.min_saving
     # A pause is the cold track's business. Here only a new system prompt or tool loses the cache.
     if engine.totals.requests % _SURVEY_EVERY and not status.preamble_changed:
         return None
@@ -178,13 +185,15 @@ def _at_break_even(engine: Engine, tariff: _Tariff) -> _Proposal | None:
         # What the provider counts beyond the request's own text is rewritten too.
         "rewrite": (tariff.write - price) * engine.tokens / max(status.tokens, 1),
         "fresh": tariff.fresh,
-        # Where writes carry no surcharge, every prefix is written.
-        "keeps_any_prefix": status.caches_by_default and model.cache_write <= 1,
+        "keeps_any_prefix": _keeps_any_prefix(engine),
         "least": engine.gauge.to_local(max(engine.tokens * _SMALLEST_SHARE, least)),
         "budget": engine.memory.credit,
         "horizon": _horizon(engine),
     }
-    proposal = _propose(engine, "break_even", {"Paying": terms}, 1, least)
+    is_rare = tariff.write > price and not terms["keeps_any_prefix"]
+    proposal = _propose(
+        engine, "break_even", {"Paying": terms}, _RARE_PATIENCE if is_rare else 1, least
+    )
     return proposal and proposal._replace(
         figures={
             "carry_cost": proposal.survey.carry_cost,

@@ -218,7 +218,15 @@ pub fn with_arguments<T>(call: &Call, read: impl FnOnce(Json) -> T) -> T {
 }
 
 fn has(list: &str, word: &str) -> bool {
-    list.split(' ').any(|listed| listed.eq_ignore_ascii_case(word))
+    // Every call is tested against every list, and most words differ in their first letter.
+    let (list, word) = (list.as_bytes(), word.as_bytes());
+    let is_edge = |at: usize| list.get(at).is_none_or(|&byte| byte == b' ');
+    let starts = |first: &u8| memchr::memchr_iter(first.to_ascii_lowercase(), list);
+    word.first().into_iter().flat_map(starts).any(|at| {
+        is_edge(at.wrapping_sub(1))
+            && is_edge(at + word.len())
+            && list.get(at..at + word.len()).is_some_and(|listed| listed.eq_ignore_ascii_case(word))
+    })
 }
 
 /// The words of `snake_case`, `kebab-case` or `camelCase`.

@@ -13,16 +13,16 @@ use crate::identity;
 use crate::marker::{self, Original, Ref};
 use crate::salient::{self, Outcome};
 
-const LONGEST_SUBJECT: usize = 48;
+const LONGEST_SUBJECT: usize = 36;
 const LONGEST_ERROR: usize = 160;
 /// Names take at most this share of the result's bytes, and this many.
-const NAMES_PERCENT: usize = 14;
+const NAMES_PERCENT: usize = 12;
 const LONGEST_NAMES: usize = 4000;
 /// Above all that the parts can come to, escapes included.
 const LONGEST_STUB: usize = 8000;
 const SEAL_DIGITS: usize = 6;
 /// What a stub costs besides its gist.
-const FRAME_TOKENS: usize = 26;
+const FRAME_TOKENS: usize = 28;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Wording {
@@ -87,15 +87,16 @@ impl Gist {
     }
 }
 
-/// The end of a path and the start of anything else say the most.
+/// A command starts with its program, and as a rule ends, like a path, with a file's name.
 fn short(subject: &str) -> String {
-    match subject.chars().count().checked_sub(LONGEST_SUBJECT) {
-        None | Some(0) => subject.to_owned(),
-        Some(_) if subject.contains(' ') => {
-            subject.chars().take(LONGEST_SUBJECT).chain(['…']).collect()
-        }
-        Some(excess) => std::iter::once('…').chain(subject.chars().skip(excess)).collect(),
-    }
+    let command = subject.strip_prefix("cd ").and_then(|rest| rest.split_once("&& "));
+    let subject = command.map_or(subject, |(_, command)| command);
+    let Some(excess) = subject.chars().count().checked_sub(LONGEST_SUBJECT + 1) else {
+        return subject.to_owned();
+    };
+    let head = if subject.contains(' ') { LONGEST_SUBJECT / 2 } else { 0 };
+    let tail = subject.chars().skip(head + excess + 1);
+    subject.chars().take(head).chain(['…']).chain(tail).collect()
 }
 
 /// The most frequent names that fit in `room` bytes, in the order of the text.

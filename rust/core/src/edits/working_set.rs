@@ -13,11 +13,11 @@ use crate::ledger::{Kind, Ledger, Slot, Traits};
 /// Ages are in rounds: one reply's calls and their results. This many tokens of results count as a
 /// round too, where that gives more.
 const ROUND_TOKENS: f32 = 2000.0;
-const OUTPUT_AGE: f32 = 8.0;
-const DIFF_AGE: f32 = 45.0;
-const DOCUMENT_AGE: f32 = 85.0;
+const OUTPUT_AGE: f32 = 6.0;
+const DIFF_AGE: f32 = 30.0;
+const DOCUMENT_AGE: f32 = 60.0;
 /// The latest results are kept up to this many tokens.
-const RECENT_TOKENS: f32 = 3000.0;
+const RECENT_TOKENS: f32 = 2000.0;
 /// A stub would save little of anything smaller.
 pub const SMALLEST_TOKENS: u32 = 128;
 /// A file that was edited within this many rounds keeps its latest reads.
@@ -28,6 +28,8 @@ const WORKHORSE_CALLS: u32 = 8;
 /// Each result that was fetched again within this many rounds adds this share to every age.
 const BACKOFF_ROUNDS: u32 = 50;
 const BACKOFF: f32 = 0.25;
+/// Such a result is itself kept for this many.
+const FETCHED_AGAIN_ROUNDS: u32 = 150;
 
 /// Why a result is not cleared for money. Under pressure they give way in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -180,9 +182,10 @@ pub fn candidates<'a>(
             Nature::Doubtful => (DOCUMENT_AGE, true),
         };
         let is_recent = (result.later_tokens as f32) < RECENT_TOKENS * patience.max(1.0);
+        let is_wanted = result.was_fetched_again && result.rounds < FETCHED_AGAIN_ROUNDS;
         let hold = match superseded {
             _ if is_doubtful => Hold::InDoubt,
-            None if is_recent || result.is_being_edited || result.was_fetched_again => Hold::InUse,
+            None if is_recent || result.is_being_edited || is_wanted => Hold::InUse,
             _ => Hold::None,
         };
         let stub = match slot.kind {
