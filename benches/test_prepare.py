@@ -88,9 +88,11 @@ def test_freshly_parsed(benchmark, name, length, format):
         )
 
 
-def idle_window(format, body):
+def idle_window(format, body, policy=None):
     clock = FakeClock()
-    window = ContextWindow(format, policy=Policy.classic(), input_limit=NO_LIMIT, clock=clock)
+    window = ContextWindow(
+        format, policy=policy or Policy.classic(), input_limit=NO_LIMIT, clock=clock
+    )
     window.prepare(body)
     clock.advance(minutes=61)
     return window
@@ -118,6 +120,21 @@ def test_clearing_5000_results(benchmark, format):
 
     plan = benchmark.pedantic(lambda: windows[0].prepare(body), setup=setup, rounds=15)
     assert 5000 <= len(plan.events[0].refs) < 5100
+
+
+@each_format
+@pytest.mark.parametrize("clears", [False, True], ids=["choosing alone", "choosing and clearing"])
+def test_a_default_batch_among_1000_results(benchmark, format, clears):
+    benchmark.group = "the default policy after a pause, with 1,000 results"
+    body, windows = request(format, history(format, 2000)[0]), []
+
+    def setup():
+        windows[:] = [idle_window(format, body, Policy() if clears else WATCHFUL)]
+        gc.collect()
+
+    plan = benchmark.pedantic(lambda: windows[0].prepare(body), setup=setup, rounds=15)
+    benchmark.extra_info["cleared"] = cleared = sum(len(event.refs) for event in plan.events)
+    assert (cleared > 100) is clears
 
 
 @each_format

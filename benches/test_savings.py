@@ -1,4 +1,4 @@
-"""Simulated net saving and misses of each clearing rule, with Tier 2 out of reach. Run with `-s`."""
+"""Simulated net saving and misses of each policy, with Tier 2 out of reach. Run with `-s`."""
 
 import functools
 from itertools import accumulate

@@ -29,8 +29,8 @@ def loop(sizes, parameters=CACHED, pauses=None, system=lambda turn: "Be brief.")
     return Log("loop", "requests", steps)
 
 
-def clearings(log):
-    requests = enumerate(simulate(log).requests)
+def clearings(log, **fields):
+    requests = enumerate(simulate(log, Policy(**fields)).requests)
     return [(at, e) for at, sent in requests for e in sent.events if e.kind == "cleared"]
 
 
@@ -54,7 +54,8 @@ def test_a_long_conversation_is_cleared_in_batches_that_pay():
 
 
 def test_a_dearer_cache_is_rewritten_less_often():
-    counts = [len(clearings(loop([100] * 200, caching))) for caching in (LONG, CACHED, {})]
+    logs = [loop([100] * 200, caching) for caching in (LONG, CACHED, {})]
+    counts = [len(clearings(log, manage_cache=False)) for log in logs]
     assert counts[0] < counts[1] < counts[2]
 
 

@@ -68,7 +68,9 @@ def pause(run):
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 20 else "",
 )
-def test_what_cannot_be_fetched_again_or_is_small_is_never_cleared_for_money(tool, arguments, output):
+def test_what_cannot_be_fetched_again_or_is_small_is_never_cleared_for_money(
+    tool, arguments, output
+):
     run = start(thrift=1)
     run.call(output, tool=tool, arguments=arguments)
     first, second, *_ = pause(work(run, 16))
@@ -134,7 +136,9 @@ def test_a_read_that_is_answered_with_unchanged_brings_the_original_back():
 def test_a_stub_says_what_happened_and_how_to_get_it_back(format, offers_recall):
     run, output = start(format), f"Exit code: 2\nerror: no rule for order_4417\n{log(0)}"
     if offers_recall:
-        run.agent.parameters["tools"].append(recall_tool(format))
+        run.agent.parameters.get("config", run.agent.parameters)["tools"].append(
+            recall_tool(format)
+        )
     run.call(output, arguments={"command": "make orders"})
     read(run, "a")
     stub, file, *_ = pause(work(run))

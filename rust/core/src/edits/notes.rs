@@ -105,7 +105,7 @@ impl Note {
         let nature = asked.nature(purpose, &text);
         let gist =
             (slot.gain > 0 && slot.tokens >= SMALLEST_TOKENS && nature != Nature::Irreplaceable)
-                .then(|| Gist::of(&intent.subject, &text, result.is_error));
+                .then(|| Gist::of(intent, &text, result.is_error));
         let files = if intent.files.len() <= MOST_FILES { &intent.files[..] } else { &[] };
         Self {
             request: *request,

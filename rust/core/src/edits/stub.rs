@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use crate::identity;
 use crate::marker::{self, Original, Ref};
+use crate::purpose::{Intent, Purpose};
 use crate::salient::{self, Outcome};
 
 const LONGEST_SUBJECT: usize = 36;
@@ -36,13 +37,17 @@ const SUPERSEDED: &str = "; see the later result";
 
 /// What a stub keeps: a line on the call and its outcome, then error lines and names.
 #[derive(Debug)]
-pub struct Gist(Box<str>);
+pub struct Gist {
+    text: Box<str>,
+    /// The call only looks something up, so making it again does no harm.
+    is_repeatable: bool,
+}
 
 impl Gist {
-    pub fn of(subject: &str, text: &str, is_error: bool) -> Self {
+    pub fn of(call: &Intent, text: &str, is_error: bool) -> Self {
         let (mut gist, outcome) = (String::new(), Outcome::of(text, is_error));
-        if !subject.is_empty() {
-            let _ = write!(gist, "{}; ", Value::from(short(subject)));
+        if !call.subject.is_empty() {
+            let _ = write!(gist, "{}; ", Value::from(short(&call.subject)));
         }
         let _ = match outcome.exit_code {
             Some(code) if code != 0 || !outcome.failed => write!(gist, "exit code {code}"),
@@ -61,11 +66,11 @@ impl Gist {
         }
         gist.extend(words.into_iter().flat_map(|word| [" ", word]));
         gist.extend(paths.into_iter().flat_map(|path| ["\n", path]));
-        Self(gist.into())
+        Self { text: gist.into(), is_repeatable: call.purpose == Purpose::Read || call.is_document }
     }
 
     fn text(&self, superseded: bool) -> &str {
-        if superseded { self.0.lines().next().unwrap_or_default() } else { &self.0 }
+        if superseded { self.text.lines().next().unwrap_or_default() } else { &self.text }
     }
 
     /// An estimate for the whole stub.
@@ -76,11 +81,16 @@ impl Gist {
     pub fn stub(&self, tool: &str, call_id: &str, original: Original, wording: Wording) -> String {
         let (Original { reference, chars }, gist) = (original, self.text(wording.superseded));
         let recall = if wording.recall { "recall " } else { "" };
-        let later = if wording.superseded { SUPERSEDED } else { "" };
+        let way_back = match wording {
+            Wording { superseded: true, .. } => SUPERSEDED,
+            Wording { recall: false, .. } if self.is_repeatable => "\ncall again to see it",
+            _ => "",
+        };
         let mut stub = String::with_capacity(gist.len() + 160);
         stub.push_str(marker::CLEARED);
         stub.extend(marker::plain_name(tool));
-        let _ = write!(stub, " result, {chars} chars, {recall}ref {reference}; {gist}{later}\n#");
+        let _ =
+            write!(stub, " result, {chars} chars, {recall}ref {reference}; {gist}{way_back}\n#");
         let seal = seal(call_id, &stub);
         let _ = write!(stub, "{seal:0SEAL_DIGITS$}]");
         stub
@@ -143,6 +153,10 @@ mod tests {
 
     const PLAIN: Wording = Wording { recall: false, superseded: false };
 
+    fn about(subject: &str) -> Intent {
+        Intent { subject: subject.to_owned(), ..Intent::default() }
+    }
+
     fn original() -> Original {
         Original { reference: Ref::of(42), chars: 900 }
     }
@@ -154,7 +168,7 @@ mod tests {
             "Exit code: 2\nerror: \"no\" rule\nsrc/lib.rs {}order_17",
             "calls parseHeader and so on, ".repeat(12)
         );
-        let stub = Gist::of("make\nall", &text, false).stub("sh]", "c1", original(), PLAIN);
+        let stub = Gist::of(&about("make\nall"), &text, false).stub("sh]", "c1", original(), PLAIN);
         assert_eq!(
             stub,
             "[cleared: sh_ result, 900 chars, ref r000000000000042; \"make\\nall\"; exit code 2\n\
@@ -166,7 +180,7 @@ mod tests {
     fn only_its_own_call_knows_a_stub() {
         let worst = format!("error: {}\nerror: {0}x\n", "\u{1}".repeat(500));
         let names: String = (0..9000).flat_map(|n| ["name_".into(), format!("{n} ")]).collect();
-        let gist = Gist::of(&"\u{1}".repeat(500), &(worst + &names), true);
+        let gist = Gist::of(&about(&"\u{1}".repeat(500)), &(worst + &names), true);
         for superseded in [false, true] {
             let stub = gist.stub("a, b", "c1", original(), Wording { recall: true, superseded });
             assert_eq!(recognise("c1", &stub), Some(original()));

@@ -85,7 +85,7 @@ impl Recipe<'_> {
             let (whole, original) = (result.text(), slot.original());
             let left = kept.map(|chars| marker::shortened(&whole, chars as usize, original));
             let text = left.as_deref().unwrap_or(&whole);
-            gists.push((part, Gist::of(&asked.intent.subject, text, result.is_error)));
+            gists.push((part, Gist::of(&asked.intent, text, result.is_error)));
         }
         Ok(gists)
     }
