@@ -133,7 +133,8 @@ class _Run:
         self._parameters: Json | None = None
         self._history = History.of()
         #: The history with the turns that fetched something again, and those by their place in it.
-        self._messages: list[Json] = []
+        #: Nothing in it is edited in place, so the window need not search it for such edits.
+        self._messages: list[Json] = _core.trusted_list()
         self._fetched: defaultdict[int, list[Json]] = defaultdict(list)
         #: What the agent itself changed for the request in hand, if it did not shorten its history.
         self._changed: str | None = None

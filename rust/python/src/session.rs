@@ -204,7 +204,7 @@ impl Session {
         self.run(|core| {
             let (py, format) = (request.py(), core.format());
             let request = Either::new(format, request)?;
-            let is_adapter = matches!(&request, Either::Dict(dict) if dict.is_trusted());
+            let is_adapter = matches!(&request, Either::Dict(dict) if dict.is_adapted());
             let caching = caching.map(|(seconds, follows_edit)| Caching { seconds, follows_edit });
             core.send(
                 &request,

@@ -10,7 +10,7 @@ use tokenweir_core::source::{Copies, Differences, Outgoing, Request, Search, Sha
 
 use super::node::as_list;
 use super::read::{Arena, read};
-use super::trusted::is_trusted;
+use super::trusted::{is_adapted, is_trusted};
 use super::watch::Watch;
 use super::watched::{Update, Watched};
 use super::write::{applied, typed_like};
@@ -33,8 +33,8 @@ impl<'py> DictRequest<'py> {
         Ok(Self { dict, history, shape })
     }
 
-    pub fn is_trusted(&self) -> bool {
-        is_trusted(&self.history)
+    pub fn is_adapted(&self) -> bool {
+        is_adapted(&self.history)
     }
 }
 
@@ -105,7 +105,7 @@ impl Objects {
         outgoing: &Outgoing,
     ) -> Result<Bound<'py, PyAny>> {
         let (py, own, is_trusted) =
-            (request.dict.py(), self.messages.objects(), request.is_trusted());
+            (request.dict.py(), self.messages.objects(), is_trusted(&request.history));
         let is_intact = |(_, watch): &(_, Watch)| is_trusted || watch.holds(py);
         self.copies.refresh(
             outgoing.entries.unwrap_or_default(),
