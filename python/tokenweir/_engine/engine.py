@@ -197,9 +197,11 @@ class Engine:
             is_overflow=None,
         )
 
-    def set_pinned(self, target: Any, pinned: bool) -> None:
-        for engine in filter(None, (self, self.shadow)):
-            engine.core.set_pinned(target, pinned)
+    def set_pinned(self, target: Any, pinned: bool) -> bool:
+        """Returns whether the history holds `target`."""
+        if self.shadow is not None:
+            self.shadow.set_pinned(target, pinned)
+        return self.core.set_pinned(target, pinned)
 
     def now_ms(self) -> int:
         return round(self.clock() * 1000)

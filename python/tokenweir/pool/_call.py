@@ -306,6 +306,8 @@ class Call:
             return None
         status = engine.status
         kept = len(engine.recalled[1]) + len(entry.rewind_pointers) * _POINTER_BYTES
+        if engine.shadow is not None and engine.shadow.request:
+            kept += engine.shadow.status.kept_bytes
         live.use(entry, status.kept_bytes + _WINDOW_BYTES + kept)
         if (recent := self._recent) is None:
             return None

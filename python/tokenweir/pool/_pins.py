@@ -31,10 +31,10 @@ class Waiting(NamedTuple):
         taken = {}
         for id, made_under in self.pins.items():
             if made_under == system or engine.is_unsteady:
-                if engine.core.set_pinned(id, True):
+                if engine.set_pinned(id, True):
                     taken[id] = made_under
                 else:
-                    engine.core.set_pinned(id, False)
+                    engine.set_pinned(id, False)
         return Waiting(self.name, taken)
 
     def add(self, access: StoreAccess, pointers: dict[str, Record]) -> Flow[None]:

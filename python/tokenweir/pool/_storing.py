@@ -113,6 +113,8 @@ class StoreAccess:
                 entry.parents, entry.engine.is_unsteady = stored.parents, stored.is_unsteady
                 entry.engine.drops_closing = stored.drops_closing
                 entry.recorded_at, entry.host_has = stored.recorded_at, None
+                # They lead from the turn that this process saw last.
+                self.parts.live.index(entry, (), entry.pointers)
                 for change in entry.unsaved:
                     change(entry.window)
             elif self.troubles.get("state_discarded") == "newer_release":

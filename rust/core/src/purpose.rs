@@ -95,7 +95,7 @@ const DECIDING: &str = "said says answered answer answers replied reply responde
 
 /// How hosts pass on, inside any result, what the user typed while the tool ran.
 static INTERJECTION: LazyLock<Option<AhoCorasick>> = LazyLock::new(|| {
-    AhoCorasick::new(["he user sent ", "he user said", "<user_message>", "<feedback>"]).ok()
+    crate::salient::fast_search(&["he user sent ", "he user said", "<user_message>", "<feedback>"])
 });
 
 impl Purpose {

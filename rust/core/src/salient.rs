@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use aho_corasick::AhoCorasick;
+use aho_corasick::{AhoCorasick, MatchKind};
 
 const ERROR_LINES: usize = 2;
 /// In output that did not fail, only a line that starts like an error is one; the rest is source.
@@ -21,8 +21,13 @@ static EXIT_CODE: LazyLock<Option<AhoCorasick>> = LazyLock::new(|| {
 static ERROR: LazyLock<Option<AhoCorasick>> = LazyLock::new(|| {
     let signs =
         ["rror:", "error[", "ERROR", "FAIL", "fatal:", "panic:", "panicked at", "Exception:"];
-    AhoCorasick::new(signs).ok()
+    fast_search(&signs)
 });
+
+/// Only this kind of match is searched with vector instructions.
+pub fn fast_search(signs: &[&str]) -> Option<AhoCorasick> {
+    AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(signs).ok()
+}
 
 /// How a call ended.
 #[derive(Debug, PartialEq, Eq)]
@@ -155,14 +160,19 @@ fn classes(word: &str) -> u8 {
 pub fn names<'a>(text: &'a str, mut visit: impl FnMut(&'a str)) {
     let bytes = text.as_bytes();
     let mut at = 0;
-    while at < bytes.len() {
-        let length = bytes[at..].iter().take_while(|&&byte| class(byte) != 0).count();
+    // Most words are all small letters, and no name is.
+    let is_sign = |&byte: &u8| class(byte) & (UPPER | DIGIT | UNDERSCORE | SLASH_OR_AT) != 0;
+    while let Some(sign) = bytes[at..].iter().position(is_sign).map(|found| at + found) {
+        let in_word = |byte: &&u8| class(**byte) != 0;
+        let before = bytes[at..sign].iter().rev().take_while(in_word).count();
+        let length = before + bytes[sign..].iter().take_while(in_word).count();
+        at = sign - before;
         if length >= SHORTEST_NAME {
             // In JSON text, the letter of an escape is no part of the word after it.
             let is_escape = at > 0 && bytes[at - 1] == b'\\' && b"nrt".contains(&bytes[at]);
             names_in_run(&text[at + usize::from(is_escape)..at + length], &mut visit);
         }
-        at += length + 1;
+        at += length;
     }
 }
 
