@@ -318,7 +318,7 @@ def test_memory_is_bounded(bound):
             pool.prepare("anthropic", {"messages": [7]}, f"bad{n}")
     gc.collect()
     assert len(windows) <= 6
-    assert len(pool._live.by_last_turn) + len(pool._live.pointers) < 100
+    assert len(pool._live._by_last_turn) + len(pool._live._pointers) < 100
 
 
 @pytest.mark.parametrize("store", [lambda: None, MemoryStore])

@@ -219,7 +219,9 @@ class Call:
         self._recent = recent = RecentTurns(self._format, scope, self._request)
         # Only the core can tell that the likely window is the right one, and a state would have to
         # go into it before then.
-        likely = yield from finder.by_last_turn(recent)
+        likely = self._parts.live.likeliest(recent)
+        if likely and self._parts.is_shared and not (yield from finder.is_current(likely, scope)):
+            likely = None
         if likely and not self._brings_state(likely):
             with suppress(Diverged):
                 return (yield from self._plan_if_own(Match(likely, None), access, work))
@@ -239,7 +241,7 @@ class Call:
         assert recent is not None
         if entry.last.end_hashes:
             before = entry.last.end_hashes[0][0]
-        if before is not None:
+        if before is not None and (self._parts.is_shared or self._parts.live.has_waiting_pins):
             pins = pins_in((yield from access.read_one(name := pins_name(recent.scope, before))))
 
         def steps() -> Steps:
@@ -303,22 +305,15 @@ class Call:
         live, engine = self._parts.live, entry.engine
         # The window may have refused the request.
         if engine.request is not self._request:
-            return None
+            return
         status = engine.status
         kept = len(engine.recalled[1]) + len(entry.rewind_pointers) * _POINTER_BYTES
         if engine.shadow is not None and engine.shadow.request:
             kept += engine.shadow.status.kept_bytes
         live.use(entry, status.kept_bytes + _WINDOW_BYTES + kept)
-        if (recent := self._recent) is None:
-            return None
-        ends = status.end_hashes
-        if (last := LastRequest(ends, recent.system)) != entry.last:
-            entry.last = last
-        self._last = entry.last
-        if entry.opening is None:
-            entry.opening = ends[0][0]
-        pointers = recent.pointers_left(entry.key, ends, entry.opening == ends[0][0])
-        return live.index(entry, recent.keys_left(), pointers)
+        if self._recent is not None:
+            live.index(entry, self._recent, LastRequest(status.end_hashes, self._recent.system))
+            self._last = entry.last
 
     def _summary(
         self, entry: Entry, access: StoreAccess, summarizer: Summarizer, job: SummaryJob

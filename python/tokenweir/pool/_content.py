@@ -36,6 +36,19 @@ def pointer_name(scope: str, prefix_hash: int, system: int | None) -> str:
     return f"{scope}:{prefix_hash:x}" if system is None else f"{scope}:{prefix_hash:x}:{system:x}"
 
 
+def pointers_from(
+    scope: str, last: LastRequest, key: str, opening: int | None
+) -> dict[str, Record]:
+    own, pointers = Record(OWN, key), {}
+    for whole, part in set(last.end_hashes):
+        shared = Record(_OPENING, key) if opening == last.end_hashes[0][0] else own
+        pointers[pointer_name(scope, whole, last.system)] = own
+        pointers[pointer_name(scope, whole, None)] = shared
+        if part is not None:
+            pointers[pointer_name(scope, part, None)] = shared
+    return pointers
+
+
 def pins_name(scope: str, prefix_hash: int) -> str:
     return f"{scope}:{prefix_hash:x}:pins"
 
@@ -77,17 +90,6 @@ class RecentTurns:
 
     def name(self, prefix_hash: int, *, with_system: bool = False) -> str:
         return pointer_name(self.scope, prefix_hash, self.system if with_system else None)
-
-    def pointers_left(self, key: str, ends: EndHashes, is_opening: bool) -> dict[str, Record]:
-        own = Record(OWN, key)
-        shared = Record(_OPENING, key) if is_opening else own
-        pointers = {}
-        for whole, replied in set(ends):
-            pointers[pointer_name(self.scope, whole, self.system)] = own
-            pointers[pointer_name(self.scope, whole, None)] = shared
-            if replied is not None:
-                pointers[self.name(replied)] = shared
-        return pointers
 
 
 class Prefixes:

@@ -54,17 +54,13 @@ class Finder(NamedTuple):
         entry = self.access.parts.live.get(key)
         return self._caught_up(key, (yield from self.access.newer(key, entry)))
 
-    def by_last_turn(self, recent: RecentTurns) -> Flow[Entry | None]:
-        """The likely entry, in constant time."""
-        access = self.access
-        entry = access.parts.live.likeliest(recent)
-        if entry is None or not access.parts.is_shared:
-            return entry
-        waiting = [pins_name(recent.scope, whole) for whole, _ in entry.last.end_hashes[:1]]
-        if (yield from access.newer(entry.key, entry, *waiting)):
-            return None
+    def is_current(self, entry: Entry, scope: str) -> Flow[bool]:
+        """Whether the store knows of no later request in that conversation."""
+        waiting = [pins_name(scope, whole) for whole, _ in entry.last.end_hashes[:1]]
+        if (yield from self.access.newer(entry.key, entry, *waiting)):
+            return False
         # One that was started while the store was down may be known there under another key.
-        return entry if entry.version or access.is_cut_off else None
+        return bool(entry.version) or self.access.is_cut_off
 
     def by_prefix(self, prefixes: Prefixes) -> Flow[tuple[Match | None, Parent | None]]:
         """The entry that the request continues, and the conversation to branch from otherwise."""
@@ -179,7 +175,7 @@ class Finder(NamedTuple):
         for stretch in prefixes.stretches():
             names = prefixes.names(stretch)
             stored = prefixes.candidates(stretch, (yield from self.access.read(names)))
-            live = prefixes.candidates(stretch, [*map(parts.live.pointers.get, names)])
+            live = prefixes.candidates(stretch, parts.live.pointers_under(names))
             if stored and parts.is_shared:
                 # One that was started while the store was down may be known there by another key.
                 live = [
@@ -212,6 +208,6 @@ def _branch_off(entry: Entry, common: int, parent: Entry | None) -> None:
 def _live_candidates(live: LiveWindows, prefixes: Prefixes) -> Iterator[Entry]:
     """The live entries that begin as the request does, likeliest first."""
     for stretch in prefixes.stretches():
-        pointers = [*map(live.pointers.get, prefixes.names(stretch))]
+        pointers = live.pointers_under(prefixes.names(stretch))
         candidates = sorted(prefixes.candidates(stretch, pointers), reverse=True)
         yield from filter(None, (live.get(each.key) for each in candidates))

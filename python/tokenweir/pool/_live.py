@@ -12,7 +12,7 @@ from cachetools import LRUCache
 from tokenweir._engine.engine import Engine
 from tokenweir._engine.window import ContextWindow, engine_of
 from tokenweir._forking import TABLES, ForkAware
-from tokenweir.pool._content import LastRequest, RecentTurns, TurnKey
+from tokenweir.pool._content import LastRequest, RecentTurns, TurnKey, pointers_from
 from tokenweir.stores import Record
 
 #: Only this many windows keep their edited copies of messages, which can triple their size.
@@ -85,8 +85,12 @@ class _Awake(LRUCache[Entry, None]):
 class LiveWindows(ForkAware):
     def __init__(self, max_windows: int, max_bytes: int) -> None:
         self.entries: OrderedDict[str, Entry] = OrderedDict()
-        self.pointers: dict[str, Record] = {}
-        self.by_last_turn: dict[TurnKey, set[Entry]] = {}
+        self._pointers: dict[str, Record] = {}
+        self._by_last_turn: dict[TurnKey, set[Entry]] = {}
+        #: The entries whose pointers are out of date, with their scopes.
+        self._unpointed: dict[Entry, str] = {}
+        #: Whether a pin was ever left for a later request.
+        self.has_waiting_pins = False
         #: Also those that were evicted while a call or a caller holds them. One key has one entry.
         self._in_memory: WeakValueDictionary[str, Entry] = WeakValueDictionary()
         self._awake = _Awake(MOST_AWAKE)
@@ -100,7 +104,7 @@ class LiveWindows(ForkAware):
         """The entry whose last turn the request goes on from, unless several have that turn."""
         with TABLES:
             for key in recent.keys_sought():
-                if entries := self.by_last_turn.get(key):
+                if entries := self._by_last_turn.get(key):
                     entry = next(iter(entries))
                     is_fit = entry.last.system == recent.system or entry.is_unsteady
                     return entry if is_fit and len(entries) == 1 else None
@@ -119,27 +123,54 @@ class LiveWindows(ForkAware):
                 self.entries.move_to_end(entry.key)
             else:
                 self.entries[entry.key] = entry
-                self.pointers |= entry.rewind_pointers | entry.pointers
+                self._pointers |= entry.rewind_pointers | entry.pointers
             self._free += entry.bytes - size
             entry.bytes = size
             self._awake[entry] = None
 
-    def index(self, entry: Entry, keys: Sequence[TurnKey], pointers: dict[str, Record]) -> None:
+    def index(self, entry: Entry, recent: RecentTurns, last: LastRequest) -> None:
+        """Notes the request that `entry` has taken in. Its pointers are made when needed."""
         with TABLES:
-            self._unindex(entry, entry.pointers.keys() - entry.rewind_pointers.keys())
-            entry.turns += pointers.keys() != entry.pointers.keys()
+            self.drop_turn_keys(entry)
+            if last != entry.last:
+                entry.last, entry.turns = last, entry.turns + 1
+            if entry.opening is None:
+                entry.opening = last.end_hashes[0][0]
+            if entry.key not in self.entries:
+                return
+            self._unpointed[entry] = recent.scope
+            entry.turn_keys = recent.keys_left()
+            for key in entry.turn_keys:
+                self._by_last_turn.setdefault(key, set()).add(entry)
             if entry.turns.bit_count() == 1:
-                entry.rewind_pointers |= pointers
-            entry.turn_keys, entry.pointers = keys, pointers
-            if self.entries.get(entry.key) is entry:
-                self.pointers |= pointers
-                for key in keys:
-                    self.by_last_turn.setdefault(key, set()).add(entry)
+                self.keep_pointers(entry)
+
+    def drop_turn_keys(self, entry: Entry) -> None:
+        with TABLES:
+            for key in entry.turn_keys:
+                (entries := self._by_last_turn[key]).discard(entry)
+                if not entries:
+                    del self._by_last_turn[key]
+            entry.turn_keys = ()
+
+    def pointers_of(self, entry: Entry) -> dict[str, Record]:
+        with TABLES:
+            if (scope := self._unpointed.pop(entry, None)) is not None:
+                self._drop_pointers(entry, entry.pointers.keys() - entry.rewind_pointers.keys())
+                entry.pointers = pointers_from(scope, entry.last, entry.key, entry.opening)
+                self._pointers |= entry.pointers
+            return entry.pointers
+
+    def pointers_under(self, names: Iterable[str]) -> list[Record | None]:
+        with TABLES:
+            for entry in list(self._unpointed):
+                self.pointers_of(entry)
+            return [*map(self._pointers.get, names)]
 
     def keep_pointers(self, entry: Entry) -> None:
-        """So that a branch from here on knows how much it has in common."""
+        """So that a branch from here on finds it, and knows how much it has in common."""
         with TABLES:
-            entry.rewind_pointers |= entry.pointers
+            entry.rewind_pointers |= self.pointers_of(entry)
 
     @property
     def is_over(self) -> bool:
@@ -157,9 +188,10 @@ class LiveWindows(ForkAware):
             if self.entries.get(entry.key) is entry:
                 del self.entries[entry.key]
                 self._awake.pop(entry, None)
-                self._unindex(entry, [*entry.pointers, *entry.rewind_pointers])
+                self._drop_pointers(entry, [*self.pointers_of(entry), *entry.rewind_pointers])
+                self.drop_turn_keys(entry)
                 self._free += entry.bytes
-                entry.bytes, entry.turn_keys = 0, ()
+                entry.bytes = 0
 
     def forget(self, entry: Entry) -> None:
         """Calls in flight may finish with `entry`, but it is never found or stored again."""
@@ -169,15 +201,10 @@ class LiveWindows(ForkAware):
             if self._in_memory.get(entry.key) is entry:
                 del self._in_memory[entry.key]
 
-    def _unindex(self, entry: Entry, names: Iterable[str]) -> None:
-        for key in entry.turn_keys:
-            if (entries := self.by_last_turn.get(key)) is not None:
-                entries.discard(entry)
-                if not entries:
-                    del self.by_last_turn[key]
+    def _drop_pointers(self, entry: Entry, names: Iterable[str]) -> None:
         for name in names:
-            if name in self.pointers and self.pointers[name].data == entry.key:
-                del self.pointers[name]
+            if name in self._pointers and self._pointers[name].data == entry.key:
+                del self._pointers[name]
 
     def in_child(self) -> None:
         for entry in list(self._in_memory.values()):

@@ -16,12 +16,12 @@ from tokenweir.pool._live import LiveWindows
 from tokenweir.pool._observing import Observer
 
 
+@lru_cache(1024)
 def key_of(*parts: object) -> str:
     """Whatever an id holds, its key is 32 hex digits."""
     return blake2b(ascii(parts).encode(), digest_size=16).hexdigest()
 
 
-@lru_cache(256)
 def scope_of(format: Format, source: str) -> str:
     return key_of(format, source)[:16]
 
@@ -47,7 +47,7 @@ class PoolParts:
                 with TABLES:
                     (held,) = store.read([entry.key])
                     if not entry.is_forgotten:
-                        pointers = entry.rewind_pointers | entry.pointers
+                        pointers = entry.rewind_pointers | live.pointers_of(entry)
                         store.write(entry.key, record, held and held.version, also=pointers)
             live.remove(entry)
 

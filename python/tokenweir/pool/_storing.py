@@ -109,12 +109,13 @@ class StoreAccess:
                 return
             entry.engine.check_idle(even_of_veto=True)
             if stored.state is not None and self.restore(entry, stored.state):
+                self.parts.live.pointers_of(entry)  # While `last` is the request that it holds.
                 entry.last, entry.opening = stored.last, stored.opening
                 entry.parents, entry.engine.is_unsteady = stored.parents, stored.is_unsteady
                 entry.engine.drops_closing = stored.drops_closing
                 entry.recorded_at, entry.host_has = stored.recorded_at, None
                 # They lead from the turn that this process saw last.
-                self.parts.live.index(entry, (), entry.pointers)
+                self.parts.live.drop_turn_keys(entry)
                 for change in entry.unsaved:
                     change(entry.window)
             elif self.troubles.get("state_discarded") == "newer_release":
@@ -128,7 +129,8 @@ class StoreAccess:
             if entry.is_forgotten or not self.may_write:
                 return None
             done, record = len(entry.unsaved), _records.encode(entry, replaces)
-            written = yield from self.write(entry.key, record, replaces, also=entry.pointers)
+            pointers = self.parts.live.pointers_of(entry)
+            written = yield from self.write(entry.key, record, replaces, also=pointers)
             if written:
                 entry.version, entry.unsaved = record.version, entry.unsaved[done:]
             if written is not False:

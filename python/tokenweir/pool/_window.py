@@ -134,6 +134,7 @@ class RequestWindow(PooledWindow):
             access, (whole, _) = StoreAccess(self._parts), last.end_hashes[0]
             waiting = Waiting(pins_name(self._scope, whole), {target: last.system})
             pointer = {pointer_name(self._scope, whole, last.system): Record(OWN, entry.key)}
+            self._parts.live.has_waiting_pins = True
             run(waiting.add(access, pointer) if is_pinned else waiting.remove(access))
 
     @contextmanager
