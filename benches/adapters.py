@@ -19,6 +19,7 @@ SYSTEM = "You are a coding agent. Use the shell, and say what you found."
 SCHEMA = {"type": "object", "properties": {"command": {"type": "string"}}}
 #: With `cleared`, old results were cleared once, and every request carries those edits.
 STATES = ("untouched", "cleared")
+ONLY_WHEN_COLD = Policy(break_even=False)
 
 
 def finish(coroutine):
@@ -33,9 +34,9 @@ def finish(coroutine):
 class Conversation:
     format = "openai-chat"
 
-    def __init__(self, length, model="gpt", state="untouched"):
+    def __init__(self, length, model="gpt", state="untouched", **options):
         self.model, self.now, self.given = MODELS[model], 0.0, None
-        options = {"policy": Policy(break_even=False), "input_limit": histories.NO_LIMIT}
+        options = {"policy": ONLY_WHEN_COLD, "input_limit": histories.NO_LIMIT} | options
         self.adapter = self.start(clock=lambda: self.now, **options)
         self.tools = {OURS: self.ours, **self.peers()}
         wire, self._turns = histories.history(self.format, length)

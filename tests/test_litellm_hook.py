@@ -89,6 +89,23 @@ def test_after_an_overflow_the_next_try_fits(start):
     assert run.fake.refusals == 1
 
 
+def test_after_a_refused_edit_the_next_try_goes_out_unchanged(start):
+    run = start("anthropic")
+    run.clear()
+    run.fake.fail(400)
+    with pytest.raises(litellm.BadRequestError):
+        run.host.ask("Go on.")
+    run.host.reply(run.host.histories["first"])
+    assert quoted(shell("first-0-0")) in run.sent
+    assert (run.events[-1].kind, run.events[-1].reason) == ("unmanaged", "edit_refused")
+
+
+def test_claude_is_cached_behind_an_alias(start):
+    run = start("anthropic")
+    run.task("first", 4)
+    assert run.fake.received[-1].cache_read > 0.7 * run.fake.received[-1].tokens
+
+
 def test_keys_share_no_window(start):
     run = start("openai-chat")
     messages = run.task("first", 2)[:-1]

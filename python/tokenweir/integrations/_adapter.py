@@ -64,6 +64,11 @@ class Changes(NamedTuple):
     def headers(self, given: Any) -> Json:
         return merged_headers(given, {"anthropic-beta": ",".join(self.betas)})
 
+    def converse_fields(self, given: Json) -> Json:
+        """Converse takes Claude's parameters, and its betas, among the model's own fields."""
+        betas = dict.fromkeys([*given.get("anthropic_beta", ()), *self.betas])
+        return {**given, **self.body, "anthropic_beta": [*betas]}
+
 
 class Adapter:
     """A pool of windows for one framework. It is safe to share between threads."""

@@ -126,9 +126,15 @@ def _reply(message: AIMessage) -> list[Json]:
 
 
 def with_breakpoint(message: BaseMessage, marker: Json) -> BaseMessage:
-    content = [message.content] if isinstance(message.content, str) else message.content
-    items = [_wire.text(item) if isinstance(item, str) else item for item in content if item]
-    return message.model_copy(update={"content": _wire.with_breakpoint(items, marker) or ""})
+    """For `ChatAnthropic`. A result's own content stays as the next request will have it."""
+    content = message.content
+    if isinstance(content, list):
+        items = [_wire.text(item) if isinstance(item, str) else item for item in content]
+    elif isinstance(message, ToolMessage):
+        items = [_wire.result(message.tool_call_id, content, message.status == "error")]
+    else:
+        items = blocks(content)
+    return message.model_copy(update={"content": _wire.with_breakpoint(items, marker)})
 
 
 def _revise(message: BaseMessage, revisions: list[Revision | None]) -> BaseMessage | None:

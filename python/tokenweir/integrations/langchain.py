@@ -37,6 +37,7 @@ __all__ = ["ContextMiddleware"]
 _MOST_DEFINITIONS = 4096
 #: What `ChatAnthropic` sends when it is given only an effort. An edit must keep it.
 _THINKING_FOR_AN_EFFORT = {"type": "adaptive", "display": "summarized"}
+_CONVERSE_FIELDS = "additional_model_request_fields"
 _SERVER_TOOLS = ("server_tool_use", "server_tool_call", "mcp_tool_use")
 
 _Request = ModelRequest[Any]
@@ -107,9 +108,7 @@ class ContextMiddleware(AgentMiddleware[_State, Any]):
         parameters |= {"model": name, "max_tokens": settings.get("max_tokens")}
         parameters["tools"] = [self._definition(format, tool) for tool in request.tools]
         if format == ANTHROPIC:
-            is_anthropics = "betas" in settings
-            takes_breakpoint = is_anthropics or _is_bedrock_with_caching(type(_model(request)))
-            route = Route(is_anthropics, is_anthropics, takes_breakpoint)
+            route = _route(type(_model(request)))
             if settings.get("reasoning_effort") or settings.get("effort"):
                 parameters.setdefault("thinking", _THINKING_FOR_AN_EFFORT)
         saved: Any = request.state.get("tokenweir")
@@ -174,15 +173,24 @@ def _settings(request: _Request) -> Json:
     bound = getattr(request.model, "kwargs", None) if "bound" in vars(request.model) else None
     settings = {**fields, **(fields.get("model_kwargs") or {}), **(bound or {})}
     settings |= request.model_settings
-    return settings | (settings.get("extra_body") or {})
+    if _CONVERSE_FIELDS in settings:
+        settings[_CONVERSE_FIELDS] = {
+            **(fields.get(_CONVERSE_FIELDS) or {}),
+            **(settings[_CONVERSE_FIELDS] or {}),
+        }
+    return settings | (settings.get("extra_body") or settings.get(_CONVERSE_FIELDS) or {})
 
 
 @cache
-def _is_bedrock_with_caching(kind: type) -> bool:
-    """An older release may fail on a `cache_control` argument."""
-    if not any(each.__name__ in ("ChatBedrock", "ChatBedrockConverse") for each in kind.__mro__):
-        return False
-    return [*map(int, version("langchain-aws").split(".")[:2])] >= [1, 10]
+def _route(kind: type) -> Route:
+    names = {each.__name__ for each in kind.__mro__}
+    if "ChatAnthropic" in names:
+        return Route(takes_betas=True, clears_on_server=True, takes_breakpoint=True)
+    if names.isdisjoint(("ChatBedrock", "ChatBedrockConverse")):
+        return Route()
+    # An older release may fail on arguments that it does not know.
+    is_recent = [*map(int, version("langchain-aws").split(".")[:2])] >= [1, 10]
+    return Route(is_recent and "ChatBedrockConverse" in names, takes_breakpoint=is_recent)
 
 
 def _has_thread(runtime: Any) -> bool:
@@ -223,6 +231,8 @@ def _has_cloud_client(model: Any) -> bool:
 
 
 def _with_betas(settings: Json, changes: Changes) -> Json:
+    if _CONVERSE_FIELDS in settings:
+        return {_CONVERSE_FIELDS: changes.converse_fields(settings[_CONVERSE_FIELDS])}
     # `betas` replaces the client's own header, and a request's own header replaces `betas`.
     given = {**(settings.get("default_headers") or {}), **(settings.get("extra_headers") or {})}
     betas = [*(settings.get("betas") or ()), *changes.headers(given)["anthropic-beta"].split(",")]

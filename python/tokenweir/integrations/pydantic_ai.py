@@ -17,7 +17,7 @@ from tokenweir._events import Event
 from tokenweir._sdks.refusals import is_stale_thinking
 from tokenweir._usage import Usage
 from tokenweir.integrations import _fallback, _wire
-from tokenweir.integrations._adapter import Adapter, Changes, HostRequest, Route
+from tokenweir.integrations._adapter import THINKING_OFF, Adapter, Changes, HostRequest, Route
 from tokenweir.integrations._pydantic_ai_messages import CONVERTER
 from tokenweir.integrations._wire import ANTHROPIC, Json
 from tokenweir.pool import Call, PoolOptions
@@ -27,8 +27,10 @@ __all__ = ["ContextCapability"]
 #: Each puts a breakpoint on the last message. A model class reads only its own.
 _CACHE_MESSAGES = tuple(f"{name}_cache_messages" for name in ("anthropic", "bedrock", "openrouter"))
 _CACHE_AHEAD = ("_cache_instructions", "_cache_tool_definitions")
+_CONVERSE_FIELDS = "bedrock_additional_model_requests_fields"
 #: A model derives its `thinking` parameter from these.
 _SHARED_THINKING = ("thinking", "thinking_summary", "anthropic_thinking_display")
+_ADAPTIVE = {"type": "adaptive", "display": "summarized"}
 
 
 class ContextCapability(AbstractCapability[Any]):
@@ -114,6 +116,7 @@ def _read(context: ModelRequestContext) -> HostRequest:
     model, given, settings = context.model, context.model_request_parameters, _settings(context)
     format = _wire.format_for(model.model_name)
     own = {key: settings.get(f"anthropic_{key}") for key in ("thinking", "context_management")}
+    own = settings.get(_CONVERSE_FIELDS) or {} if model.system == "bedrock" else own
     parameters = _wire.settings(format, own | (settings.get("extra_body") or {}))
     parameters |= {"model": model.model_name, "max_tokens": settings.get("max_tokens")}
     parameters["tools"] = [
@@ -135,18 +138,19 @@ def _read(context: ModelRequestContext) -> HostRequest:
         request.parameters = _derived_thinking(context, settings) | parameters
     ours: Any = dict.fromkeys(_CACHE_MESSAGES, True)
     takes_breakpoint = not _declines_caching(settings) and bool(model.resolve_cache_retention(ours))
-    is_anthropics = model.system == "anthropic"
-    request.route = Route(is_anthropics, is_anthropics, takes_breakpoint)
+    takes_betas = model.system in ("anthropic", "bedrock")
+    request.route = Route(takes_betas, model.system == "anthropic", takes_breakpoint)
     return request
 
 
 def _derived_thinking(context: ModelRequestContext, settings: Json) -> Json:
-    """An edit must keep it. Only the model knows it, and it has no public way to tell."""
+    """An edit must keep it."""
     model: Any = context.model
-    if model.system != "anthropic":
-        return {}
     given = context.model_request_parameters
     given = replace(given, thinking=settings.get("thinking", given.thinking))
+    if model.system != "anthropic":
+        return {"thinking": THINKING_OFF if given.thinking is False else _ADAPTIVE}
+    # It varies by model, and there is no public way to ask for it.
     thinking = model._translate_thinking(settings, given)
     return {"thinking": thinking} if thinking else {}
 
@@ -175,7 +179,10 @@ def _changed(context: ModelRequestContext, changes: Changes) -> ModelRequestCont
     extra: Any = {}
     if changes.breakpoint:
         extra = dict.fromkeys(_CACHE_MESSAGES, changes.breakpoint.get("ttl", "5m"))
-    if changes.betas:
+    if changes.betas and context.model.system == "bedrock":
+        given = _settings(context).get(_CONVERSE_FIELDS) or {}
+        extra[_CONVERSE_FIELDS] = changes.converse_fields(given)
+    elif changes.betas:
         settings = _settings(context)
         extra["extra_headers"] = changes.headers(settings.get("extra_headers"))
         extra["extra_body"] = {**(settings.get("extra_body") or {}), **changes.body}
