@@ -100,7 +100,8 @@ class User:
         )
         self.name, self.format, self.opening = name, format, opening
         self.system, self.habit, self.quirk = system, habit, quirk
-        limit = SMALL_LIMIT if quirk == "has a small limit" else LIMIT
+        # The provider counts a little differently from us.
+        limit = SMALL_LIMIT if quirk == "has a small limit" else LIMIT * 21 // 20
         self.provider, self.agent = FakeProvider(format, input_limit=limit, keep=1), Agent(format)
         self.turn, self.state, self.pinned, self.server, self.sent = 0, None, None, None, None
         self.past, self.refs, self.tally = [], [], Counter()
@@ -150,7 +151,9 @@ class User:
 
     def next_reply(self):
         calls = [Call("shell", {"command": "ls"}, f"call_{self.turn}")] if self.turn % 4 else []
-        return Reply("Noted.", calls, f"About {self.name}." if self._thinks else None)
+        # A model never thinks the same twice, not even after a rewind.
+        thinking = f"Thought {self.provider.requests} on {self.name}."
+        return Reply("Noted.", calls, thinking if self._thinks else None)
 
     def take_reply(self, reply):
         """Adds the reply, and what follows it. Returns the text of that."""
