@@ -79,6 +79,15 @@ def reparsed(bench):
     return each_turn(body, add_turn, bench.window().prepare, present)
 
 
+def as_bytes(bench):
+    body, add_turn = bench.start()
+    return each_turn(body, add_turn, bench.window().prepare_json, lambda b: json.dumps(b).encode())
+
+
+def explain(bench):
+    return itertools.repeat(bench.cleared(bench.start()[0])[0].explain)
+
+
 def as_sdk_object(format, message):
     """The model's side of the conversation, as its SDK returns it."""
     import anthropic.types
@@ -145,8 +154,9 @@ def images(bench):
     return each_turn(body, lambda: messages.append(next(shown)), window.prepare)
 
 
-def managed(bench):
-    return each_turn(*bench.start(), ContextWindow(bench.format, input_limit=200_000).prepare)
+def managed(bench, **options):
+    window = ContextWindow(bench.format, input_limit=200_000, **options)
+    return each_turn(*bench.start(), window.prepare)
 
 
 def new_worker(bench):
@@ -237,12 +247,16 @@ ROWS = {
     "`prepare`, SDK objects": sdk_objects,
     "`prepare`, rebuilt dicts": partial(prepare, present=rebuilt),
     "`prepare`, re-parsed JSON": reparsed,
+    "`prepare`, placing breakpoints": partial(prepare, cache_control=None),
+    "`prepare`, shadow": partial(managed, policy=Policy(shadow=True)),
+    "`prepare_json`": as_bytes,
     "`prepare`, 100 tools": lambda bench: prepare(bench, **tools(bench.format)),
     "`prepare`, images": images,
     "`prepare`, non-ASCII": partial(prepare, prefix="測試 😀 é "),
     "`prepare`, a new worker's first": new_worker,
     "`record`": record,
     "`recall`": recall,
+    "`explain`": explain,
     "`state`": state,
     "`compact`, digest": compact,
     "`count`, the request as text": whole_text,

@@ -44,7 +44,7 @@ def wrapped_sdk(format):
     return bare_sdk(format, lambda client: wrap(client, **OPTIONS))
 
 
-def through_wrap(format, conversation=None):
+def through_wrap(format, conversation=None, **options):
     """Only what `wrap` adds: the SDK's own work is replaced by a ready reply."""
     agent, real, last = Agent(format), FakeProvider(format).client(), SimpleNamespace()
     reply = agent.send(real, request(format, [user(format, "Hello.")]))
@@ -64,11 +64,11 @@ def through_wrap(format, conversation=None):
             return reply
 
     client = Instant(api_key="fake", base_url=real.base_url, http_client=real._client)
-    client = wrap(client, conversation=conversation, on_plan=on_plan, **OPTIONS)
+    client = wrap(client, conversation=conversation, on_plan=on_plan, **(options or OPTIONS))
     return lambda body: agent.send(client, body) and last.tokens
 
 
-def through_store(format, store, conversation="c", *, folder=None, redis_url=None):
+def through_store(format, store, conversation="c", *, folder=None, redis_url=None, **options):
     """`store` is one of `STORES`. SQLite needs `folder`, and Redis `redis_url`."""
     make = {
         "default": lambda: None,
@@ -76,12 +76,12 @@ def through_store(format, store, conversation="c", *, folder=None, redis_url=Non
         "sqlite": lambda: SQLiteStore(f"{folder}/state.db"),
         "redis": lambda: RedisStore(redis_url),
     }
-    pool = WindowPool(make[store](), store_timeout=20, **OPTIONS)
+    pool = WindowPool(make[store](), store_timeout=20, **(options or OPTIONS))
 
     def send(body):
         call = pool.prepare(format, body, conversation)
         call.record(usage(format, call.plan.tokens))
-        assert not call.plan.events
+        assert options or not call.plan.events
         return call.plan.tokens
 
     return send

@@ -72,20 +72,25 @@ def test_one_new_turn(benchmark, name, length, format):
 @each_length
 @pytest.mark.parametrize("name", ["tokenweir", "json.loads"])
 def test_freshly_parsed(benchmark, name, length, format):
-    """Each request is dropped after its round, so whatever the window holds it must free."""
+    """Each request has one new turn. The window frees the last one, as `json.loads` does here."""
     benchmark.group = f"freshly parsed: {format}, {length} messages"
-    body = request(format, history(format, length)[0])
-    text, tokens = json.dumps(body), counter("tokenweir", format)
+    messages, later = history(format, length)
+    body, tokens, parsed = request(format, messages), counter("tokenweir", format), []
+
+    def setup(read):
+        messages.extend(next(later))
+        return (read(json.dumps(body)),), {}
+
+    def parse(text):
+        parsed[:] = [json.loads(text)]
+
     if name == "json.loads":
-        parsed = []
-        benchmark.pedantic(lambda: parsed.append(json.loads(text)), setup=parsed.clear, rounds=20)
+        benchmark.pedantic(parse, setup=lambda: setup(str), rounds=20)
         assert parsed == [body]
     else:
-        expected = tokens(json.loads(text))
-        assert (
-            benchmark.pedantic(tokens, setup=lambda: ((json.loads(text),), {}), rounds=20)
-            == expected
-        )
+        tokens(json.loads(json.dumps(body)))
+        last = benchmark.pedantic(tokens, setup=lambda: setup(json.loads), rounds=20)
+        assert last == count_request(body, format)
 
 
 def idle_window(format, body, policy=None):

@@ -122,7 +122,12 @@ impl Source for Bodies {
         let old = |at| last.and_then(|last| last.message(at));
         let old_len = last.map_or(0, |last| last.messages.len());
         let (mut found, mut by_content) = (Vec::new(), None::<HashMap<_, _>>);
-        for at in (0..len).filter(|&at| old(at) != body.outline.message(at)) {
+        for at in body
+            .outline
+            .may_differ(last)
+            .into_iter()
+            .filter(|&at| old(at) != body.outline.message(at))
+        {
             // A lone change, such as a new system message, is not worth an index of the rest.
             if at < old_len && (len < old_len || found.len() > MOST_MARKERS) {
                 by_content.get_or_insert_with(|| (at..old_len).map(|at| (old(at), at)).collect());

@@ -27,9 +27,22 @@ pub struct Outline {
     pub messages: Vec<Range<usize>>,
     /// Hashes of the 1st, 2nd, 4th, 8th message and so on, by which a later body finds this one.
     landmarks: Vec<u64>,
+    /// The last guide that the scan used, and the positions at which it did not serve.
+    guide: Weak<Outline>,
+    unrecognised: Vec<usize>,
 }
 
 impl Outline {
+    /// The positions whose message may differ from `earlier`'s. It spares comparing them twice.
+    pub fn may_differ(&self, earlier: Option<&Arc<Self>>) -> Vec<usize> {
+        match earlier {
+            Some(earlier) if Arc::as_ptr(earlier) == self.guide.as_ptr() => {
+                self.unrecognised.clone()
+            }
+            _ => (0..self.messages.len()).collect(),
+        }
+    }
+
     pub fn bytes(&self) -> &[u8] {
         (*self.bytes).as_ref()
     }
@@ -75,6 +88,7 @@ impl Guides {
             shape: Shape::Absent,
             messages: Vec::new(),
             landmarks: Vec::new(),
+            unrecognised: Vec::new(),
         };
         let start = if text.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
         let (fields, end) = members(text, (b'{', start), |key, at| match key {
@@ -82,8 +96,10 @@ impl Guides {
             _ => scan.history(at),
         })?;
         expect_end(text, end)?;
-        let Scan { fresh, shape, messages, landmarks, .. } = scan;
-        let outline = Arc::new(Outline { bytes, fields, shape, messages, landmarks });
+        let Scan { fresh, shape, messages, landmarks, guide, unrecognised, .. } = scan;
+        let guide = guide.as_ref().map_or_else(Weak::new, Arc::downgrade);
+        let outline =
+            Arc::new(Outline { bytes, fields, shape, messages, landmarks, guide, unrecognised });
         self.remember(&outline);
         Ok((outline, fresh))
     }
@@ -107,6 +123,7 @@ struct Scan<'s, 'a> {
     shape: Shape,
     messages: Vec<Range<usize>>,
     landmarks: Vec<u64>,
+    unrecognised: Vec<usize>,
 }
 
 impl Scan<'_, '_> {
@@ -130,7 +147,7 @@ impl Scan<'_, '_> {
     }
 
     fn history(&mut self, start: usize) -> Result<usize> {
-        (self.messages, self.landmarks) = (Vec::new(), Vec::new());
+        (self.messages, self.landmarks, self.unrecognised) = Default::default();
         self.shape = match self.text.get(start) {
             Some(b'[') => Shape::List,
             Some(b'n') => Shape::Absent,
@@ -147,15 +164,16 @@ impl Scan<'_, '_> {
         let at = self.messages.len();
         let known = self.recognise(start, self.guide.as_ref().and_then(|guide| guide.message(at)));
         let end = known.map_or_else(|| self.parse(start), Ok)?;
+        self.unrecognised.extend(known.is_none().then_some(at));
         if (at + 1).is_power_of_two() {
             let inherited = known.and(self.guide.as_ref());
             let landmark = match inherited {
                 Some(guide) => guide.landmarks[self.landmarks.len()],
                 None => xxh3_64_with_seed(&self.text[start..end], at as u64),
             };
-            if known.is_none() {
-                let better = self.guides.by_landmark.get(&landmark).and_then(Weak::upgrade);
-                self.guide = better.or(self.guide.take());
+            let better = known.is_none().then(|| self.guides.by_landmark.get(&landmark)?.upgrade());
+            if let Some(better) = better.flatten() {
+                (self.guide, self.unrecognised) = (Some(better), (0..=at).collect());
             }
             self.landmarks.push(landmark);
         }
