@@ -172,3 +172,11 @@ def test_a_users_few_words_stay_the_same_object():
     loop.agent.add_user("Go on.")
     assert loop.step().cache_read > 5000
     assert loop.plan.request["messages"][2] is loop.agent.messages[2]
+
+
+def test_with_no_slot_free_none_is_placed_or_believed_in():
+    loop = Loop()
+    rule = {"type": "text", "text": "A rule.", "cache_control": MARKER}
+    loop.agent.parameters["system"] = [rule] * 4
+    loop.step()
+    assert (breakpoints(loop.plan.request), loop.plan.cache_seconds) == (4, None)

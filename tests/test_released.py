@@ -24,8 +24,9 @@ def test_version_1_state_sends_the_same_request_and_still_does_once_saved_anew(f
     saved = PINS[format]["states"][seed]
     state, (now, request) = saved["state"], list(pinned.requests(format, seed))[-1]
     assert state["version"] == 1
+    policy = Policy.from_dict({"base": "off", "clear_on_server": seed == 2})
     for _ in range(2):
-        window = ContextWindow(format, state=state, clock=lambda: now, policy=Policy.off())
+        window = ContextWindow(format, state=state, clock=lambda: now, policy=policy)
         plan = window.prepare(request)
         assert (pinned.fingerprint(plan.request), plan.events) == (saved["sent"], ())
         state = json.loads(json.dumps(window.state()))

@@ -131,3 +131,11 @@ def test_claude_behind_chat_loses_the_thinking_that_an_edit_invalidates():
     plan = window.prepare(request)
     assert kinds(plan) == ["cleared", "thinking_removed"]
     assert "signature" not in str(plan.request)
+
+
+def test_reasoning_that_openai_drops_after_an_edit_is_not_counted():
+    run = Run("openai-responses", "gpt-6.2-sol").loop(9, thinking="Think it over. " * 150)
+    run.clock.advance(minutes=61)
+    plan = run.prepare()
+    assert "cleared" in kinds(plan)
+    assert plan.tokens == pytest.approx(run.provider.check(plan.request), rel=0.1)

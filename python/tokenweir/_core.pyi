@@ -2,6 +2,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeAlias, final
 
 from tokenweir._checks import Format
+from tokenweir._models import Model
 from tokenweir._policy import Policy
 
 _Tokenizer = str | Callable[[str], int]
@@ -63,7 +64,7 @@ class Status:
     max_output: int | None
     cache_seconds: int | None
     callers_cache_seconds: int | None
-    may_cache_long: bool
+    longest_breakpoint: int
     has_tools: bool
     batches: int
     caches_by_default: bool
@@ -112,7 +113,7 @@ class Session:
     def take_in(
         self,
         request: _Request,
-        settings: tuple[Any, Policy, bool, bool],
+        settings: tuple[Any, Policy, Model, bool],
         reply: tuple[int, int | None] | None,
         ownership: tuple[bool, bool, bool, bool],
         distrusts_reasoning: bool,

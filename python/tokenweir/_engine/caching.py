@@ -23,8 +23,8 @@ def choose_lifetime(engine: Engine, now_ms: int) -> None:
     # A lone question is never sent again, so writing it to the cache would only cost.
     may_go_on = status.has_tools or status.end_hashes[0][1] is not None
     if may_go_on and engine.tokens >= _SMALLEST_PROMPT and memory.cache_misses < _MOST_MISSES:
-        is_long = memory.hour_gain > 0 and status.may_cache_long
-        engine.breakpoint_seconds = model.longest_cache if is_long else _SHORT
+        wanted = model.longest_cache if memory.hour_gain > 0 else _SHORT
+        engine.breakpoint_seconds = min(wanted, status.longest_breakpoint) or None
 
 
 def breakpoints(engine: Engine) -> tuple[int | None, bool] | None:
@@ -38,8 +38,13 @@ def breakpoints(engine: Engine) -> tuple[int | None, bool] | None:
 def history_lifetime(engine: Engine) -> int | None:
     """For how long the last request's messages were cached, if we know."""
     status, memory = engine.status, engine.memory
-    known = status.callers_cache_seconds or memory.marked_seconds or engine.breakpoint_seconds
-    return (_is_managed(engine) and known) or status.cache_seconds or memory.cache_seconds
+    policy = engine.policy
+    if not (engine.model.longest_cache and (policy.working_set or policy.manage_cache)):
+        return status.cache_seconds or memory.cache_seconds
+    # A breakpoint on the system prompt explains usage, and caches no message.
+    shown = None if status.cache_seconds else memory.cache_seconds
+    ours = memory.marked_seconds or engine.breakpoint_seconds
+    return status.callers_cache_seconds or ours or shown
 
 
 def _is_managed(engine: Engine) -> bool:

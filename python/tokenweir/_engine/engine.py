@@ -215,7 +215,7 @@ class Engine:
             self._use_model(name)
         # Other makers' servers take Anthropic's format, and pass over the request to clear.
         on_server = self.policy.clear_on_server and self.model.family.startswith("claude")
-        settings = self._counting, self.policy, self.model.binds_thinking, on_server
+        settings = self._counting, self.policy, self.model, on_server
         reply = None if memory.output is None else (memory.output, memory.reasoning)
         _, status, unbound = self.core.take_in(
             request, settings, reply, ownership, self._distrusts_thinking
@@ -246,7 +246,7 @@ class Engine:
     def look_at(self, request: Request) -> None:
         """Holds `request` only to recall from it, whatever its model."""
         self._counting = self._counting or ("", len)
-        settings = self._counting, self.policy, False, False
+        settings = self._counting, self.policy, self.model, False
         self.core.take_in(request, settings, None, (False, False, False, False), False)
 
     def _use_model(self, name: str) -> None:

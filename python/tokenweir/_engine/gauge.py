@@ -17,6 +17,8 @@ _SUSPECT_TOKENS = 500
 _RATIOS = (0.3, 3.5)
 #: The first figure may include a hidden constant, so it weighs at most this many tokens.
 _FIRST_WEIGHT = 1000
+#: Below this size, framing that we do not know would pass for a ratio.
+_SMALLEST_FIRST = 200
 _SMALLEST_STEP = 32
 #: Older steps fade once this many tokens have been seen.
 _MEMORY = 200_000
@@ -108,7 +110,10 @@ class Gauge:
         return None
 
     def _learn(self, reported: int, local: int, *, first: bool) -> None:
-        if local < _SMALLEST_STEP or not _RATIOS[0] < reported / local < _RATIOS[1]:
+        if (
+            local < (_SMALLEST_FIRST if first else _SMALLEST_STEP)
+            or not _RATIOS[0] < reported / local < _RATIOS[1]
+        ):
             return
         weight = min(local, _FIRST_WEIGHT) if first else local
         self.steps_reported += reported * weight // local

@@ -21,7 +21,7 @@ figures! {
         estimated: bool, guesses: u32, max_output: Option<u64>,
         cache_seconds: Option<u32>, caches_by_default: bool, history_on_server: bool,
         is_repeat: bool, history_changed: bool, preamble_changed: bool, root_changed: bool,
-        callers_cache_seconds: Option<u32>, may_cache_long: bool, has_tools: bool, batches: u32,
+        callers_cache_seconds: Option<u32>, longest_breakpoint: u32, has_tools: bool, batches: u32,
         edited: bool, drops_stale_thinking: bool,
         is_summarised: bool, lacked_basis: bool, kept_bytes: usize,
         duplicates: Vec<usize>, end_hashes: [(u64, Option<u64>); 3],

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use pyo3::PyVisit;
+use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
 use tokenweir_core::error::Result;
@@ -84,14 +85,17 @@ impl Session {
     fn take_in(
         &mut self,
         request: &Object,
-        settings: (Object, Object, bool, bool),
+        settings: (Object, Object, Object, bool),
         reply: Option<(u64, Option<u64>)>,
         ownership: (bool, bool, bool, bool),
         distrusts_reasoning: bool,
     ) -> PyResult<Outcome> {
-        let (counting, policy, binds_reasoning, clear_on_server) = settings;
+        let (counting, policy, model, clear_on_server) = settings;
         self.configure(&counting, &policy)?;
-        self.core.binds_reasoning = binds_reasoning;
+        self.core.binds_reasoning =
+            model.getattr(intern!(model.py(), "binds_thinking"))?.is_truthy()?;
+        self.core.loses_reasoning =
+            model.getattr(intern!(model.py(), "drops_reasoning"))?.is_truthy()?;
         self.core.clearable.clear_on_server = clear_on_server;
         let (is_guessed, is_vouched_for, must_continue, may_drop_closing) = ownership;
         let ownership = Ownership { is_guessed, is_vouched_for, must_continue, may_drop_closing };

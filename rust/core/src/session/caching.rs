@@ -46,6 +46,12 @@ impl<S: Source> Session<S> {
         self.preamble.breakpoints.trailing.or(last.map(|at| self.ledger().rows()[at].cache_seconds))
     }
 
+    pub(super) fn longest_breakpoint(&self) -> u32 {
+        let leading = &self.preamble.breakpoints.leading;
+        let is_free = leading.len() < MOST_BREAKPOINTS;
+        leading.iter().copied().fold(if is_free { u32::MAX } else { 0 }, u32::min)
+    }
+
     /// How many messages a standing breakpoint keeps cached through an edit to the one at `at`.
     pub(super) fn cached_before(&self, at: usize) -> usize {
         let standing = self.marked(false).chain(self.decisions.breakpoints.after_stubs);

@@ -3,7 +3,6 @@
 use super::Session;
 use crate::edits::{Hash, LastRequest};
 use crate::fingerprints::{EndHashes, end_hashes};
-use crate::formats::SHORT_LIFETIME;
 use crate::ledger::{Kind, Traits};
 use crate::source::Source;
 
@@ -25,8 +24,8 @@ pub struct Status {
     pub cache_seconds: Option<u32>,
     /// The lifetime of the caller's own breakpoint on the history.
     pub callers_cache_seconds: Option<u32>,
-    /// No breakpoint on the system prompt or tools forbids a long-lived one after it.
-    pub may_cache_long: bool,
+    /// The most seconds that those on the system prompt and tools leave a later one; 0 for no slot.
+    pub longest_breakpoint: u32,
     pub has_tools: bool,
     /// How many batches of edits there have been.
     pub batches: u32,
@@ -76,7 +75,7 @@ impl<S: Source> Session<S> {
             max_output: preamble.max_output,
             cache_seconds: ledger.cache_seconds().or(preamble.cache_seconds),
             callers_cache_seconds: self.callers_cache_seconds(),
-            may_cache_long: preamble.breakpoints.leading.iter().all(|&s| s > SHORT_LIFETIME),
+            longest_breakpoint: self.longest_breakpoint(),
             has_tools: preamble.tool_tokens > 0,
             batches: self.decisions.batches.count,
             caches_by_default: preamble.caches_by_default,

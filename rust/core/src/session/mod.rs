@@ -54,6 +54,8 @@ pub struct Session<S: Source> {
     pub verdicts: Verdicts,
     /// The model refuses reasoning that follows an edit.
     pub binds_reasoning: bool,
+    /// It accepts such reasoning, and silently drops it.
+    pub loses_reasoning: bool,
     reader: Reader,
     preamble: Preamble,
     history: History<S>,
@@ -103,6 +105,7 @@ impl<S: Source> Session<S> {
             clearable: Clearable::default(),
             verdicts: Verdicts::default(),
             binds_reasoning: false,
+            loses_reasoning: false,
             history: History::new(&reader),
             reader,
             preamble: Preamble::default(),
@@ -191,6 +194,9 @@ impl<S: Source> Session<S> {
     /// Ends every call that may have edited the view.
     fn conclude(&mut self, touched: Touched) -> Result<Outcome> {
         self.settle_citations()?;
+        if let Some(edited) = self.edited_from.filter(|_| self.loses_reasoning) {
+            self.count_as_dropped(self.view.find(edited))?;
+        }
         let status = self.status();
         let unbound = self.settle_reasoning()?.map(|messages| (messages, self.status()));
         Ok(Outcome { touched, status, unbound })

@@ -42,15 +42,19 @@ impl<S: Source> Session<S> {
         let reasoning = (0..end).filter(|&at| ledger.rows()[at].holds.contains(Holds::REASONING));
         let strip = |at| Edit { message: at as u32, part: 0, op: Op::StripReasoning };
         let edits: Vec<Edit> = reasoning.filter_map(|at| self.view.origin(at)).map(strip).collect();
-        // What the provider drops, it does not count.
-        let stale = edited.map_or(ledger.len(), |at| at.max(end))..ledger.len();
-        let stale: Vec<usize> = stale.filter_map(|at| self.view.origin(at)).collect();
-        self.set_reported(stale.into_iter().map(|at| (at, Some(0))))?;
+        self.count_as_dropped(edited.map_or(ledger.len(), |at| at.max(end)))?;
         // Once stale reasoning has been sent with the setting, it must be there while that is.
         self.decide().drops_stale_thinking = keeps_loop || (can_drop && was_dropping);
         self.add_edits(&edits)?;
         self.edited_from = None;
         Ok(Some(edits.len()))
+    }
+
+    /// The provider does not count the reasoning that it drops, from `start` in the view on.
+    pub(super) fn count_as_dropped(&mut self, start: usize) -> Result<()> {
+        let stale: Vec<_> =
+            (start..self.ledger().len()).filter_map(|at| self.view.origin(at)).collect();
+        self.set_reported(stale.into_iter().map(|at| (at, Some(0))))
     }
 
     /// `sizes` are by position in the history.

@@ -9,6 +9,7 @@ use super::{Session, Status};
 use crate::edits::{Decisions, LastRequest, Packed, Saved};
 use crate::error::{Error, Result};
 use crate::json::Json;
+use crate::ledger::Holds;
 use crate::source::Source;
 
 pub(super) struct Loaded {
@@ -22,7 +23,7 @@ pub struct Checkpoint {
     decisions: Arc<Decisions>,
     edited_from: Option<usize>,
     history: u64,
-    /// The open loop's reasoning, which counts for nothing once the provider drops it.
+    /// The sizes of reasoning, which counts for nothing once the provider drops it.
     reported: Vec<(usize, Option<u32>)>,
 }
 
@@ -56,6 +57,7 @@ impl<S: Source> Session<S> {
         let fresh = Self::new(self.format(), self.reader.tokenizer.clone());
         let old = std::mem::replace(self, fresh);
         self.reader.framing = old.reader.framing;
+        self.loses_reasoning = old.loses_reasoning;
         (self.clearable, self.binds_reasoning) = (old.clearable, old.binds_reasoning);
         let decisions = Arc::unwrap_or_clone(old.decisions);
         self.loaded = old.loaded.or(Some(Loaded { decisions, sent: old.sent, reported: vec![] }));
@@ -63,7 +65,11 @@ impl<S: Source> Session<S> {
 
     pub fn checkpoint(&self) -> Checkpoint {
         let history = &self.history.ledger;
-        let rows = history.rows().iter().enumerate().skip(history.turn_start());
+        let rows = history
+            .rows()
+            .iter()
+            .enumerate()
+            .filter(|(_, row)| row.holds.contains(Holds::REASONING));
         Checkpoint {
             decisions: self.decisions.clone(),
             edited_from: self.edited_from,
