@@ -132,6 +132,8 @@ def test_clearing_5000_results(benchmark, format):
 def test_a_default_batch_among_1000_results(benchmark, format, clears):
     benchmark.group = "the default policy after a pause, with 1,000 results"
     body, windows = request(format, history(format, 2000)[0]), []
+    if format == "anthropic":
+        body["cache_control"] = {"type": "ephemeral"}
 
     def setup():
         windows[:] = [idle_window(format, body, Policy() if clears else WATCHFUL)]

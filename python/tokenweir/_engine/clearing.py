@@ -31,8 +31,9 @@ _HORIZON_SHARE = 0.3
 _LONGEST_HORIZON = 70
 #: A conversation with fewer requests than this behind it may well have none ahead.
 _YOUNG_REQUESTS = 32
-#: Should the conversation end just after a batch, it costs at most this share more than unmanaged.
-_LARGEST_LOSS = 0.06
+#: Should the conversation end just after a batch, it costs at most this share more than unmanaged,
+#: at either end of the dial.
+_LARGEST_LOSS = (0.02, 0.10)
 #: Under pressure a batch aims to free this share of the limit, so that it lasts.
 _RELIEF = 0.25
 
@@ -160,7 +161,9 @@ def _earned(engine: Engine, tariff: _Tariff) -> int:
     removed = status.unedited_tokens - status.tokens
     unmanaged = (engine.tokens + removed) * tariff.resend
     unmanaged += tariff.fresh * (tariff.write - tariff.resend)
-    return max(int(removed * tariff.resend + unmanaged * _LARGEST_LOSS), 0)
+    least, most = _LARGEST_LOSS
+    risk = least + (most - least) * engine.policy.thrift
+    return max(int(removed * tariff.resend + unmanaged * risk), 0)
 
 
 def _keeps_any_prefix(engine: Engine) -> bool:
