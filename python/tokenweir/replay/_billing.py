@@ -91,7 +91,8 @@ class Cache:
             self._cut(prompt)
         cached = least if prompt.breakpoints else 0
         for point in prompt.breakpoints:
-            for length in range(point.length, point.reach - 1, -1):
+            reach = 0 if prompt.is_automatic else point.reach
+            for length in range(point.length, reach - 1, -1):
                 if (entry := self._entries.get(length)) and is_live(entry):
                     cached = max(cached, entry.tokens)
                     break
