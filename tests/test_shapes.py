@@ -176,3 +176,11 @@ def test_a_gemini_call_is_pinned_by_its_own_id(result_has_id):
     run.loop(7).window.pin("first")
     after_pause(run)
     assert [is_cleared(result) for result in results_in(run.sent())[:3]] == [False, True, True]
+
+
+def test_the_small_results_that_the_server_clears_on_its_way_are_counted_as_cleared():
+    run = Run(policy=Policy(clear_on_server=True, keep_recent=1), input_limit=5000)
+    run.call(png(280, 280))
+    while "cleared" not in kinds(run.prepare()):
+        run.loop(1, words=700)
+    assert run.window.recall(run.plans[-1].events[0].refs[0])[0]["type"] == "image"

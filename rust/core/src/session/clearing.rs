@@ -25,7 +25,10 @@ impl<S: Source> Session<S> {
             let is_stub = has_stubs && slot.kind == Kind::Result;
             (*slot, if is_stub { Op::Stub(Wording { recall, superseded }) } else { Op::Clear })
         };
-        let slots: Vec<_> = batch.chosen.iter().map(edit).collect();
+        let slots: Vec<_> = match batch.chosen.last() {
+            Some(last) if by_server => self.cleared_up_to(last.slot),
+            _ => batch.chosen.iter().map(edit).collect(),
+        };
         self.set_cleared_by_server(by_server);
         let touched = self.apply(&slots)?;
         self.conclude(touched)
@@ -76,10 +79,16 @@ impl<S: Source> Session<S> {
         let Some(last) = self.ledger().slots(Kind::Result).iter().find(is_last) else {
             return Ok(());
         };
-        let mut slots: Vec<_> =
-            self.ledger().clearable_results(&self.rules()).map(|slot| (*slot, Op::Clear)).collect();
-        slots.retain(|(slot, _)| (slot.message, slot.part) <= (last.message, last.part));
-        self.apply(&slots).map(drop)
+        self.apply(&self.cleared_up_to(last)).map(drop)
+    }
+
+    /// The server clears every result up to the last, even those too small to be worth a batch.
+    fn cleared_up_to(&self, last: &Slot) -> Vec<(Slot, Op)> {
+        let (ledger, rules) = (self.ledger(), self.rules());
+        let results = ledger.slots_in(Kind::Result, ledger.first_read()..ledger.len()).iter();
+        let earlier = results.filter(|slot| (slot.message, slot.part) <= (last.message, last.part));
+        let is_clearable = ledger.clearable(&rules);
+        earlier.filter(|slot| is_clearable(slot)).map(|slot| (*slot, Op::Clear)).collect()
     }
 
     /// The exempt tools as the server needs them: the names given, and those that fit a pattern.
