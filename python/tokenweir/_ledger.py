@@ -156,8 +156,9 @@ class Ledger:
 
         return np.frombuffer(self._core.counts(), np.uint32)
 
-    def results(self) -> list[ToolResult]:
-        return [ToolResult(*result) for result in self._core.results()]
+    def results(self, start: int = 0) -> list[ToolResult]:
+        """The results in the messages from `start` on."""
+        return [ToolResult(*result) for result in self._core.results() if result[0] >= start]
 
     def eviction_candidates(
         self,

@@ -279,11 +279,11 @@ class _Run:
     def _take_in(self, sent: list[Json], events: tuple[Event, ...]) -> int:
         """Counts what is sent, and what was cleared from it. Returns how much is unchanged."""
         ledger, kinds = self.sizer.sent, {event.kind for event in events}
-        # A summary shifts the results, and takes the cleared ones away again.
-        before = ledger.results() if "cleared" in kinds and "compacted" not in kinds else []
         shared = self._audit.follow(sent, len(sent), is_sent=True)
+        # A summary shifts the results, and takes the cleared ones away again.
+        before = ledger.results(shared) if "cleared" in kinds and "compacted" not in kinds else []
         recount(ledger, sent, shared, len(sent))
-        for old, new in zip(before, ledger.results() if before else (), strict=False):
+        for old, new in zip(before, ledger.results(shared) if before else (), strict=False):
             if old.tool == new.tool and new.tokens < old.tokens:
                 self.cleared.append(ToolShare(old.tool, 1, old.tokens - new.tokens))
         return shared

@@ -6,7 +6,7 @@ use tokenweir_core::audit::{self, List, Spot};
 
 use crate::errors::guarded;
 use crate::formats::format_named;
-use crate::objects::{Arena, read, to_python};
+use crate::objects::{Arena, addresses, read, to_python};
 
 type Object<'py> = Bound<'py, PyAny>;
 
@@ -26,8 +26,9 @@ impl Audit {
         held.truncate(len);
         self.0.truncate(list, len);
         let mut shared = held.len();
-        for (at, message) in new.iter().take(len).enumerate() {
-            if !held.get(at).is_some_and(|old| old.is(&message)) {
+        for (at, address) in addresses(new).into_iter().take(len).enumerate() {
+            if held.get(at).is_none_or(|old| old.as_ptr() as usize != address) {
+                let message = new.get_item(at)?;
                 let is_new = guarded(|| read(&message, |raw| self.0.put(list, at, raw)))?;
                 shared = if is_new { shared.min(at) } else { shared };
                 held.splice(at..held.len().min(at + 1), [message.unbind()]);
