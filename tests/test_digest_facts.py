@@ -8,8 +8,8 @@ from dataclasses import replace
 import pytest
 
 from tests.support import recorded
-from tests.support.conversations import BOUND_CLAUDE, TASK, Run, each_format, kinds, prose
-from tests.support.summaries import OPENING, entries, texts, wording
+from tests.support.conversations import BOUND_CLAUDE, TASK, Run, kinds, prose
+from tests.support.summaries import OPENING, each_format, entries, texts, wording
 from tokenweir import ContextWindow, Policy, Summary
 from tokenweir.testing import Reply
 
@@ -133,6 +133,13 @@ def test_the_file_being_edited_outlasts_a_summary(format, writer):
     assert prose(1500, "hive") in left and "queen = None" in left.partition("</earlier")[2]
     assert prose(6000, "big") not in left
     assert prose(1500, "hive") not in sent_after_summary(Policy.classic())
+
+
+@each_format
+def test_a_long_report_that_is_being_acted_on_stays_whole(format):
+    run = Run(format, policy=Policy(summary_tokens=500), input_limit=20_000)
+    run.call(report := prose(1500, "report"), tool="delegate", arguments={"prompt": "Review it."})
+    assert report in wording(run.sent(run.loop(12, words=800).compact()))
 
 
 @pytest.mark.parametrize("thinking", [{"type": "adaptive"}, {"type": "disabled"}])

@@ -1,28 +1,27 @@
 """A summarised request keeps the rules that its history met, and what was set in it."""
 
 import random
+import re
 from itertools import pairwise
 
 import pytest
 
-from tests.support.conversations import TASK, Run, each_format, kinds, prose, reparsed
-from tests.support.summaries import summary_in, wording
+from tests.support.conversations import TASK, Run, kinds, prose, reparsed
+from tests.support.summaries import each_format, summary_in, wording
 from tokenweir import ContextOverflow, ContextWindow, Policy
 from tokenweir.testing import Reply
 
 
 def turn_of(message):
     """`user`, `reply`, `call` or `result`; `None` for what a chat template passes over."""
-    shape = repr(message)
     if message.get("role") in ("system", "developer") or message.get("type") == "reasoning":
         return None
-    if any(key in shape for key in ("tool_result", "tool_call_id", "_output'", "unctionResponse")):
+    keys = repr(message).lower().replace("_", "")
+    if re.search("toolresult|toolcallid|calloutput|functionresponse", keys):
         return "result"
-    if any(key in shape for key in ("tool_use", "tool_calls': [", "function_call", "unctionCall")):
+    if re.search(r"tooluse|toolcalls': \[|functioncall", keys):
         return "call"
-    return (
-        "result" if "function_response" in shape else message["role"].replace("model", "assistant")
-    )
+    return message["role"].replace("model", "assistant")
 
 
 def alternates(messages):
@@ -36,7 +35,7 @@ def alternates(messages):
 @pytest.mark.parametrize("adopts", [False, True])
 @pytest.mark.parametrize("seed", range(4))
 def test_a_history_that_alternated_still_alternates(format, adopts, seed):
-    chance, run = random.Random(seed), Run(format, policy=Policy())
+    chance, run = random.Random(seed), Run(format, policy=Policy(manage_cache=False))
     for turn in range(25):
         run.loop(chance.randrange(4), words=200)
         if chance.random() < 0.5:

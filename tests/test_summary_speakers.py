@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support.conversations import TASK, Run, each_format, event_of, prose, ref_in, results_in
-from tests.support.summaries import entries, summary_in, wording
+from tests.support.conversations import TASK, Run, event_of, prose, ref_in, results_in
+from tests.support.summaries import each_format, entries, summary_in, wording
 from tokenweir import ContextWindow, Policy
 from tokenweir.testing import Reply
 

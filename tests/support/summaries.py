@@ -1,6 +1,11 @@
 """Plain readings of a summarised request."""
 
+import pytest
+
+from tests.support.conversations import FORMATS
+
 OPENING = "<earlier_conversation>"
+each_format = pytest.mark.parametrize("format", [*FORMATS, "bedrock-converse"])
 
 
 def texts(node):

@@ -14,6 +14,8 @@ use crate::marker;
 const SHORTEST_CLIP: usize = 48;
 /// The same for a result, behind a call that is shown whole up to this many bytes.
 const SHORTEST_RESULT: usize = 160;
+/// A report cut any shorter keeps only its greeting and its footer.
+const SHORTEST_REPORT: usize = 500;
 const LONGEST_HEAD: usize = 400;
 /// Names take at most this share of the budget.
 const NAMES_SHARE: f64 = 0.4;
@@ -23,13 +25,14 @@ const ONE_CALL: usize = 80;
 const CHARS_PER_TOKEN: usize = 8;
 
 /// The facts, with their claims on a budget that is too small for all.
-const FACTS: [(Need, usize); 13] = [
+const FACTS: [(Need, usize); 14] = [
     (Need::OpenError, 4),
     (Need::Change, 10),
     (Need::Task, 32),
     (Need::Said, 24),
     (Need::Earlier, 16),
     (Need::Focus, 12),
+    (Need::Question, 8),
     (Need::Guidance, 6),
     (Need::Report, 6),
     (Need::Path, 12),
@@ -188,6 +191,7 @@ impl<'a> Budget<'a> {
             let least = match self.lines[at].entry.kind {
                 Kind::Step | Kind::Change => whole,
                 kind if kind.is_list() => whole,
+                Kind::Report => whole.min(SHORTEST_REPORT).min(room.max(SHORTEST_CLIP)),
                 kind if kind.is_call() => whole.min(SHORTEST_RESULT).min(room.max(SHORTEST_CLIP)),
                 _ => whole.min(SHORTEST_CLIP),
             };

@@ -13,7 +13,7 @@ const HALF_LIFE: f32 = 30.0;
 const WRITTEN: f32 = 4.0;
 const PRINTED: f32 = 1.0;
 /// The search goes back no further once it has met this many, which no budget could hold.
-const MOST_NAMES: usize = 30_000;
+const MOST_NAMES: usize = 10_000;
 
 pub struct Name<'a> {
     pub text: &'a str,

@@ -20,6 +20,8 @@ pub enum Need {
     Focus,
     Path,
     Command,
+    /// What the assistant said before an answer as short as "yes", which means nothing without it.
+    Question,
     /// What the assistant told the user, which gives the user's next words their sense.
     Reply,
     Data,
@@ -71,11 +73,17 @@ pub fn needs(entries: &[Entry]) -> Vec<Need> {
             Kind::Step if may_change => Need::Change,
             Kind::Step | Kind::Names => Need::Step,
             Kind::Data => Need::Data,
+            Kind::Assistant if entries.get(at + 1).is_some_and(is_short_answer) => Need::Question,
             Kind::Assistant if is_reply(at) || latest == Some(at) => Need::Reply,
             Kind::Assistant => Need::Narration,
         };
     }
     needs
+}
+
+fn is_short_answer(entry: &Entry) -> bool {
+    entry.kind == Kind::User
+        && matches!(&entry.body, Body::Text(text) if text.len() < 30 && !text.ends_with('?'))
 }
 
 /// A long request is mostly pasted material, which must not crowd out the plan.

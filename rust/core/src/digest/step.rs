@@ -71,8 +71,8 @@ pub struct Output {
     is_error: bool,
     running: bool,
     pub failed: bool,
-    /// The lines that show how a long output ended.
-    telling: Vec<String>,
+    /// A file or a page, whose words about errors are not how the reading ended.
+    is_content: bool,
 }
 
 impl Step {
@@ -100,19 +100,11 @@ impl Step {
     pub fn finish(&mut self, result: &ToolResult, text: String, original: Option<Original>) {
         let ToolResult { is_error, running, .. } = *result;
         self.intent.purpose = self.intent.purpose.given(&text);
-        // What a file or a page says of errors is not how the reading ended.
-        let is_content = self.intent.purpose == Purpose::Read && text.len() > RESULT_CHARS[1];
-        let outcome = Outcome::of(if is_content && !is_error { "" } else { &text }, is_error);
-        let is_status = |line: &&str| {
-            outcome.exit_code.is_some_and(|code| code != 0)
-                && Outcome::of(line, false).exit_code == outcome.exit_code
-        };
-        let status = text.lines().take(6).chain(text.lines().rev().take(3)).find(is_status);
-        let status = status.map(str::trim).filter(|line| !outcome.errors.contains(line));
-        let telling = outcome.errors.iter().copied().chain(status);
-        let telling = telling.map(|line| clip(line, QUOTED_LINE_CHARS)).collect();
-        let failed = outcome.failed;
-        self.output = Some(Output { text, original, is_error, running, failed, telling });
+        let is_read = self.intent.purpose == Purpose::Read;
+        let is_content = is_read && text.len() > RESULT_CHARS[1] && !is_error;
+        // Only the ends of a text show a failure.
+        let failed = !is_content && Outcome::of(&clip(&text, 1000), is_error).failed;
+        self.output = Some(Output { text, original, is_error, running, failed, is_content });
     }
 
     pub fn kind(&self) -> Kind {
@@ -180,7 +172,10 @@ impl Step {
             let _ = write!(text, ", {} times; the last", self.times);
         }
         match &self.output {
-            Some(output) => output.write(&mut text, result_chars, detail, kind),
+            Some(output) => {
+                let is_log = self.intent.is_command && !self.intent.is_document;
+                output.write(&mut text, result_chars, detail, (kind, is_log));
+            }
             None => text.push_str(" -> no result"),
         }
         text
@@ -226,7 +221,30 @@ impl Output {
         self.text.starts_with(['{', '[']) && self.text.len() <= RECORD_CHARS
     }
 
-    fn write(&self, line: &mut String, whole_chars: usize, detail: Detail, kind: Kind) {
+    /// The lines that show how a long output ended.
+    fn telling(&self, ends_with_verdict: bool) -> Vec<String> {
+        let text = if self.is_content { "" } else { &self.text };
+        let Outcome { exit_code, mut errors, .. } = Outcome::of(text, self.is_error);
+        let is_status = |line: &&str| {
+            exit_code.is_some_and(|code| code != 0)
+                && Outcome::of(line, false).exit_code == exit_code
+        };
+        let lines = || text.lines().map(str::trim);
+        let status = lines().take(6).chain(lines().rev().take(3)).find(is_status);
+        errors.extend(status.filter(|line| !errors.contains(line)));
+        if ends_with_verdict && errors.is_empty() {
+            errors.extend(lines().rfind(|line| line.len() > 2));
+        }
+        errors.into_iter().map(|line| clip(line, QUOTED_LINE_CHARS)).collect()
+    }
+
+    fn write(
+        &self,
+        line: &mut String,
+        whole_chars: usize,
+        detail: Detail,
+        (kind, is_log): (Kind, bool),
+    ) {
         let text = self.text.trim_end().trim_start_matches('\n');
         line.push_str(match self {
             Self { is_error: true, .. } => " -> failed with",
@@ -249,8 +267,11 @@ impl Output {
                 _ if text.contains('\n') => [":\n", text],
                 _ => [": ", text],
             });
-        } else if !self.telling.is_empty() {
-            line.extend([", among them:\n", &self.telling.join("\n")]);
+            return;
+        }
+        let telling = self.telling(is_log && kind == Kind::Step);
+        if !telling.is_empty() {
+            line.extend([", among them:\n", &telling.join("\n")]);
         } else if kind == Kind::Change {
             line.extend([":\n", &clip(text, whole_chars)]);
         }

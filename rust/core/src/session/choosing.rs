@@ -88,13 +88,18 @@ impl<S: Source> Session<S> {
 
     /// Gives every result in the view its note, if the policy keeps a working set.
     pub(super) fn take_notes(&mut self) -> Result<()> {
+        self.take_notes_on(|_| true)
+    }
+
+    pub(super) fn take_notes_on(&mut self, is_wanted: impl Fn(&Slot) -> bool) -> Result<()> {
         if !self.clearable.working_set {
             return Ok(());
         }
         let ledger = self.view.ledger(&self.history.ledger);
         let results = ledger.slots_in(Kind::Result, ledger.first_read()..ledger.len());
         self.reader.notes.prune(ledger, results);
-        let is_new = |slot: &&Slot| self.reader.notes.get(ledger, slot).is_none();
+        let is_new =
+            |slot: &&Slot| is_wanted(slot) && self.reader.notes.get(ledger, slot).is_none();
         let new: Vec<Slot> = results.iter().filter(is_new).copied().collect();
         let mut notes = Vec::with_capacity(new.len());
         self.read_results(&new, |slot, result, asked| {

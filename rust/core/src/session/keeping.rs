@@ -5,7 +5,7 @@ use foldhash::{HashMap, HashSet};
 use super::Session;
 use crate::edits::notes::{Nature, Note};
 use crate::error::Result;
-use crate::ledger::{Kind, Slot, Traits};
+use crate::ledger::{Kind, Slot, ToolId, Traits};
 use crate::purpose::Purpose;
 use crate::source::Source;
 
@@ -15,12 +15,27 @@ const SMALLEST_TOKENS: u32 = 300;
 const HALF_LIFE: f32 = 25.0;
 /// A file whose signs of use come to less is done with.
 const LEAST_USE: f32 = 0.1;
+/// A subagent's report is taken to be acted on for this many calls.
+const REPORT_AGE: usize = 30;
+const LATEST: usize = 300;
+const FEW: usize = 30;
 
 impl<S: Source> Session<S> {
     /// Whether the caller has asked that a result is never cleared.
     pub(super) fn exemption(&self) -> impl Fn(&Slot) -> bool {
         let tools = self.rules().tools;
         move |result| tools.exempts(result.tool) || self.is_spared(result)
+    }
+
+    /// The results that are worth reading to find the working set. Of a long history those are the
+    /// latest, and for instructions the first and those of tools that are seldom called.
+    fn examined(&self) -> impl Fn(&Slot) -> bool + use<S> {
+        let results = self.ledger().slots(Kind::Result);
+        let message = |at: usize| results.get(at).map_or(0, |slot| slot.message);
+        let passed_over = message(FEW)..message(results.len().saturating_sub(LATEST));
+        let mut calls = HashMap::<ToolId, usize>::default();
+        results.iter().for_each(|slot| *calls.entry(slot.tool).or_default() += 1);
+        move |slot| !passed_over.contains(&slot.message) || calls.get(&slot.tool) <= Some(&FEW)
     }
 
     /// In the form that `CutRules::wanted` describes.
@@ -31,15 +46,17 @@ impl<S: Source> Session<S> {
         if for_exempt == 0 {
             return Ok(Vec::new());
         }
-        self.take_notes()?;
+        let is_examined = self.examined();
+        self.take_notes_on(&is_examined)?;
         let (ledger, is_exempt) = (self.ledger(), self.exemption());
         let results = ledger.slots_in(Kind::Result, ledger.first_read()..ledger.len()).iter().rev();
         let within = |room: u64| move |slot: &Slot| (slot.message as usize, room);
         let exempt = results.clone().filter(|slot| is_exempt(slot) && is_whole(slot));
         let mut wanted: Vec<_> = exempt.map(within(for_exempt)).collect();
         if self.clearable.working_set {
-            let noted =
-                results.filter_map(|slot| Some((slot, self.reader.notes.get(ledger, slot)?)));
+            let noted = results
+                .filter(|slot| is_examined(slot))
+                .filter_map(|slot| Some((slot, self.reader.notes.get(ledger, slot)?)));
             let noted: Vec<_> = noted.collect();
             wanted.extend(guidance(&noted).chain(in_use(&noted)).map(within(for_work)));
         }
@@ -51,16 +68,17 @@ fn is_whole(slot: &Slot) -> bool {
     !slot.traits.contains(Traits::CLEARED)
 }
 
-/// Instructions and the latest plan, if they are long. `results` are newest first.
+/// Instructions, the latest plan and recent reports, if they are long. `results` are newest first.
 fn guidance<'a>(results: &[(&'a Slot, &Note)]) -> impl Iterator<Item = &'a Slot> {
     let (mut asked, mut has_plan) = (HashSet::default(), false);
-    let is_current = move |(slot, note): &&(&Slot, &Note)| match note.purpose {
+    let is_current = move |&(age, (slot, note)): &(usize, &(&Slot, &Note))| match note.purpose {
         _ if slot.tokens < SMALLEST_TOKENS || !is_whole(slot) => false,
         Purpose::Instructions => asked.insert(note.request),
         Purpose::Plan => !std::mem::replace(&mut has_plan, true),
+        Purpose::Report => age < REPORT_AGE,
         _ => false,
     };
-    results.iter().filter(is_current).map(|(slot, _)| *slot)
+    results.iter().enumerate().filter(is_current).map(|(_, (slot, _))| *slot)
 }
 
 /// What the model has read and written of the files that it is working on, best first. An edit
