@@ -55,6 +55,7 @@ impl Session {
             }
             self.core.clearable = Clearable {
                 working_set: policy.getattr("working_set")?.extract()?,
+                thrift: policy.getattr("thrift")?.extract()?,
                 keep_recent: policy.getattr("keep_recent")?.extract()?,
                 exempt_tools: policy.getattr("exempt_tools")?.extract()?,
                 only_tools: policy.getattr("only_tools")?.extract()?,

@@ -21,7 +21,7 @@ const RECENT_TOKENS: f32 = 2000.0;
 /// A stub would save little of anything smaller.
 pub const SMALLEST_TOKENS: u32 = 128;
 /// A file that was edited within this many rounds keeps its latest reads.
-const EDITING_ROUNDS: u32 = 20;
+const EDITING_ROUNDS: f32 = 20.0;
 const READS_KEPT: u32 = 2;
 /// A tool that has been called this often is no way of asking a person.
 const WORKHORSE_CALLS: u32 = 8;
@@ -29,7 +29,7 @@ const WORKHORSE_CALLS: u32 = 8;
 const BACKOFF_ROUNDS: u32 = 50;
 const BACKOFF: f32 = 0.25;
 /// Such a result is itself kept for this many.
-const FETCHED_AGAIN_ROUNDS: u32 = 150;
+const FETCHED_AGAIN_ROUNDS: f32 = 150.0;
 
 /// Why a result is not cleared for money. Under pressure they give way in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -97,7 +97,7 @@ struct FileUse {
 }
 
 /// The results, newest first, and then the calls.
-fn live_results<'a>(ledger: &'a Ledger, notes: &'a Notes) -> Vec<Live<'a>> {
+fn live_results<'a>(ledger: &'a Ledger, notes: &'a Notes, grip: f32) -> Vec<Live<'a>> {
     let results = ledger.slots_in(Kind::Result, ledger.first_read()..ledger.len());
     let mut live: Vec<Live> = Vec::with_capacity(results.len());
     let mut calls = Vec::new();
@@ -111,7 +111,7 @@ fn live_results<'a>(ledger: &'a Ledger, notes: &'a Notes) -> Vec<Live<'a>> {
         rounds += u32::from(slot.message < next_call);
         next_call = slot.partner.min(slot.message);
         let Some(note) = notes.get(ledger, slot) else { continue };
-        if note.edits && rounds < EDITING_ROUNDS {
+        if note.edits && (rounds as f32) < EDITING_ROUNDS * grip {
             for &file in &note.files {
                 files.entry(file).or_default().is_being_edited = true;
             }
@@ -155,14 +155,15 @@ fn live_results<'a>(ledger: &'a Ledger, notes: &'a Notes) -> Vec<Live<'a>> {
     live
 }
 
-/// The calls and the results that could give way, each oldest first. `patience` scales every age.
+/// The calls and the results that could give way, each oldest first. `patience` scales every age,
+/// and `grip` the time for which a result counts as in use.
 pub fn candidates<'a>(
     ledger: &'a Ledger,
     notes: &'a Notes,
-    patience: f32,
+    (patience, grip): (f32, f32),
     may_clear: impl Fn(&Slot) -> bool,
 ) -> Vec<Candidate<'a>> {
-    let live = live_results(ledger, notes);
+    let live = live_results(ledger, notes, grip);
     let fetched_again = live.iter().filter(|r| r.was_fetched_again && r.rounds < BACKOFF_ROUNDS);
     let patience = patience * (1.0 + BACKOFF * fetched_again.count() as f32);
     let mut calls = HashMap::<u32, u32>::new();
@@ -182,7 +183,8 @@ pub fn candidates<'a>(
             Nature::Doubtful => (DOCUMENT_AGE, true),
         };
         let is_recent = (result.later_tokens as f32) < RECENT_TOKENS * patience.max(1.0);
-        let is_wanted = result.was_fetched_again && result.rounds < FETCHED_AGAIN_ROUNDS;
+        let is_wanted =
+            result.was_fetched_again && (result.rounds as f32) < FETCHED_AGAIN_ROUNDS * grip;
         let hold = match superseded {
             _ if is_doubtful => Hold::InDoubt,
             None if is_recent || result.is_being_edited || is_wanted => Hold::InUse,

@@ -13,10 +13,14 @@ use crate::ledger::{Kind, Rules, Slot, ToolFilter, Traits};
 use crate::message::ToolResult;
 use crate::source::Source;
 
+/// At either end of the dial, a result stays in use this many times longer, or shorter.
+const GRIP_RANGE: f32 = 6.0;
+
 /// The policy's fields that decide what may be cleared.
 #[derive(Default)]
 pub struct Clearable {
     pub working_set: bool,
+    pub thrift: f32,
     pub keep_recent: usize,
     pub exempt_tools: Vec<String>,
     pub only_tools: Option<Vec<String>>,
@@ -151,7 +155,8 @@ impl<S: Source> Session<S> {
         let mut all = if self.clearable.working_set {
             let is_open = ledger.clearable(&rules);
             let is_open = |slot: &Slot| is_open(slot) && (shrinks || slot.kind == Kind::Result);
-            working_set::candidates(ledger, &self.reader.notes, patience, is_open)
+            let grip = GRIP_RANGE.powf(1.0 - 2.0 * self.clearable.thrift);
+            working_set::candidates(ledger, &self.reader.notes, (patience, grip), is_open)
         } else {
             let calls = shrinks.then(|| ledger.shrinkable_calls(&rules)).into_iter().flatten();
             let seen = ledger.seen_end() as u32;
