@@ -36,6 +36,8 @@ features = { shell_snapshot = false, remote_models = false, responses_websockets
 @pytest.mark.skipif("TOKENWEIR_CODEX" not in os.environ, reason="TOKENWEIR_CODEX is not set")
 def test_codex_finishes_a_task_that_would_not_fit(tmp_path):
     isolated = ["unshare", "--map-root-user", "--net", sys.executable]
+    if subprocess.run([*isolated, "-c", ""]).returncode:
+        pytest.skip("this system allows no network namespace, and Codex runs only in one")
     root = Path(__file__).parents[1]
     subprocess.run([*isolated, "-m", "tests.test_proxy_codex", tmp_path], cwd=root, check=True)
 

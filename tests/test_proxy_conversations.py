@@ -216,7 +216,7 @@ def test_a_read_that_is_answered_with_unchanged_brings_the_original_back():
         read_file(original)
         while original in json.dumps(work.sent()):
             work.play(proxy.url, 1)
-        assert "cleared" in json.dumps(work.sent()[2]) and "recall" not in json.dumps(work.sent())
+        assert "call again" in json.dumps(work.sent()[2]) and "recall" not in json.dumps(work.sent())
         read_file(note)
     assert original in json.dumps(work.sent()) and work.fake.refusals == 0
 
