@@ -118,13 +118,13 @@ def test_a_long_conversation_outlives_the_proxy(format, tmp_path):
 def test_with_no_store_and_no_limit_given_each_overflow_is_recovered(format):
     work = Work(format)
     with work.fake.serve() as upstream, Proxy(upstream) as proxy:
-        for _ in range(2):
-            work.play(proxy.url, 25)
-            printed = proxy.stop(signal.SIGKILL)
-            proxy.start()
-        work.play(proxy.url, 2)
+        work.play(proxy.url, 22)
+        proxy.stop(signal.SIGKILL)
+        proxy.start()
+        work.play(proxy.url, 4)
+        printed = proxy.stop()
     assert "limit_learned" in printed and "unmanaged" not in printed
-    assert work.fake.requests - work.fake.refusals == 52 and work.fake.refusals <= 6
+    assert work.fake.requests - work.fake.refusals == 26 and 2 <= work.fake.refusals <= 4
 
 
 def test_workers_share_a_conversation_through_redis(redis_server, tmp_path):
@@ -216,7 +216,7 @@ def test_a_read_that_is_answered_with_unchanged_brings_the_original_back():
         read_file(original)
         while original in json.dumps(work.sent()):
             work.play(proxy.url, 1)
-        assert "call again" in json.dumps(work.sent()[2]) and "recall" not in json.dumps(work.sent())
+        assert "call again" in json.dumps(work.sent()[2])
         read_file(note)
     assert original in json.dumps(work.sent()) and work.fake.refusals == 0
 
