@@ -172,7 +172,7 @@ mod tests {
         assert_eq!(
             stub,
             "[cleared: sh_ result, 900 chars, ref r000000000000042; \"make\\nall\"; exit code 2\n\
-             printed \"error: \\\"no\\\" rule\"\nmentions: parseHeader order_17\nsrc/lib.rs\n#000000]"
+             printed \"error: \\\"no\\\" rule\"\nmentions: parseHeader order_17\nsrc/lib.rs\n#408840]"
         );
     }
 
