@@ -180,3 +180,22 @@ def test_with_no_slot_free_none_is_placed_or_believed_in():
     loop.agent.parameters["system"] = [rule] * 4
     loop.step()
     assert (breakpoints(loop.plan.request), loop.plan.cache_seconds) == (4, None)
+
+
+def test_a_retry_has_the_same_breakpoints():
+    loop = Loop()
+    loop.step(calls=25, words=5)
+    first, second = (loop.window.prepare(loop.agent.request()).request for _ in range(2))
+    assert first == second and breakpoints(first) == 2
+
+
+def test_a_caller_who_begins_to_place_their_own_keeps_them_all():
+    loop = Loop()
+    for _ in range(3):
+        loop.step()
+    for message in loop.agent.messages[-3::2]:
+        message["content"][-1]["cache_control"] = MARKER
+    loop.step()
+    assert all(
+        a is b for a, b in zip(loop.plan.request["messages"], loop.agent.messages, strict=False)
+    )

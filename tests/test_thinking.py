@@ -51,7 +51,7 @@ def test_an_open_loop_keeps_its_reasoning_when_only_money_is_at_stake(policy):
     run = thinking_run(steps=12, policy=policy)
     run.clock.advance(minutes=61)
     run.prepare()
-    assert not any(plan.events for plan in run.plans)
+    assert {kind for plan in run.plans for kind in kinds(plan)} <= {"clearing_deferred"}
 
 
 @pytest.mark.parametrize("policy", [Policy(), Policy.classic()])

@@ -106,6 +106,9 @@ pub struct Placed {
     pub marked: Vec<Hash>,
     /// The position in the view of the one that stays from batch to batch.
     pub after_stubs: Option<usize>,
+    /// For a retry: the positions that the last request wanted, and whether its end was one.
+    pub wanted: Vec<usize>,
+    pub ends_history: bool,
 }
 
 impl Decisions {

@@ -90,7 +90,7 @@ impl<S: Source> Session<S> {
             }
         }
         // The old entry is read on the request that moves it.
-        wanted.extend(new.into_iter().chain(old.filter(|_| old < new)).filter(|&at| at < len));
+        wanted.extend(new.into_iter().chain(old.filter(|_| old < new)));
         Ok(wanted)
     }
 
@@ -99,14 +99,26 @@ impl<S: Source> Session<S> {
         let Some(style) = self.format().breakpoints() else { return Ok(Vec::new()) };
         let callers = self.callers_cache_seconds();
         let Some(seconds) = callers.or(caching.seconds) else { return Ok(Vec::new()) };
-        let wanted = self.wanted(caching, callers.is_none())?;
+        let (ends_history, len) = (callers.is_none(), self.ledger().len());
+        let last = &self.decisions.breakpoints;
+        let (mut wanted, is_same_task) = (last.wanted.clone(), last.ends_history == ends_history);
+        if !is_same_task && !ends_history {
+            // The caller has begun to place its own, perhaps where ours was.
+            self.decide().breakpoints.marked.clear();
+        }
+        if !(is_same_task && self.extends_sent() && self.sent.is_some_and(|s| s.messages == len)) {
+            wanted = self.wanted(caching, ends_history)?;
+            let placed = &mut self.decide().breakpoints;
+            (placed.wanted, placed.ends_history) = (wanted.clone(), ends_history);
+        }
+        wanted.retain(|&at| at < len);
         let returned: Vec<usize> = self.marked(true).collect();
         if wanted.is_empty() && returned.is_empty() {
             return Ok(Vec::new());
         }
 
         let (rows, free) = (self.ledger().rows(), self.free_slots(style)?);
-        let mut placed: Vec<(usize, Change)> = Vec::new();
+        let (mut placed, mut standing) = (Vec::<(usize, Change)>::new(), Vec::new());
         for end in wanted {
             let end = end - usize::from(self.is_better_left(end, style)?);
             for at in (end.saturating_sub(REACH)..=end).rev() {
@@ -120,6 +132,7 @@ impl<S: Source> Session<S> {
                 let patches = self.read_sent(at, |raw| Ok(style.place(raw, seconds)))?;
                 if let Some(change) = Change::of(patches) {
                     placed.push((at, change));
+                    standing.extend((rows[at].cache_seconds == seconds).then_some(at));
                     break;
                 }
             }
@@ -139,6 +152,7 @@ impl<S: Source> Session<S> {
             }
         }
         self.decide().breakpoints.marked = marked;
+        placed.retain(|own| !standing.contains(&own.0));
         placed.sort_unstable_by_key(|own| own.0);
         Ok(placed)
     }
