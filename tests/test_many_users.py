@@ -19,12 +19,19 @@ seats, workers = st.integers(0, 4), st.integers(0, 2)
 
 
 def test_no_leak_on_one_worker():
-    crowd.assert_all_happened(crowd.converse([crowd.Server(max_windows=60)], 40, 1600))
+    crowd.assert_all_happened(crowd.converse([crowd.Server(max_windows=60)], 40, 2000))
+
+
+def test_the_crowd_notices_a_summary_that_is_not_guarded(monkeypatch):
+    monkeypatch.setattr("tokenweir._engine.compaction._shown", lambda *_, **__: "nothing")
+    monkeypatch.setattr(crowd, "OPENINGS", ["examples"])
+    with pytest.raises(AssertionError, match="was shown"):
+        crowd.converse([crowd.Server(max_windows=60)], 40, 1600)
 
 
 def test_no_leak_on_four_workers_with_redis(redis_server):
     with four_workers(redis_server.url, crowd.Server) as servers:
-        crowd.assert_all_happened(crowd.converse(servers, 40, 1200))
+        crowd.assert_all_happened(crowd.converse(servers, 40, 2000))
 
 
 class Users(RuleBasedStateMachine):
@@ -66,9 +73,11 @@ class Users(RuleBasedStateMachine):
             for seat in order:
                 self.advance(self.users[seat], seat + step)
 
-    @rule(seat=seats, traits=traits, quirk=quirks)
-    def arrive(self, seat, traits, quirk):
+    @rule(seat=seats, traits=traits, quirk=quirks, is_late=st.booleans())
+    def arrive(self, seat, traits, quirk, is_late):
         self.users[seat] = self.seat(traits, quirk)
+        if is_late:
+            self.users[seat].begin_elsewhere()
 
     @rule(seat=seats, worker=workers)
     def retry(self, seat, worker):

@@ -169,6 +169,12 @@ class User:
         self.turn += 1
         return text
 
+    def begin_elsewhere(self):
+        """The first turn goes past these workers, as before a restart."""
+        request = self.request()
+        request = json.loads(request) if isinstance(request, bytes) else request
+        self.take_reply(FakeProvider(self.format, self.next_reply()).create(request))
+
     def answer(self):
         """The strict provider raises unless the request is valid and fits."""
         self.provider.queue(self.next_reply())
@@ -210,9 +216,11 @@ def converse(servers, users, requests, seed=0):
     rng, total, numbers = random.Random(seed), Counter(), iter(range(requests + users))
 
     def new_user(seat):
-        traits = map(rng.choice, (OPENINGS, SYSTEMS, HABITS, QUIRKS))
+        traits = map(rng.choice, (OPENINGS, SYSTEMS, HABITS, [*QUIRKS, *[None] * 5]))
         user = User(f"user{seat}x{next(numbers)}x", FORMATS[seat % len(FORMATS)], *traits)
         user.turns_wanted = rng.randint(2, 40)
+        if rng.random() < 0.3:
+            user.begin_elsewhere()
         return user
 
     def serve(server, share, now, refs, dice):
@@ -227,8 +235,8 @@ def converse(servers, users, requests, seed=0):
 
     crowd, now = [new_user(seat) for seat in range(users)], 10**9
     with ThreadPoolExecutor(len(servers)) as threads:
-        for _ in range(requests // users):
-            now += 4000 if rng.random() < 0.05 else 5
+        for lap in range(requests // users):
+            now += 4000 if lap % 20 == 8 else 5
             order = rng.sample(crowd, users)
             refs = [ref for user in order[:8] for ref in user.refs]
             rounds = [

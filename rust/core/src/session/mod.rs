@@ -49,6 +49,7 @@ use crate::ledger::{Kind, Ledger, Reader, call_key};
 use crate::marker::Ref;
 use crate::source::Source;
 
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct Session<S: Source> {
     pub clearable: Clearable,
     pub verdicts: Verdicts,
