@@ -112,11 +112,11 @@ impl Entry {
     }
 
     pub fn text(&self, detail: Detail) -> String {
-        const BRIEF_CHARS: usize = 240;
+        const BRIEF_CHARS: usize = 480;
         let is_step = matches!(self.kind, Kind::Step | Kind::Change);
         match &self.body {
             Body::Step(step) => step.text(self.kind, detail),
-            Body::Text(text) if is_step && detail == Detail::Brief => clip(text, 2 * BRIEF_CHARS),
+            Body::Text(text) if is_step && detail == Detail::Brief => clip(text, BRIEF_CHARS),
             Body::Text(text) => text.clone(),
         }
     }

@@ -66,7 +66,7 @@ fn demote_replaced(entries: &mut [Entry]) {
     let mut has_plan = false;
     for entry in entries.iter_mut().rev() {
         let is_list = matches!(entry.kind, Kind::Plan | Kind::Todo);
-        let (name, replaces) = match &entry.body {
+        let (name, is_latest) = match &entry.body {
             // A plan in a file is out of date once the file is read again or changed.
             Body::Step(step) if !step.intent.files.is_empty() => {
                 let renews = is_list || step.intent.purpose == Purpose::Edit;
@@ -83,7 +83,7 @@ fn demote_replaced(entries: &mut [Entry]) {
             let output = entry.step().and_then(|step| step.output.as_ref());
             let said = output.and_then(|output| Purpose::of_result(&output.text));
             entry.kind = if said == Some(Purpose::Answer) { Kind::Answer } else { Kind::Step };
-        } else if replaces {
+        } else if is_latest {
             replaced.insert(name);
             has_plan |= is_plan;
         }

@@ -117,7 +117,7 @@ impl Digest {
     fn add_remark(&mut self, text: &str, first: usize) {
         match self.entries[first..].last_mut() {
             Some(Entry { kind: Kind::Assistant, body: Body::Text(said), .. }) => {
-                said.push_str(text)
+                said.push_str(text);
             }
             _ => _ = self.push(Kind::Assistant, Body::Text(text.trim_start().to_owned())),
         }

@@ -59,7 +59,7 @@ pub fn ranked<'a>(entries: &'a [Entry], most: usize) -> Vec<Name<'a>> {
         match &entry.body {
             Body::Text(_) if entry.kind.is_list() && !entry.carried => {}
             Body::Text(text) => {
-                read(text, if entry.kind == Kind::Data { PRINTED } else { WRITTEN })
+                read(text, if entry.kind == Kind::Data { PRINTED } else { WRITTEN });
             }
             Body::Step(step) => {
                 each_text(&step.arguments, &mut |text| read(text, WRITTEN));

@@ -65,6 +65,7 @@ pub struct Step {
     pub difference: Option<String>,
 }
 
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct Output {
     pub text: String,
     original: Option<Original>,
@@ -173,8 +174,8 @@ impl Step {
         }
         match &self.output {
             Some(output) => {
-                let is_log = self.intent.is_command && !self.intent.is_document;
-                output.write(&mut text, result_chars, detail, (kind, is_log));
+                let has_verdict = self.intent.is_command && !self.intent.is_document;
+                output.write(&mut text, result_chars, detail, (kind, has_verdict));
             }
             None => text.push_str(" -> no result"),
         }
@@ -243,7 +244,7 @@ impl Output {
         line: &mut String,
         whole_chars: usize,
         detail: Detail,
-        (kind, is_log): (Kind, bool),
+        (kind, has_verdict): (Kind, bool),
     ) {
         let text = self.text.trim_end().trim_start_matches('\n');
         line.push_str(match self {
@@ -269,7 +270,7 @@ impl Output {
             });
             return;
         }
-        let telling = self.telling(is_log && kind == Kind::Step);
+        let telling = self.telling(has_verdict && kind == Kind::Step);
         if !telling.is_empty() {
             line.extend([", among them:\n", &telling.join("\n")]);
         } else if kind == Kind::Change {

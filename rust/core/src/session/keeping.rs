@@ -34,7 +34,9 @@ impl<S: Source> Session<S> {
         let message = |at: usize| results.get(at).map_or(0, |slot| slot.message);
         let passed_over = message(FEW)..message(results.len().saturating_sub(LATEST));
         let mut calls = HashMap::<ToolId, usize>::default();
-        results.iter().for_each(|slot| *calls.entry(slot.tool).or_default() += 1);
+        for slot in results {
+            *calls.entry(slot.tool).or_default() += 1;
+        }
         move |slot| !passed_over.contains(&slot.message) || calls.get(&slot.tool) <= Some(&FEW)
     }
 
@@ -96,9 +98,9 @@ fn in_use<'a>(results: &[(&'a Slot, &Note)]) -> impl Iterator<Item = &'a Slot> {
     for (age, &(slot, note)) in results.iter().enumerate() {
         let is_document = note.nature == Nature::Document && is_whole(slot);
         let is_outdated = is_document && slot.gain > 0 && !asked.insert(note.request);
-        let used = note.files.iter().map(|file| uses[file]).fold(recency(age), f32::max);
-        if (note.edits || is_document) && !is_outdated && used >= LEAST_USE {
-            scored.push((used.sqrt() * recency(age / 2), slot));
+        let heat = note.files.iter().map(|file| uses[file]).fold(recency(age), f32::max);
+        if (note.edits || is_document) && !is_outdated && heat >= LEAST_USE {
+            scored.push((heat.sqrt() * recency(age / 2), slot));
         }
     }
     scored.sort_by(|a, b| b.0.total_cmp(&a.0));
