@@ -89,7 +89,9 @@ def test_the_gap_must_be_exceeded():
 )
 def test_the_default_gap_is_the_cache_lifetime(format, parameters, gap):
     run = Run(format, policy=plain(break_even=False), parameters=parameters).loop(12)
-    assert kinds(after_pause(run, gap / 120)) == []
+    # A longer pause would make the breakpoints that we place last an hour.
+    is_ours = parameters == {"cache_control": None}
+    assert kinds(after_pause(run, 0.5 if is_ours else gap / 60 - 1)) == []
     assert event_of(after_pause(run, gap / 60 + 1), "cleared").figures["gap_seconds"] == gap
 
 

@@ -85,6 +85,12 @@ def test_a_small_prompt_is_left_alone():
     assert not any(map(is_cleared, pause(work(start(), 20))))
 
 
+@each_format
+def test_a_new_window_leaves_a_history_alone_that_may_be_cached(format):
+    request = work(start(format), 60).agent.request()
+    assert "cleared" not in kinds(ContextWindow(format).prepare(request))
+
+
 def test_a_file_outlasts_other_output_and_stays_while_it_is_edited():
     run = start()
     read(run, "edited")

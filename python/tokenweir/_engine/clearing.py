@@ -187,7 +187,8 @@ def _at_break_even(engine: Engine, tariff: _Tariff) -> _Proposal | None:
         "rent": price * engine.gauge.ratio,
         # What the provider counts beyond the request's own text is rewritten too.
         "rewrite": (tariff.write - price) * engine.tokens / max(status.tokens, 1),
-        "fresh": tariff.fresh,
+        # A history that we see for the first time may well be cached already.
+        "fresh": 0 if tariff.idle is None else tariff.fresh,
         "keeps_any_prefix": _keeps_any_prefix(engine),
         "least": engine.gauge.to_local(max(engine.tokens * _SMALLEST_SHARE, least)),
         "budget": engine.memory.credit,
@@ -212,7 +213,7 @@ def _under_tier(engine: Engine, tariff: _Tariff) -> _Proposal | None:
     model, tokens, policy = engine.model, engine.tokens, engine.policy
     if not model.price_tiers or (dear := model.price_multiple(tokens)) == 1:
         return None
-    if engine.totals.requests % _SURVEY_EVERY:
+    if engine.totals.requests % _SURVEY_EVERY or tariff.idle is None:
         return None
     proposal = _propose(engine, "price_tier", "Ripe", _COLD_PATIENCE, policy.min_saving)
     if (

@@ -75,6 +75,7 @@ impl Asked {
     }
 }
 
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct Note {
     /// Hashes of the call: of its tool and arguments, of its id, and of its files' names.
     pub request: u64,

@@ -110,7 +110,9 @@ impl<S: Source> Session<S> {
             notes.push((*slot, Note::new(asked, result, slot)));
         })?;
         let ledger = self.view.ledger(&self.history.ledger);
-        notes.into_iter().for_each(|(slot, note)| self.reader.notes.insert(ledger, &slot, note));
+        for (slot, note) in notes {
+            self.reader.notes.insert(ledger, &slot, note);
+        }
         Ok(())
     }
 
