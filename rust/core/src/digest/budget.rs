@@ -104,7 +104,8 @@ impl<'a> Budget<'a> {
     fn fill(&self, room: usize) -> String {
         let mut chosen: Chosen = vec![Default::default(); self.lines.len()];
         let left = |chosen: &Chosen| room.saturating_sub(chosen.iter().map(|line| line.1).sum());
-        let is_wanted = |need| self.scope == Scope::Everything || need != Need::Reply;
+        let is_wanted =
+            |need| self.scope == Scope::Everything || !matches!(need, Need::Reply | Need::Step);
         let facts: Vec<_> = FACTS.into_iter().filter(|&(need, _)| is_wanted(need)).collect();
 
         let demand = |need| {
