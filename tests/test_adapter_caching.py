@@ -62,9 +62,10 @@ def test_a_route_that_takes_no_breakpoint_is_not_thought_cached(start, host):
     assert route.plans[-1].cache_seconds is None
 
 
+@pytest.mark.parametrize("policy", [Policy(manage_cache=False), Policy(shadow=True)])
 @pytest.mark.parametrize("host", HOSTS)
-def test_no_breakpoint_is_placed_unless_the_policy_asks(start, host):
-    route = start(host, policy=lambda: Policy(manage_cache=False))
+def test_no_breakpoint_is_placed_unless_the_policy_asks(start, host, policy):
+    route = start(host, policy=lambda: policy)
     route.send(chat_history())
     assert route.breakpoints == 0
 

@@ -69,7 +69,7 @@ class Conversation:
             ref: The ref in its marker, such as r012345678901234.
             offset: The character to start at. Long results come in pages.
         """
-        read_page = self._call and self._call.window.recall_page
+        read_page = self._call.window.recall_page if self._call else None
         return _recall.look_up(read_page, {"ref": ref, "offset": offset})[0]
 
     async def arecall(self, ref: str, offset: int = 0) -> str:

@@ -41,7 +41,7 @@ def _is_cache_point(item: Any) -> bool:
 def _blocks(content: Any) -> list[Json]:
     blocks: list[Json] = []
     for item in [content] if isinstance(content, str | m.TextContent) else content:
-        if _is_cache_point(item):
+        if isinstance(item, m.CachePoint):
             blocks = _wire.with_breakpoint(blocks, {"type": "ephemeral", "ttl": item.ttl})
         else:
             blocks.append(_block(item))

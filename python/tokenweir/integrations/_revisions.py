@@ -65,8 +65,10 @@ def _new_content(old: str | list[Json], new: str | list[Json]) -> NewContent:
     if isinstance(new, str):
         return new
     places = {id(block): at for at, block in enumerate(old) if isinstance(block, dict)}
-    kept = [block["text"] if block["type"] == "text" else places[id(block)] for block in new]
-    return kept if len(kept) > 1 else kept[0]
+    kept: list[Any] = [
+        block["text"] if block["type"] == "text" else places[id(block)] for block in new
+    ]
+    return kept if len(kept) > 1 else str(kept[0])
 
 
 def _chat_result(old: str | list[Json], words: str) -> str:

@@ -30,7 +30,7 @@ from tokenweir.integrations._adapter import Adapter, Changes, HostRequest, Route
 from tokenweir.integrations._fallback import or_unmanaged
 from tokenweir.integrations._langchain_messages import CONVERTER, blocks, with_breakpoint
 from tokenweir.integrations._wire import ANTHROPIC, CHAT, Json
-from tokenweir.pool import PoolOptions
+from tokenweir.pool import Call, PoolOptions
 
 __all__ = ["ContextMiddleware"]
 
@@ -85,7 +85,9 @@ class ContextMiddleware(AgentMiddleware[_State, Any]):
         if getattr(request.model, "use_previous_response_id", False):
             response: _Response = yield Send(handler, request)
             return response
-        response, call = yield from self._adapter.sending(request, self._read, _changed, handler)
+        sent: tuple[_Response, Call | None]
+        sent = yield from self._adapter.sending(request, self._read, _changed, handler)
+        response, call = sent
         if call is not None:
             yield from self._adapter.recording(call, _usage, response)
             with or_unmanaged(self.pool):
@@ -108,7 +110,7 @@ class ContextMiddleware(AgentMiddleware[_State, Any]):
         parameters |= {"model": name, "max_tokens": settings.get("max_tokens")}
         parameters["tools"] = [self._definition(format, tool) for tool in request.tools]
         if format == ANTHROPIC:
-            route = _route(type(_model(request)))
+            route = _route(_model(request).__class__)
             if settings.get("reasoning_effort") or settings.get("effort"):
                 parameters.setdefault("thinking", _THINKING_FOR_AN_EFFORT)
         saved: Any = request.state.get("tokenweir")
@@ -150,7 +152,7 @@ class ContextMiddleware(AgentMiddleware[_State, Any]):
             for format in [*self._formats] or (ANTHROPIC, CHAT):
                 # The thread's window has the messages as other middleware left them.
                 window = self.pool.find(format, conversation=thread) if thread else None
-                text, failed = _recall.look_up(window and window.recall_page, arguments)
+                text, failed = _recall.look_up(window.recall_page if window else None, arguments)
                 if failed:
                     whole = HostRequest(format, runtime.state["messages"], {})
                     text, failed = _recall.look_up(partial(self._adapter.recall, whole), arguments)

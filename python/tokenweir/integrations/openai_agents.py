@@ -4,7 +4,7 @@ It is a model, not a `call_model_input_filter`, because a filter is shown no too
 """
 
 import weakref
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import aclosing
 from copy import copy
 from functools import partial
@@ -18,7 +18,7 @@ from agents.tool_context import ToolContext
 
 from tokenweir import _recall
 from tokenweir._checks import Format
-from tokenweir._engine.flow import arun
+from tokenweir._engine.flow import T, arun
 from tokenweir._usage import Usage
 from tokenweir.integrations import _fallback, _litellm_routes, _wire
 from tokenweir.integrations._adapter import THINKING_OFF, Adapter, Changes, HostRequest, Route
@@ -39,7 +39,7 @@ _askers: dict[int, Call] = {}
 
 async def _answer(context: ToolContext[Any], arguments: str) -> str:
     call = _askers.pop(id(context.tool_call), None)
-    return _recall.look_up(call and call.window.recall_page, arguments)[0]
+    return _recall.look_up(call.window.recall_page if call else None, arguments)[0]
 
 
 #: Add it to the `tools` of an agent whose model is a `ContextModel`.
@@ -123,7 +123,6 @@ class ContextModel(Model):
         given = _Arguments(
             system_instructions, input, model_settings, tools, output_schema, handoffs, tracing
         )
-        response: ModelResponse
         response, call = await self._send(
             given, context, lambda planned: self.wrapped.get_response(*planned, **context)
         )
@@ -163,7 +162,9 @@ class ContextModel(Model):
                         await arun(_fallback.recover(self.pool, call, error))
                     raise
 
-    async def _send(self, given: _Arguments, context: Json, send: Any) -> tuple[Any, Call | None]:
+    async def _send(
+        self, given: _Arguments, context: Json, send: Callable[[_Arguments], Awaitable[T]]
+    ) -> tuple[T, Call | None]:
         # Such a request holds only its new items, so nothing in it tells which conversation it is.
         if context.get("previous_response_id") or context.get("conversation_id"):
             return await send(given), None

@@ -102,7 +102,8 @@ class ContextCapability(AbstractCapability[Any]):
         raise RetryModelRequest
 
     async def _recall(self, **arguments: Any) -> str:
-        text, failed = _recall.look_up(self._call and self._call.window.recall_page, arguments)
+        read_page = self._call.window.recall_page if self._call else None
+        text, failed = _recall.look_up(read_page, arguments)
         if failed:
             raise ToolFailed(text)
         return text
@@ -162,8 +163,9 @@ def _cache_lifetimes(model: Model, settings: Any) -> tuple[int | None, int | Non
     history = settings | {key: False for key in settings if key.endswith(_CACHE_AHEAD)}
     if _caches_only_ahead(settings):
         history["cache"] = False
-    longest, own = map(model.resolve_cache_retention, (settings, history))
-    return longest and int(longest.total_seconds()), own and int(own.total_seconds())
+    lifetimes = map(model.resolve_cache_retention, (settings, history))
+    longest, own = (int(each.total_seconds()) if each else None for each in lifetimes)
+    return longest, own
 
 
 def _caches_only_ahead(settings: Json) -> bool:

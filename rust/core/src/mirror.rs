@@ -34,7 +34,7 @@ pub trait Builder<M> {
 pub type Converted<M> = (Vec<M>, bool);
 
 /// One message of a plan.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Planned {
     /// Its position in the plan.
     pub at: usize,
@@ -56,6 +56,14 @@ struct Built<M> {
     message: Option<M>,
 }
 
+/// How far a plan was restored when a host message's turn came.
+#[derive(Clone, Copy, Default)]
+struct Progress {
+    planned: usize,
+    restored: usize,
+    hosts: usize,
+}
+
 pub struct Mirror<M> {
     wire: Vec<M>,
     /// Where each host message's wire messages end, and whether it outlasts a summary.
@@ -65,12 +73,17 @@ pub struct Mirror<M> {
     /// By position in the plan.
     introduced: HashMap<usize, Built<M>>,
     unsent: Range<usize>,
+    /// The last plan, the progress before each of its messages, and what was made of it. The next
+    /// plan begins alike.
+    plan: Vec<Planned>,
+    progress: Vec<Progress>,
+    restored: Vec<Restored<M>>,
 }
 
 impl<M> Default for Mirror<M> {
     fn default() -> Self {
-        let (revised, introduced) = Default::default();
-        Self { wire: Vec::new(), spans: Vec::new(), revised, introduced, unsent: 0..0 }
+        let (wire, spans, revised, introduced, plan, progress, restored) = Default::default();
+        Self { wire, spans, revised, introduced, unsent: 0..0, plan, progress, restored }
     }
 }
 
@@ -87,9 +100,12 @@ impl<M: Handle> Mirror<M> {
     /// Every message that it keeps alive.
     pub fn held(&self) -> impl Iterator<Item = &M> {
         let built = self.revised.values().chain(self.introduced.values());
-        built
-            .flat_map(|built| built.from.iter().chain([&built.message]).flatten())
-            .chain(&self.wire)
+        let built = built.flat_map(|built| built.from.iter().chain([&built.message]).flatten());
+        let restored = self.restored.iter().filter_map(|restored| match restored {
+            Restored::Own(_) => None,
+            Restored::Built(message) => Some(message),
+        });
+        built.chain(restored).chain(&self.wire)
     }
 
     /// Follows the host's history.
@@ -109,6 +125,8 @@ impl<M: Handle> Mirror<M> {
         if first < self.unsent.end {
             self.unsent = 0..0;
         }
+        self.plan.truncate(self.progress.partition_point(|progress| progress.hosts <= first));
+        self.progress.truncate(self.plan.len());
         self.wire.truncate(self.start(first));
         self.spans.truncate(first);
         for (wire, lasts) in rest {
@@ -124,34 +142,52 @@ impl<M: Handle> Mirror<M> {
         kept: usize,
         plan: impl Iterator<Item = Planned>,
         builder: &impl Builder<M>,
-    ) -> Result<Vec<Restored<M>>> {
+    ) -> Result<&[Restored<M>]> {
         let as_it_is =
             |(at, wire): (usize, &M)| Planned { at, address: wire.address(), origin: Some(at) };
         let kept: Vec<_> = self.wire.iter().take(kept).enumerate().map(as_it_is).collect();
         let mut plan = kept.into_iter().chain(plan).peekable();
-        let (mut restored, mut own, mut next) = (Vec::with_capacity(self.spans.len()), vec![], 0);
-        self.unsent = 0..0;
-        while let Some(&planned) = plan.peek() {
-            let Some(origin) = planned.origin else {
-                restored.extend(self.introduce(planned, builder)?.map(Restored::Built));
-                plan.next();
-                continue;
-            };
-            // The host message that a summary splits comes up twice.
-            let from = next - usize::from(origin < self.start(next));
-            let host = (from..self.spans.len()).find(|&host| origin < self.spans[host].0);
-            let host = host.filter(|&host| self.start(host) <= origin);
-            let host = host.ok_or_else(|| Error::malformed("is not the one that was planned"))?;
-            if next < host {
-                self.pass_over(next..host, &mut restored, builder)?;
-            }
-            own.clear();
-            own.extend(self.span(host).map(|at| plan.next_if(|each| each.origin == Some(at))));
-            restored.extend(self.revise(host, &own, builder)?);
-            next = host + 1;
+        let same = self.plan.iter().take_while(|known| plan.next_if_eq(known).is_some()).count();
+        // The last host message in common may have more or other wire messages now.
+        let from = same.checked_sub(1).map(|last| self.progress[last]).unwrap_or_default();
+        let again: Vec<_> = self.plan.drain(from.planned..).take(same - from.planned).collect();
+        self.progress.truncate(from.planned);
+        self.restored.truncate(from.restored);
+        if from.hosts < self.unsent.end {
+            self.unsent = 0..0;
         }
-        self.pass_over(next..self.spans.len(), &mut restored, builder)?;
-        Ok(restored)
+
+        let (mut plan, mut own) = (again.into_iter().chain(plan).peekable(), Vec::new());
+        let mut hosts = from.hosts;
+        while let Some(&planned) = plan.peek() {
+            let before =
+                Progress { planned: self.plan.len(), restored: self.restored.len(), hosts };
+            own.clear();
+            if let Some(origin) = planned.origin {
+                let host = self.host_of(origin, hosts)?;
+                self.pass_over(hosts..host, builder)?;
+                own.extend(self.span(host).map(|at| plan.next_if(|each| each.origin == Some(at))));
+                let restored = self.revise(host, &own, builder)?;
+                self.restored.extend(restored);
+                hosts = host + 1;
+            } else {
+                own.push(plan.next());
+                let introduced = self.introduce(planned, builder)?;
+                self.restored.extend(introduced.map(Restored::Built));
+            }
+            self.plan.extend(own.iter().flatten());
+            self.progress.resize(self.plan.len(), before);
+        }
+        self.pass_over(hosts..self.spans.len(), builder)?;
+        Ok(&self.restored)
+    }
+
+    /// It is `next` or a later one, unless a summary splits the one before.
+    fn host_of(&self, wire: usize, next: usize) -> Result<usize> {
+        let from = next - usize::from(wire < self.start(next));
+        let host = (from..self.spans.len()).find(|&host| wire < self.spans[host].0);
+        host.filter(|&host| self.start(host) <= wire)
+            .ok_or_else(|| Error::malformed("is not the one that was planned"))
     }
 
     fn start(&self, host: usize) -> usize {
@@ -167,16 +203,12 @@ impl<M: Handle> Mirror<M> {
     }
 
     /// Of host messages that are not in the plan, keeps what outlasts a summary.
-    fn pass_over(
-        &mut self,
-        hosts: Range<usize>,
-        restored: &mut Vec<Restored<M>>,
-        builder: &impl Builder<M>,
-    ) -> Result<()> {
+    fn pass_over(&mut self, hosts: Range<usize>, builder: &impl Builder<M>) -> Result<()> {
         let mut start = hosts.start;
         for host in hosts {
             if self.spans[host].1 {
-                restored.extend(self.revise(host, &vec![None; self.span(host).len()], builder)?);
+                let lasting = self.revise(host, &vec![None; self.span(host).len()], builder)?;
+                self.restored.extend(lasting);
                 start = host + 1;
             } else if host + 1 - start > self.unsent.len() {
                 self.unsent = start..host + 1;
@@ -298,11 +330,11 @@ mod tests {
         let planned = plan.0.iter().enumerate();
         let planned =
             planned.map(|(at, (origin, m))| Planned { at, address: m.address(), origin: *origin });
-        let shown = |restored| match restored {
+        let shown = |restored: &Restored<Text>| match restored {
             Restored::Own(host) => host.to_string().into(),
-            Restored::Built(message) => message,
+            Restored::Built(message) => message.clone(),
         };
-        Ok(mirror.restore(kept, planned, plan)?.into_iter().map(shown).collect())
+        Ok(mirror.restore(kept, planned, plan)?.iter().map(shown).collect())
     }
 
     fn restored(mirror: &mut Mirror<Text>, kept: usize, letters: &str) -> Option<String> {
@@ -334,6 +366,17 @@ mod tests {
         let second = restore(&mut mirror, 0, &plan).unwrap();
         let is_same: Vec<_> = first.iter().zip(&second).map(|(a, b)| Rc::ptr_eq(a, b)).collect();
         assert_eq!(is_same, [true, true, false]);
+    }
+
+    #[test]
+    fn what_was_restored_before_changes_no_answer() {
+        let hosts = ["ab", "c", "d!", "ef", "g"];
+        let plans = ["abcdefg", "abcde", "abcdeFg", "a*efg", "a*fg", "a*bfg", "a*", "ab", "aBc"];
+        for (first, second) in plans.iter().flat_map(|first| plans.map(|second| (first, second))) {
+            let mut used = mirror(&hosts);
+            restored(&mut used, 0, first);
+            assert_eq!(restored(&mut used, 0, second), restored(&mut mirror(&hosts), 0, second));
+        }
     }
 
     #[test]

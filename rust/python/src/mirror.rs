@@ -85,9 +85,9 @@ impl Mirror {
             });
             let builder = Callbacks { planned, hosts, adapter };
             let restored = self.core.restore(head.max(0).unsigned_abs(), plan, &builder)?;
-            let messages = restored.into_iter().map(|restored| match restored {
-                Restored::Own(host) => hosts[host].clone_ref(py),
-                Restored::Built(message) => message.0,
+            let messages = restored.iter().map(|restored| match restored {
+                Restored::Own(host) => &hosts[*host],
+                Restored::Built(message) => &message.0,
             });
             Ok(PyList::new(py, messages)?)
         })
