@@ -90,7 +90,7 @@ def test_after_an_overflow_the_next_try_fits(start):
 
 
 def test_after_a_refused_edit_the_next_try_goes_out_unchanged(start):
-    run = start("anthropic")
+    run = start("openai-chat")
     run.clear()
     run.fake.fail(400)
     with pytest.raises(litellm.BadRequestError):
@@ -98,6 +98,15 @@ def test_after_a_refused_edit_the_next_try_goes_out_unchanged(start):
     run.host.reply(run.host.histories["first"])
     assert quoted(shell("first-0-0")) in run.sent
     assert (run.events[-1].kind, run.events[-1].reason) == ("unmanaged", "edit_refused")
+
+
+def test_a_refusal_of_an_untouched_request_is_not_blamed_on_us(start):
+    run = start("openai-chat")
+    run.fake.fail(400)
+    with pytest.raises(litellm.BadRequestError):
+        run.host.ask("Go on.")
+    run.host.reply(run.host.histories["first"])
+    assert "unmanaged" not in run.kinds
 
 
 def test_claude_is_cached_behind_an_alias(start):

@@ -181,7 +181,7 @@ def _read(arguments: Json) -> HostRequest:
 
 
 def _changed(arguments: Json, changes: Changes) -> Json:
-    if changes.messages is arguments["messages"] and not (changes.betas or changes.breakpoint):
+    if not (changes.betas or changes.breakpoint) and changes.messages == arguments["messages"]:
         return arguments
     changed = _litellm_routes.changed_arguments(arguments, changes) | {"messages": changes.messages}
     if changes.betas:
