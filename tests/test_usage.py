@@ -72,7 +72,7 @@ def test_a_jump_is_believed_once_a_second_figure_agrees():
 
 
 def test_a_hidden_system_prompt_is_a_constant_across_clearing():
-    run = unmeasured(fill=0.1, limit=100_000, policy=Policy(keep_recent=0))
+    run = unmeasured(fill=0.1, limit=100_000, policy=Policy(keep_recent=0, working_set=False))
     record(run, run.plans[-1].tokens + 25_000)
     run.clock.advance(minutes=61)
     plan = run.prepare()
