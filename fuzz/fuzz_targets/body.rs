@@ -5,8 +5,9 @@
 use std::sync::Arc;
 
 use tokenweir_core::counting::vocabulary::Vocabulary;
+use tokenweir_core::edits::batch::Aim;
 use tokenweir_core::formats::{self, Carrier};
-use tokenweir_core::session::{Intake, Session};
+use tokenweir_core::session::{Goal, Intake, Session};
 use tokenweir_core::source::{Bodies, Body, BodyReader, read_json};
 
 fn seed() -> Vec<u8> {
@@ -46,7 +47,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((body, _)) = taken else { return };
 
     session.binds_reasoning = true;
-    session.clear().unwrap();
+    session.clear(Goal { patience: 1.0, aim: Aim::Ripe }).unwrap();
     let format = session.format();
     let sent = session.send(&&body, Carrier::Wire, None, |bodies, outgoing| {
         Ok(bodies.write(format, outgoing)?.concat())

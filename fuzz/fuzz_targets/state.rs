@@ -7,7 +7,7 @@ use bumpalo::Bump;
 use serde_json::{Value, json};
 use tokenweir_core::counting::framing::Framing;
 use tokenweir_core::counting::vocabulary::Vocabulary;
-use tokenweir_core::edits::{Decisions, Edit, Op, Packed, Saved, patches};
+use tokenweir_core::edits::{Basis, Decisions, Edit, Hash, Op, Packed, Saved, Summary, patches};
 use tokenweir_core::formats;
 use tokenweir_core::json::Json;
 use tokenweir_core::ledger::{Ledger, Reader};
@@ -45,7 +45,11 @@ fn written(numbers: &[u8], damage: &[u8], history: &Ledger) -> Vec<u8> {
     let mut decisions = Decisions::default();
     decisions.add(&edits.iter().map(edit).collect::<Vec<_>>(), history);
     if let &[end, kept] = rest {
-        decisions.summarise(0..place(end), vec![place(kept)], vec![json!({})], Default::default(), history);
+        let (range, kept) = (0..place(end), vec![place(kept)]);
+        let (identity, basis) = (Hash(history.identity(range.clone())), Basis::Nothing);
+        let messages = vec![json!({})];
+        let summary = Summary { range, identity, kept, messages, basis, bridged: end % 2 == 0 };
+        decisions.summarise(summary, history);
     }
     let mut text = serde_json::to_vec(&Saved::new(&decisions, None, Packed::default())).unwrap();
     for &[at, byte] in damage.as_chunks().0 {
@@ -79,7 +83,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
                 format,
                 (&messages[at], at % 2 == 0),
                 fitting.edits_of(at),
-                &slots,
+                (&slots, &[]),
                 &reader.tools,
             );
         }

@@ -34,13 +34,13 @@ impl BodyReader {
     ) -> PyResult<Body> {
         let bytes = Box::new(PyBackedBytes::from(data.clone()));
         let body = guarded(|| self.0.read(format_named(format)?, bytes))?;
-        Ok(Body { body, data: data.unbind(), model })
+        Ok(Body { read: body, data: data.unbind(), model })
     }
 }
 
 #[pyclass(frozen, module = "tokenweir._core")]
 pub struct Body {
-    body: source::Body,
+    read: source::Body,
     #[pyo3(get)]
     data: Py<PyBytes>,
     /// In place of the body's own, as when the URL names it.
@@ -57,7 +57,7 @@ macro_rules! on_either {
         match $either {
             Either::Dict($request) => $call,
             Either::Body(body) => {
-                let $request = &body.get().body;
+                let $request = &body.get().read;
                 $call
             }
         }
@@ -145,7 +145,7 @@ impl Source for Sources {
             Either::Dict(dict) => {
                 self.objects.has_same_fields(dict, keys).unwrap_or(false) && !self.last_was_bytes
             }
-            Either::Body(body) => self.bodies.has_same_fields(&&body.get().body, keys),
+            Either::Body(body) => self.bodies.has_same_fields(&&body.get().read, keys),
         }
     }
 
@@ -158,7 +158,7 @@ impl Source for Sources {
         match request {
             Either::Dict(dict) => (self.objects.compare(dict, search, read))
                 .map(|(found, update)| (found, Update::Objects(update))),
-            Either::Body(body) => (self.bodies.compare(&&body.get().body, search, read))
+            Either::Body(body) => (self.bodies.compare(&&body.get().read, search, read))
                 .map(|(found, update)| (found, Update::Body(update))),
         }
     }

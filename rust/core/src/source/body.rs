@@ -199,7 +199,7 @@ impl Bodies {
         let Some(last) = self.last.as_deref() else { return Ok(Vec::new()) };
         let bytes = last.bytes();
 
-        let mut replaced: Vec<(Range<usize>, Vec<Cow<[u8]>>)> = Vec::new();
+        let mut replaced = Vec::new();
         if outgoing.entries.is_some()
             || outgoing.len < last.messages.len()
             || !outgoing.breakpoints.is_empty()
@@ -218,13 +218,13 @@ impl Bodies {
             });
         }
         replaced.sort_by_key(|(span, _)| span.start);
-        let (mut pieces, mut copied) = (Vec::new(), 0);
+        let (mut pieces, mut done) = (Vec::new(), 0);
         for (span, new) in replaced {
-            pieces.push(bytes[copied..span.start].into());
+            pieces.push(bytes[done..span.start].into());
             pieces.extend(new);
-            copied = span.end;
+            done = span.end;
         }
-        pieces.push(bytes[copied..].into());
+        pieces.push(bytes[done..].into());
         Ok(pieces)
     }
 
