@@ -53,6 +53,16 @@ def test_a_refusal_that_a_shorter_history_cannot_mend_teaches_nothing(request_, 
     assert after.input_limit == before.input_limit
 
 
+def test_giving_up_is_announced_while_an_earlier_event_waits_for_a_plan():
+    events = []
+    window = ContextWindow("openai-chat", on_event=events.append)
+    window.prepare(chat(0))
+    window.record({"usage": {"prompt_tokens": 0}})
+    with pytest.raises(ProviderError):
+        window.recover(refusal(*TOO_LONG))
+    assert [event.kind for event in events] == ["usage_distrusted", "limit_dropped"]
+
+
 @each_format
 @pytest.mark.parametrize("said", [TOO_LARGE, TOO_LONG])
 def test_shrinking_that_did_not_help_is_undone(format, said):

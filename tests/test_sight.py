@@ -1,6 +1,6 @@
 """`shadow`, `explain()`, and the names in events."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import pytest
 
@@ -49,6 +49,19 @@ def test_switching_a_shadow_on_for_real_starts_from_what_was_sent():
     run.window.policy = Policy.classic()
     plan = run.prepare()
     assert (plan.request, plan.events, run.window.explain()) == (run.agent.request(), (), [])
+
+
+def test_a_shadow_asks_a_predicate_that_has_no_hash():
+    @dataclass
+    class Keep:
+        answer: bool
+
+        def __call__(self, result):
+            return self.answer
+
+    for answer, expected in (True, []), (False, ["cleared"]):
+        run = paused(Run("anthropic", policy=replace(SHADOW, keep=Keep(answer))))
+        assert kinds(run.prepare()) == expected
 
 
 def test_a_shadow_says_that_it_would_cache():

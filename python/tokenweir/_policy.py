@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from datetime import timedelta
 from typing import Any, NamedTuple, Self
 
@@ -33,7 +33,8 @@ class Policy:
     #: From 0, which keeps the most, to 1, which saves the most.
     thrift: float = 0.5
     #: Asked once about each result; one for which it returns true is never cleared.
-    keep: Callable[[ToolResult], object] | None = None
+    #: It is left out of the hash, since a callable object need not have one.
+    keep: Callable[[ToolResult], object] | None = field(default=None, hash=False)
     #: Send each request unchanged, and report what the rest of the policy would have done.
     shadow: bool = False
     #: Place cache breakpoints for Claude, where the caller has none on the history.
@@ -87,15 +88,15 @@ class Policy:
     variant: str | None = None
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            value = getattr(self, field.name)
-            if value is None and field.default is None:
+        for each in fields(self):
+            value = getattr(self, each.name)
+            if value is None and each.default is None:
                 continue
-            check = _CHECKS.get(field.name) or _switch
+            check = _CHECKS.get(each.name) or _switch
             try:
-                object.__setattr__(self, field.name, check(value))
+                object.__setattr__(self, each.name, check(value))
             except ValueError as wanted:
-                raise InvalidOption(f"Policy.{field.name} must be {wanted}: {value!r}") from None
+                raise InvalidOption(f"Policy.{each.name} must be {wanted}: {value!r}") from None
         if self.target > self.compact_at:
             raise InvalidOption(
                 f"Policy.compact_target ({self.compact_target}) must not exceed "
@@ -161,7 +162,7 @@ class Policy:
         return replace(base or cls(), **changes)
 
     def to_dict(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
 
 def seconds(duration: float | timedelta) -> float:

@@ -356,13 +356,16 @@ class Engine:
         self._use_status(self.core.roll_back(checkpoint.decisions))
         del self.events[checkpoint.events :]
 
+    def drop_events(self) -> None:
+        self.events, self._announced = [], 0
+
     def deliver(self) -> tuple[Event, ...]:
         """The events for a plan."""
         if not self.events:
             return ()
         events = tuple(self.events)
         self._delivered += events[self._announced :]
-        self.events, self._announced = [], 0
+        self.drop_events()
         return events
 
     def unannounced(self) -> list[Event]:

@@ -60,7 +60,7 @@ def _give_up(engine: Engine, error: BaseException, why: str) -> NoReturn:
         state.load(engine, engine.before_refusals)
     engine.before_refusals, engine.breaker, engine.memory.refusals = None, breaker, 0
     engine.take_in(request)
-    engine.events.clear()
+    engine.drop_events()
     engine.report("limit_dropped", "did_not_help")
     error.add_note(f"tokenweir left the request as it was: {why}")
     raise error

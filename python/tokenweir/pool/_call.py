@@ -254,7 +254,8 @@ class Call:
                 # The calls that hold this window are not to see the state. A new branch's events
                 # compare it with its parent.
                 entry.last = LastRequest(*last)
-                engine.events = engine.events if last.end_hashes else []
+                if not last.end_hashes:
+                    engine.drop_events()
             return (yield from self._steps(entry, access, checked))
 
         def checked(engine: Engine) -> Steps:
