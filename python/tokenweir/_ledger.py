@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 
-class ToolResult(NamedTuple):
+class ResultRow(NamedTuple):
     """Results are known by position, since ids repeat."""
 
     message: int
@@ -156,9 +156,9 @@ class Ledger:
 
         return np.frombuffer(self._core.counts(), np.uint32)
 
-    def results(self, start: int = 0) -> list[ToolResult]:
+    def results(self, start: int = 0) -> list[ResultRow]:
         """The results in the messages from `start` on."""
-        return [ToolResult(*result) for result in self._core.results() if result[0] >= start]
+        return [ResultRow(*result) for result in self._core.results() if result[0] >= start]
 
     def eviction_candidates(
         self,

@@ -3,11 +3,12 @@
 from tokenweir._engine.engine import Engine
 from tokenweir._events import EDITS
 
-_SHORT = 300
+#: The lifetime of a breakpoint that names none.
+SHORT_LIFETIME = 300
 #: A shorter pause is the agent at work.
 _WAIT = 60
 #: Providers cache no shorter prompt.
-_SMALLEST_PROMPT = 1024
+_SMALLEST_CACHED = 1024
 #: After this many requests in a row that no cache could have served, writing one stops.
 _MOST_MISSES = 3
 
@@ -22,8 +23,8 @@ def choose_lifetime(engine: Engine, now_ms: int) -> None:
         _learn(engine, (now_ms - memory.began_ms) / 1000)
     # A lone question is never sent again, so writing it to the cache would only cost.
     may_go_on = status.has_tools or status.end_hashes[0][1] is not None
-    if may_go_on and engine.tokens >= _SMALLEST_PROMPT and memory.cache_misses < _MOST_MISSES:
-        wanted = model.longest_cache if memory.hour_gain > 0 else _SHORT
+    if may_go_on and engine.tokens >= _SMALLEST_CACHED and memory.cache_misses < _MOST_MISSES:
+        wanted = model.longest_cache if memory.hour_gain > 0 else SHORT_LIFETIME
         engine.breakpoint_seconds = min(wanted, status.longest_breakpoint) or None
 
 
@@ -37,8 +38,7 @@ def breakpoints(engine: Engine) -> tuple[int | None, bool] | None:
 
 def history_lifetime(engine: Engine) -> int | None:
     """For how long the last request's messages were cached, if we know."""
-    status, memory = engine.status, engine.memory
-    policy = engine.policy
+    status, memory, policy = engine.status, engine.memory, engine.policy
     if not (engine.model.longest_cache and (policy.working_set or policy.manage_cache)):
         return status.cache_seconds or memory.cache_seconds
     # A breakpoint on the system prompt explains usage, and caches no message.
@@ -60,6 +60,7 @@ def _learn(engine: Engine, pause: float) -> None:
     gain = (status.tokens - old) * (model.cache_write - model.cache_write_long)
     if pause > _WAIT:
         # A wait that the short cache only just outlasted is a sign of longer ones to come.
-        gain += old * (model.cache_write - model.cache_read) * min(pause / _SHORT, 1) ** 2
+        chance = min(pause / SHORT_LIFETIME, 1) ** 2
+        gain += old * (model.cache_write - model.cache_read) * chance
     # The bounds let one pause turn a long busy spell around, and a busy spell many pauses.
     memory.hour_gain = round(min(max(memory.hour_gain + gain, -old / 4), 3 * status.tokens))

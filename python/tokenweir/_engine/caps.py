@@ -86,12 +86,14 @@ def _fit(engine: Engine, unit: str, cap: int) -> None:
 
 
 def _drop(engine: Engine, unit: str, most: int) -> None:
-    engine.report_edit("media_dropped", unit, engine.core.shed(_UNITS.index(unit), most, False))
+    edit = engine.core.shed(_UNITS.index(unit), most, shortens=False)
+    engine.report_edit("media_dropped", unit, edit)
 
 
 def _shorten(engine: Engine, unit: str, most: int) -> None:
     if _amount(engine, unit) > most:
-        engine.report_edit("shortened", unit, engine.core.shed(_UNITS.index(unit), most, True))
+        edit = engine.core.shed(_UNITS.index(unit), most, shortens=True)
+        engine.report_edit("shortened", unit, edit)
 
 
 def _summarise_some(engine: Engine, unit: str, cap: int) -> None:

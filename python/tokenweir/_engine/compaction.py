@@ -143,13 +143,10 @@ def _job(engine: Engine, room: Room, focus: str | None) -> SummaryJob:
         request = with_headers(as_dict(body), dict(headers)) if headers else as_dict(body)
         return request, removed, restored
 
-    request, removed, restored = written(False)
+    request, removed, restored = written(as_cached=False)
     size = engine.status.tokens - room.cut.tail_tokens + restored
     history = request[_core.history_key(engine.format)]
-    tokenizer, ratio = (
-        engine.tokenizer or engine.model.vocabulary,
-        engine.gauge.ratio,
-    )
+    tokenizer, ratio = engine.tokenizer or engine.model.vocabulary, engine.gauge.ratio
 
     def count(text: str) -> int:
         local = _core.count(text, tokenizer) if isinstance(tokenizer, str) else tokenizer(text)
@@ -161,7 +158,7 @@ def _job(engine: Engine, room: Room, focus: str | None) -> SummaryJob:
         messages=[history[at] for at in removed],
         request=request,
         tokens=engine.gauge.tokens(size),
-        cached_request=written(True)[0] if room.cut.cached_tail_tokens else None,
+        cached_request=written(as_cached=True)[0] if room.cut.cached_tail_tokens else None,
         cached_tokens=engine.gauge.tokens(size + room.cut.cached_tail_tokens),
         input_limit=engine.limit,
         focus=focus,
@@ -218,7 +215,7 @@ def _conclude(
                 return _report(engine, "compaction_skipped", "stale", profile, latency)
             if not (error := _shortfall(engine, edit[1].tokens, arrived)):
                 engine.breaker = Breaker()
-                _compacted(engine, edit, reason, profile, latency)
+                engine.report_edit("compacted", reason, edit, **_details(engine, profile, latency))
                 if was_open:
                     _report(engine, "breaker_closed", "success", profile, latency)
                 return None
@@ -257,13 +254,8 @@ def digest(engine: Engine, room: Room, reason: str, budget: int, focus: str | No
     core, began = engine.core, perf_counter()
     text = core.digest(room.cut, max(budget, _SMALLEST_SUMMARY), focus or "", None)
     if edit := core.summarise(room.cut, text, _shown(engine, focus=focus)):
-        _compacted(engine, edit, reason, DIGEST, (perf_counter() - began) * 1000)
-
-
-def _compacted(
-    engine: Engine, edit: "_core.Edit", reason: str, profile: str, latency: float
-) -> None:
-    engine.report_edit("compacted", reason, edit, **_details(engine, profile, latency))
+        latency = (perf_counter() - began) * 1000
+        engine.report_edit("compacted", reason, edit, **_details(engine, DIGEST, latency))
 
 
 def _report(engine: Engine, kind: Kind, reason: str, profile: str, latency: float = 0.0) -> None:

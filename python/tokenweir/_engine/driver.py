@@ -14,7 +14,7 @@ from tokenweir._summary import Summarizer, SummaryJob
 from tokenweir._usage import usages_in
 
 
-def summarise(summarizer: Summarizer, job: SummaryJob) -> Flow[Attempt]:
+def ask_summarizer(summarizer: Summarizer, job: SummaryJob) -> Flow[Attempt]:
     attempt: Attempt = yield Summarise(summarizer, job)
     return attempt
 
@@ -23,7 +23,7 @@ def drive(
     engine: Engine,
     steps: Steps,
     choices: Choices,
-    summarise: Callable[[Summarizer, SummaryJob], Flow[Attempt]] = summarise,
+    ask: Callable[[Summarizer, SummaryJob], Flow[Attempt]] = ask_summarizer,
     on_step: Callable[[], None] | None = None,
 ) -> Flow[Plan]:
     """The lock is held for the decisions and for `on_step`, and never while a summariser runs."""
@@ -46,7 +46,7 @@ def drive(
                     if on_step is not None:
                         on_step()
             assert choices.summarizer is not None
-            attempt = yield from summarise(choices.summarizer, job)
+            attempt = yield from ask(choices.summarizer, job)
     finally:
         with engine.lock:
             steps.close()

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from threading import RLock
 from typing import Any, Literal, NamedTuple, Self
 
@@ -12,6 +11,7 @@ from tokenweir._engine import limits
 from tokenweir._engine.breaker import Breaker
 from tokenweir._engine.gauge import Gauge
 from tokenweir._engine.locking import VetoLock, in_veto
+from tokenweir._engine.memory import Memory
 from tokenweir._errors import InvalidOption, InvalidRequest
 from tokenweir._events import EDITS, Event, Kind, Measured, Totals
 from tokenweir._models import lookup
@@ -26,62 +26,13 @@ _MOST_OCCASIONS = 32
 _BREAKS_PREFIX = EDITS | {"prefix_changed"}
 
 
-@dataclass(slots=True)
-class Memory:
-    """What one request leaves for the next, besides the core's decisions."""
+class _Ownership(NamedTuple):
+    """What is known of whose request it is. By default, it is this conversation's."""
 
-    #: When the last request began.
-    began_ms: int | None = None
-    #: An event has said that clearing waits for a tool loop's reasoning.
-    is_deferring: bool = False
-    #: What warm batches may still spend on rewriting the cache, in uncached input tokens.
-    credit: int = 0
-    #: The last request's `Measured`, and its reply's figures.
-    sent_local: int | None = None
-    sent_guesses: int = 0
-    output: int | None = None
-    reasoning: int | None = None
-    billed: int = 0
-    cached: int = 0
-    #: The cache lifetime that usage has shown.
-    cache_seconds: int | None = None
-    #: The lifetime of our own last breakpoint; what an hour's would have saved over five
-    #: minutes'; and the requests in a row that no cache could have served.
-    marked_seconds: int | None = None
-    hour_gain: int = 0
-    cache_misses: int = 0
-    #: A line for each recent edit: the batch numbers before and after it, its time and reason.
-    occasions: str = ""
-    #: Limits that a refusal taught, for the model of that name.
-    learned_for: str = ""
-    learned_tokens: int | None = None
-    #: The output that was asked for, if the refusal counted it against the same window.
-    learned_output: int = 0
-    learned_bytes: int | None = None
-    learned_until_ms: int = 0
-    #: For noticing truncation: the last usage and its request's local count, the highest usage
-    #: since the request last shrank, and how often usage has not grown with it since then.
-    last_reported: int = 0
-    last_local: int = 0
-    most_reported: int = 0
-    stalls: int = 0
-    #: The model that replies showed to be behind a name in requests.
-    served_for: str | None = None
-    served_by: str = ""
-    #: The last model that an event said to have no limit.
-    unknown_model: str | None = None
-    #: The last other cap that a refusal taught: for which model, on what, and until when.
-    cap_for: str = ""
-    cap_unit: str = ""
-    cap: int = 0
-    cap_until_ms: int = 0
-    #: A model that a refusal showed to bind thinking.
-    binding_model: str | None = None
-    #: Refusals since the conversation last moved on.
-    refusals: int = 0
-
-    def model_behind(self, name: str) -> str:
-        return self.served_by if name == self.served_for else name
+    is_guessed: bool = False
+    is_vouched_for: bool = False
+    must_continue: bool = False
+    may_drop_closing: bool = False
 
 
 class Choices(NamedTuple):
@@ -143,9 +94,11 @@ class Engine:
         self.model_name: str | None = None
         self._counting: tuple[str, Tokenizer] | None = None
         self._distrusts_thinking = False
-        #: Only content tells whose requests come here. The first two flags hold for the next one,
-        #: as in the core's `Ownership`.
-        self.is_guessed = self.is_vouched_for = self.must_continue = False
+        #: Only content tells whose requests come here.
+        self.is_guessed = False
+        #: For the next request only: the host says that the summary is its own; and it is to
+        #: raise `Diverged` if it belongs to another conversation.
+        self.is_vouched_for = self.must_continue = False
         #: Its host has been seen to change the system prompt, the tools or the latest messages;
         #: and in particular, to drop what followed the last reply.
         self.is_unsteady = self.drops_closing = False
@@ -188,7 +141,7 @@ class Engine:
         return Engine(
             self.format,
             choices=self.choices,
-            source="agent:" * self.is_subagent,
+            source="agent:" if self.is_subagent else "main",
             input_limit=self.given_limit,
             tokenizer=self.tokenizer,
             clock=self.clock,
@@ -209,7 +162,9 @@ class Engine:
     def take_in(self, request: Request) -> None:
         """Counts `request`, and notes whether the caller broke the prefix."""
         name, memory = _core.model_name(self.format, request), self.memory
-        ownership = self.is_guessed, self.is_vouched_for, self.must_continue, self.drops_closing
+        ownership = _Ownership(
+            self.is_guessed, self.is_vouched_for, self.must_continue, self.drops_closing
+        )
         self.is_vouched_for = self.must_continue = False
         if name != self.model_name or memory.model_behind(name) != self.model.name:
             self._use_model(name)
@@ -247,7 +202,7 @@ class Engine:
         """Holds `request` only to recall from it, whatever its model."""
         self._counting = self._counting or ("", len)
         settings = self._counting, self.policy, self.model, False
-        self.core.take_in(request, settings, None, (False, False, False, False), False)
+        self.core.take_in(request, settings, None, _Ownership(), distrusts_reasoning=False)
 
     def _use_model(self, name: str) -> None:
         model = lookup(self.memory.model_behind(name), self.format)
@@ -267,6 +222,7 @@ class Engine:
         memory, status = self.memory, self.status
         if memory.sent_local is not None and not status.is_repeat:
             held = self.gauge.tokens(memory.sent_local) + (memory.output or 0)
+            # No request has -1 guesses, so the next usage may differ freely, and teaches no ratio.
             self.gauge.anchor(held, Measured(status.tokens - status.message_tokens, -1))
             memory.sent_local = memory.output = None
 

@@ -31,7 +31,7 @@ def shorten_newest(engine: Engine) -> None:
         gauge.to_local(engine.tokens - limit * engine.policy.advise_at),
     )
     if excess > 0:
-        engine.report_edit("shortened", "too_large", engine.core.shorten(excess, True))
+        engine.report_edit("shortened", "too_large", engine.core.shorten(excess, unseen_only=True))
 
 
 def fit_tokens(engine: Engine, start: int) -> None:
@@ -73,8 +73,8 @@ def _shorten_to(engine: Engine, size: int) -> bool:
         if engine.tokens <= size:
             break
         excess = engine.gauge.to_local(engine.tokens - size) + 16
-        touched = engine.core.shorten(excess, False)
-        if not engine.report_edit("shortened", "too_large", touched):
+        edit = engine.core.shorten(excess, unseen_only=False)
+        if not engine.report_edit("shortened", "too_large", edit):
             break
     return engine.tokens <= size
 
@@ -103,8 +103,8 @@ def fit_bytes(engine: Engine, start: int) -> None:
         excess = int(engine.status.bytes - cap * _BYTES_TARGET)
         if excess <= 0:
             break
-        touched = engine.core.drop_media(excess)
-        if not engine.report_edit("media_dropped", "request_bytes", touched):
+        edit = engine.core.drop_media(excess)
+        if not engine.report_edit("media_dropped", "request_bytes", edit):
             break
     if engine.status.bytes > cap:
         _shed_bytes_as_tokens(engine, cap, start)

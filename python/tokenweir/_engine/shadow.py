@@ -5,7 +5,6 @@ Keeping them apart means that a shadow's decisions never reach a request, even o
 
 import json
 from collections.abc import Callable, Generator
-from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from functools import lru_cache
@@ -46,8 +45,10 @@ def follow(engine: Engine, prepare: Callable[[Engine, Request], Generator[Any, A
     shadow.memory.output, shadow.memory.reasoning = memory.output, memory.reasoning
     was_marking = shadow.memory.marked_seconds
     try:
-        with suppress(ContextOverflow):
-            next(prepare(shadow, engine.request))
+        # With no summariser to wait for, the steps run to their end at once.
+        next(prepare(shadow, engine.request))
+    except ContextOverflow:
+        pass
     except StopIteration as stop:
         events = [event for event in stop.value.events if event.kind in _RELAYED]
         if (seconds := shadow.memory.marked_seconds) and seconds != was_marking:

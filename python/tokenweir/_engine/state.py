@@ -7,8 +7,9 @@ from dataclasses import fields
 from typing import Any, TypeVar
 
 from tokenweir._engine.breaker import Breaker
-from tokenweir._engine.engine import Engine, Memory
+from tokenweir._engine.engine import Engine
 from tokenweir._engine.gauge import Gauge
+from tokenweir._engine.memory import Memory
 from tokenweir._errors import InvalidState
 from tokenweir._events import Totals
 

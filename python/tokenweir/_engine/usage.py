@@ -1,13 +1,12 @@
 """Takes in the usage of a reply."""
 
 from tokenweir._engine import limits
+from tokenweir._engine.caching import SHORT_LIFETIME
 from tokenweir._engine.engine import Engine
 from tokenweir._engine.truncation import is_truncated
 from tokenweir._events import Measured
 from tokenweir._usage import Usage
 
-#: What a cache that must be asked for keeps to, when usage shows that it is on and no more.
-_DEFAULT_LIFETIME = 300
 #: No call has this many tokens.
 _IMPOSSIBLE = 10**9
 
@@ -23,7 +22,7 @@ def record(engine: Engine, usage: Usage, measured: Measured | None) -> None:
     if usage.cache_seconds:
         memory.cache_seconds = usage.cache_seconds
     elif status and not status.caches_by_default and (usage.cache_read or usage.cache_write):
-        memory.cache_seconds = memory.cache_seconds or _DEFAULT_LIFETIME
+        memory.cache_seconds = memory.cache_seconds or SHORT_LIFETIME
 
     distrust = None
     if usage.prompt is not None:

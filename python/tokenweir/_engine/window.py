@@ -28,7 +28,8 @@ class ContextWindow:
     """Counts, clears and compacts one conversation. It is safe to share between threads.
 
     Args:
-        format: `"anthropic"`, `"openai-chat"`, `"openai-responses"` or `"gemini"`.
+        format: `"anthropic"`, `"openai-chat"`, `"openai-responses"`, `"gemini"` or
+            `"bedrock-converse"`.
         policy: A `Policy`, or a function that returns the one for each request.
         summarizer: Sync or async. `None` means the built-in digest.
         source: A name that begins with `"agent:"` marks a subagent.

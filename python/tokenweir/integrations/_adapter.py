@@ -8,17 +8,17 @@ from tokenweir._checks import Format
 from tokenweir._engine.flow import Flow
 from tokenweir._errors import InvalidOption
 from tokenweir._events import Plan
+from tokenweir._fallback import or_unmanaged, send_or_fall_back
 from tokenweir._policy import DEFAULT_POLICY, Policy
 from tokenweir._sdks.arguments import merged_headers
+from tokenweir._sdks.base import MOST_BREAKPOINTS
 from tokenweir.integrations import _wire
-from tokenweir.integrations._fallback import or_unmanaged, send_or_fall_back
 from tokenweir.integrations._mirrors import Converter, IdleMirrors, MirroredHistory
 from tokenweir.integrations._wire import ANTHROPIC, Json
 from tokenweir.pool import Call, CallOptions, PoolOptions, WindowPool
 
 #: Tells a window that `thinking.block_binding` cannot be sent, so it removes stale thinking.
 THINKING_OFF = {"type": "disabled"}
-_MOST_BREAKPOINTS = 4
 
 #: A request in its host's own terms.
 Own = TypeVar("Own")
@@ -218,4 +218,4 @@ class _Translation:
 
 def _has_free_breakpoint(wire: Json) -> bool:
     holders = (*wire.get("system", ()), *wire.get("tools", ()))
-    return sum("cache_control" in holder for holder in holders) < _MOST_BREAKPOINTS
+    return sum("cache_control" in holder for holder in holders) < MOST_BREAKPOINTS

@@ -1,4 +1,4 @@
-"""`conversation`: names the conversation that a wrapped client's requests belong to."""
+"""`Conversation`: names the conversation that a wrapped client's requests belong to."""
 
 from collections.abc import Mapping
 from contextvars import ContextVar

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, TypeVar, Unpack
 from tokenweir._checks import Format, require
 from tokenweir._engine.flow import Flow, Send
 from tokenweir._errors import InvalidOption
+from tokenweir._fallback import send_or_fall_back, take_outcome
 from tokenweir._sdks.base import Json, Observe, sdk_of
 from tokenweir.integrations._conversation import Conversation, current
-from tokenweir.integrations._fallback import report, send_or_fall_back
 from tokenweir.pool import PoolOptions, WindowPool, is_summarising
 
 Client = TypeVar("Client")
@@ -58,4 +58,4 @@ class _Manager(NamedTuple):
         result, call = yield from send_or_fall_back(self.pool, planning, request, send)
         if call is None:
             return result
-        return (yield from observe(result, partial(report, self.pool, call)))
+        return (yield from observe(result, partial(take_outcome, self.pool, call)))

@@ -23,11 +23,11 @@ from langgraph.types import Command
 from tokenweir import _recall
 from tokenweir._checks import Format
 from tokenweir._engine.flow import Flow, Send, arun, run
+from tokenweir._fallback import or_unmanaged
 from tokenweir._forking import TABLES
 from tokenweir._usage import Usage
 from tokenweir.integrations import _wire
 from tokenweir.integrations._adapter import Adapter, Changes, HostRequest, Route
-from tokenweir.integrations._fallback import or_unmanaged
 from tokenweir.integrations._langchain_messages import CONVERTER, blocks, with_breakpoint
 from tokenweir.integrations._wire import ANTHROPIC, CHAT, Json
 from tokenweir.pool import Call, PoolOptions

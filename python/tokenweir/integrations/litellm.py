@@ -8,12 +8,12 @@ import litellm
 from cachetools import FIFOCache
 from litellm.integrations.custom_logger import CustomLogger
 
-from tokenweir import _recall
+from tokenweir import _fallback, _recall
 from tokenweir._engine.flow import Flow, arun, run
 from tokenweir._events import Event
 from tokenweir._forking import TABLES
 from tokenweir._usage import Usage
-from tokenweir.integrations import _fallback, _litellm_routes, _wire
+from tokenweir.integrations import _litellm_routes, _wire
 from tokenweir.integrations._adapter import Adapter, Changes, HostRequest
 from tokenweir.integrations._chat_messages import CONVERTER
 from tokenweir.integrations._wire import ANTHROPIC, CHAT, Json

@@ -16,11 +16,11 @@ from agents.items import ModelResponse, TResponseInputItem, TResponseStreamEvent
 from agents.models.interface import ModelTracing
 from agents.tool_context import ToolContext
 
-from tokenweir import _recall
+from tokenweir import _fallback, _recall
 from tokenweir._checks import Format
 from tokenweir._engine.flow import T, arun
 from tokenweir._usage import Usage
-from tokenweir.integrations import _fallback, _litellm_routes, _wire
+from tokenweir.integrations import _litellm_routes, _wire
 from tokenweir.integrations._adapter import THINKING_OFF, Adapter, Changes, HostRequest, Route
 from tokenweir.integrations._responses_items import CONVERTER
 from tokenweir.integrations._wire import ANTHROPIC, Json

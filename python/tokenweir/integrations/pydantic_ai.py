@@ -11,12 +11,12 @@ from pydantic_ai.messages import ModelResponse, NativeToolCallPart
 from pydantic_ai.models import Model, ModelRequestContext
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset
 
-from tokenweir import _recall
+from tokenweir import _fallback, _recall
 from tokenweir._engine.flow import arun
 from tokenweir._events import Event
 from tokenweir._sdks.refusals import is_stale_thinking
 from tokenweir._usage import Usage
-from tokenweir.integrations import _fallback, _wire
+from tokenweir.integrations import _wire
 from tokenweir.integrations._adapter import THINKING_OFF, Adapter, Changes, HostRequest, Route
 from tokenweir.integrations._pydantic_ai_messages import CONVERTER
 from tokenweir.integrations._wire import ANTHROPIC, Json

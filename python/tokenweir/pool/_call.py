@@ -271,8 +271,8 @@ class Call:
         yield from self._plan_on(entry, access, steps())
 
     def _plan_on(self, entry: Entry, access: StoreAccess, steps: Steps) -> Flow[None]:
-        summarise, on_step = partial(self._summary, entry, access), partial(self._index, entry)
-        self.plan = yield from driver.drive(entry.engine, steps, self._choices, summarise, on_step)
+        ask, on_step = partial(self._summary, entry, access), partial(self._index, entry)
+        self.plan = yield from driver.drive(entry.engine, steps, self._choices, ask, on_step)
         self._entry = entry
 
     def _keep_pointers(self) -> None:
@@ -323,7 +323,7 @@ class Call:
         if job.key not in self._summaries:
             if self._parts.is_shared and not (yield from access.lease(entry, job.timeout)):
                 return _DEFERRED
-            self._summaries[job.key] = yield from driver.summarise(summarizer, job)
+            self._summaries[job.key] = yield from driver.ask_summarizer(summarizer, job)
         return self._summaries[job.key]
 
     def _measure(self, telemetry: Observer, plan: Plan | None, seconds: float) -> None:

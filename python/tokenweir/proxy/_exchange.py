@@ -9,8 +9,8 @@ from aiohttp import web
 
 from tokenweir import Plan, WindowPool, _core
 from tokenweir._engine.flow import Flow, arun
+from tokenweir._fallback import or_unmanaged, send_or_fall_back, take_outcome
 from tokenweir._sdks.refusals import ErrorResponse, read_refusal
-from tokenweir.integrations._fallback import or_unmanaged, report, send_or_fall_back
 from tokenweir.pool import Call
 from tokenweir.proxy import _bodies
 from tokenweir.proxy._rejection import Rejection
@@ -116,7 +116,7 @@ class Exchange:
 
         async def record() -> None:
             with or_unmanaged(pool):
-                await arun(report(pool, call, watcher.outcome()))
+                await arun(take_outcome(pool, call, watcher.outcome()))
 
         try:
             return await self._relay(reply, watcher.see)

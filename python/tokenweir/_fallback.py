@@ -92,7 +92,7 @@ def recover(pool: WindowPool, call: Call, refusal: Exception) -> Flow[bool]:
     return True
 
 
-def report(pool: WindowPool, call: Call, outcome: Any) -> Flow[None]:
+def take_outcome(pool: WindowPool, call: Call, outcome: Any) -> Flow[None]:
     """Records a reply, or learns from an error that came too late to send again.
 
     A reply is paid for, so it must reach the caller whatever happens here.
