@@ -265,7 +265,6 @@ class Call:
                 engine.take_in(self._request)
                 if engine.end_hashes[0][0] != before:
                     self._pins_taken = Waiting(name, pins).give_to(engine, recent.system)
-                    self._may_leave_write = False
             return work(engine)
 
         yield from self._plan_on(entry, access, steps())
@@ -295,7 +294,8 @@ class Call:
             entry.host_has = None
         if self._parts.is_shared:
             is_prompt = recorded_at is not None and engine.clock() - recorded_at < _PROMPT_SECONDS
-            self._may_leave_write = is_prompt and not entry.unsaved
+            # Without an id, only the write shows that another user has gone on from here too.
+            self._may_leave_write = is_prompt and not entry.unsaved and self._id is not None
         if self._parts.telemetry is not None:
             self._totals = entry.window.totals
         plan = yield from work(engine)

@@ -109,9 +109,10 @@ class RequestWindow(PooledWindow):
         return self._branch()
 
     def pin(self, target: Any) -> None:
-        super().pin(target)
-        if not self._is_live and self._stand_in.engine.core.set_pinned(target, True):
-            # It is in this request, and so in whichever has gone on from it.
+        with self._exclusive() as engine:
+            is_held = engine.set_pinned(target, True)
+        if is_held or (self._is_live and not isinstance(target, str)):
+            # What this request holds is also in whichever has gone on from it.
             PooledWindow(self._parts, self._entry).pin(target)
         self._parts.live.keep_pointers(self._entry)
         self._leave(target, is_pinned=True)
