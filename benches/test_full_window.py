@@ -60,6 +60,7 @@ def test_a_full_window(way, policy, format):
     assert edits and max(sizes) <= LIMIT
     print(
         f"\n{way}, {policy}, {format}: median {median(times):.2f} ms, 99th percentile "
-        f"{times[TURNS * 99 // 100]:.2f}, slowest {times[-1]:.1f}, first {first:.0f}; {edits} edits, "
-        f"{median(sizes):,.0f} tokens sent, {len(orjson.dumps(body)) / 1e6:.0f} MB at the end"
+        f"{times[TURNS * 99 // 100]:.2f}, slowest {times[-1]:.1f}, first {first:.0f}; "
+        f"{edits} edits, {median(sizes):,.0f} tokens sent, "
+        f"{len(orjson.dumps(body)) / 1e6:.0f} MB at the end"
     )

@@ -43,7 +43,7 @@ def home(tmp_path):
 
 def tokenweir(arguments, home):
     command = [sys.executable, "-m", "tokenweir", *arguments.replace("~/", "./").split()]
-    return subprocess.check_output(command, cwd=home, encoding="utf-8")
+    return subprocess.check_output(command, cwd=home, encoding="utf-8", timeout=120)
 
 
 def test_commands_run(home):

@@ -23,8 +23,9 @@ def test_appending_adds_up_to_the_whole_request(format):
 
 
 @each_format
-def test_candidates_are_what_a_window_clears(format):
-    run = Run(format, policy=Policy(exempt_tools=["load"], min_saving=0))
+def test_candidates_are_what_the_classic_policy_clears(format):
+    policy = Policy.from_dict({"base": "classic", "exempt_tools": ["load"], "min_saving": 0})
+    run = Run(format, policy=policy)
     run.loop(1, tool="load").loop(3, id="same").loop(1, words=3).loop(5)
     ledger = Ledger.from_request(run.agent.request(), format)
     candidates = ledger.eviction_candidates(exempt_tools=["load"])

@@ -167,7 +167,7 @@ class Ledger:
         exempt_tools: Sequence[str] = (),
         only_tools: Sequence[str] | None = None,
     ) -> Candidates:
-        """Results that the model has seen, that are not recent, and that outweigh a marker."""
+        """What `Policy.classic()` may clear: results seen, not recent and larger than a marker."""
         rules = Policy.from_dict(
             {"keep_recent": keep_recent, "exempt_tools": exempt_tools, "only_tools": only_tools}
         )

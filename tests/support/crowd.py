@@ -218,7 +218,8 @@ def converse(servers, users, requests, seed=0):
     def new_user(seat):
         traits = map(rng.choice, (OPENINGS, SYSTEMS, HABITS, [*QUIRKS, *[None] * 5]))
         user = User(f"user{seat}x{next(numbers)}x", FORMATS[seat % len(FORMATS)], *traits)
-        user.turns_wanted = rng.randint(2, 40)
+        # A breaker takes a long conversation to open.
+        user.turns_wanted = 40 if user.quirk == "breaks the summariser" else rng.randint(2, 40)
         if rng.random() < 0.3:
             user.begin_elsewhere()
         return user
