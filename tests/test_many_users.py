@@ -31,7 +31,7 @@ def test_the_crowd_notices_a_summary_that_is_not_guarded(monkeypatch):
 
 def test_no_leak_on_four_workers_with_redis(redis_server):
     with four_workers(redis_server.url, crowd.Server) as servers:
-        crowd.assert_all_happened(crowd.converse(servers, 40, 2000))
+        crowd.assert_all_happened(crowd.converse(servers, 40, 4000))
 
 
 class Users(RuleBasedStateMachine):
