@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.conversations import TASK, Run, kinds, prose, reparsed
 from tests.support.summaries import each_format, summary_in, wording
-from tokenweir import ContextOverflow, ContextWindow, Policy
+from tokenweir import ContextOverflow, ContextWindow, Policy, count_request
 from tokenweir.testing import Reply
 
 
@@ -139,3 +139,16 @@ def test_the_last_resort_asks_the_veto(format, cap):
     with pytest.raises(ContextOverflow, match="veto"):
         prepare(lambda event: asked.append((event.kind, event.reason)) or True)
     assert asked == [("compacted", "overflow")]
+
+
+@each_format
+def test_a_request_that_barely_fits_by_our_count_is_not_risked(format):
+    def prepare(fill):
+        limit = int(count_request(request, format) / fill) + 1
+        return ContextWindow(format, input_limit=limit, summarizer=lambda job: "").prepare(request)
+
+    request = later_turns(Run(format), 12).agent.request()
+    assert prepare(0.98).fill > 0.97
+    plan = prepare(0.998)
+    assert (plan.events[-1].reason, plan.events[-1].profile) == ("overflow", "digest")
+    assert plan.fill < 0.82

@@ -10,6 +10,8 @@ from tokenweir._errors import ContextOverflow
 _DIGEST_SHARE = 0.04
 #: A new result that cannot fit keeps at least this share, if a summary can make the room.
 _NEWEST_SHARE = 0.5
+#: The newest turn's count is an estimate, so a request fuller than this may be refused.
+_SURELY_FITS = 0.99
 #: Where shortening aims when the compaction target is out of its reach.
 _BARELY_FITS = 0.98
 #: Byte counts leave out JSON escapes, so act early; and drop enough to last some turns.
@@ -36,10 +38,10 @@ def shorten_newest(engine: Engine) -> None:
 
 def fit_tokens(engine: Engine, start: int) -> None:
     """The events from `start` on are this request's: one veto of a summary holds for all of it."""
-    limit = engine.limit
+    limit, safe = engine.limit, engine.limit * _SURELY_FITS
     if engine.tokens > limit:
         clear_under_pressure(engine, at_least=1)
-    if engine.tokens > limit and engine.policy.compaction and not _was_vetoed(engine, start):
+    if engine.tokens > safe and engine.policy.compaction and not _was_vetoed(engine, start):
         _digest_as_last_resort(engine)
     if engine.tokens <= limit:
         return

@@ -77,7 +77,7 @@ def _relieve(
         # No summary came. A batch as large as the hysteresis band still buys some turns.
         band = trigger - target_tokens(engine)
         clear_under_pressure(engine, at_least=max(band, policy.min_saving))
-    if engine.tokens > engine.limit and policy.enforce_limit:
+    if policy.enforce_limit:
         try:
             fit_tokens(engine, start)
         except ContextOverflow:
