@@ -36,7 +36,7 @@ def test_tokenweir(benchmark, adapter, length, model, state):
     totals = conversation.window.totals
     assert totals.requests > 2
     assert totals.tokens_billed == totals.tokens_sent
-    assert totals.clearings == ("recall ref" in repr(conversation.sent[:8])) == (state == "cleared")
+    assert totals.clearings == ("[cleared: " in repr(conversation.sent[:8])) == (state == "cleared")
 
 
 @pytest.mark.parametrize("length", LENGTHS)
