@@ -2,6 +2,7 @@
 
 import asyncio
 import gzip
+import http.client
 import json
 import os
 import select
@@ -12,6 +13,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -23,7 +25,7 @@ from tokenweir.proxy import Upstream, serving
 from tokenweir.proxy._upstream import Outgoing, new_session, send
 
 CHAT, MIB = "/v1/chat/completions", 1 << 20
-HI = {"role": "user", "content": "Hi"}
+HI, ROLES = {"role": "user", "content": "Hi"}, ("user", "assistant")
 
 
 def chat(*messages, **fields):
@@ -254,3 +256,39 @@ def test_the_drain_says_whether_a_reply_may_end(stub, drain):
             assert reply.read() == b"data: 1\n\n"
         assert proxy.process.wait(PATIENCE / 2) == 0
         release.set()
+
+
+def test_clients_that_leave_before_their_reply_take_no_thread_and_no_memory_with_them(stub):
+    stub.answer = lambda handler: handler.rfile.read()
+    with Proxy(stub.url) as proxy:
+        for _ in range(40):
+            with closing(http.client.HTTPConnection("127.0.0.1", proxy.port)) as client:
+                client.request("POST", CHAT, chat())
+                stub.next()
+        stub.reset()
+        assert fetch(proxy.url, CHAT, chat()).head == 200
+        metrics = fetch(proxy.url, "/tokenweir/metrics", method="GET").body
+        assert "Traceback" not in proxy.stop()
+    assert b"tokenweir_proxy_in_flight_bytes 0.0" in metrics
+
+
+def test_a_summary_after_one_stream_holds_up_neither_its_credentials_other_calls_nor_the_exit(stub):
+    asked, release = threading.Event(), threading.Event()
+    turns = [{"role": role, "content": f"{n} word " * 300} for n in range(30) for role in ROLES]
+    long = chat(*turns, HI, stream=True)
+
+    def answer(handler):
+        if handler.request_body == long:
+            return handler.stream([b'data: {"error": {"code": "context_length_exceeded"}}\n\n'])
+        if b"summary" in handler.request_body:
+            asked.set()
+            release.wait(2 * PATIENCE)
+        return handler.reply()
+
+    stub.answer = answer
+    with Proxy(stub.url, "--summarizer", "model") as proxy:
+        fetch(proxy.url, CHAT, long)
+        assert asked.wait(PATIENCE)
+        assert fetch(proxy.url, CHAT, chat()).head == 200
+        assert "Traceback" not in proxy.stop()
+    release.set()

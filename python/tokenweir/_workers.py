@@ -72,7 +72,8 @@ class Workers(ForkAware):
         settle: Callable[[Any], None] = future.set_result
         try:
             outcome = operation() if wanted else None
-        except Exception as error:
+        # A cancellation too: a thread that it ended would stay counted, and its caller waiting.
+        except BaseException as error:
             settle, outcome = future.set_exception, error
         with TABLES:
             if self._backlog:

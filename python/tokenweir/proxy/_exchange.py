@@ -4,7 +4,7 @@ import asyncio
 import traceback
 from collections.abc import AsyncIterator, Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import aiohttp
 from aiohttp import web
@@ -28,6 +28,8 @@ from tokenweir.proxy._upstream import Outgoing, Upstream, end_to_end, no_answer,
 from tokenweir.proxy._watching import Watcher
 
 _UPLOAD_SECONDS = 120
+#: Others wait this long for a reply to be recorded. An overflow in a stream may set off a summary.
+_RECORDING_SECONDS = 1
 #: A model's name outlasts its request, in routes and totals.
 _LONGEST_MODEL = 512
 
@@ -38,7 +40,7 @@ class Setup(NamedTuple):
     session: aiohttp.ClientSession
     reader: _core.BodyReader
     #: The replies whose usage is being recorded, with their credentials.
-    recordings: dict[asyncio.Task[None], str]
+    recordings: dict[asyncio.Task[Any], str]
     max_body: int
     #: Takes a line for the operator.
     say: Callable[[str], object]
@@ -165,8 +167,9 @@ class Exchange:
         finally:
             # Some clients leave as soon as they have the last event, so it has a task of its own.
             task = asyncio.create_task(run_in_threads(recording()))
-            self._setup.recordings[task] = self._payer.credential
-            task.add_done_callback(self._setup.recordings.pop)
+            waiting = asyncio.create_task(asyncio.wait([task], timeout=_RECORDING_SECONDS))
+            self._setup.recordings[waiting] = self._payer.credential
+            waiting.add_done_callback(self._setup.recordings.pop)
 
     async def _relay(
         self, reply: aiohttp.ClientResponse, see: Callable[[bytes], object] = len, left_out: int = 0
