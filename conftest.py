@@ -1,6 +1,8 @@
 """Keeps the tests and benchmarks off the network, and property tests seeded."""
 
 import os
+import sqlite3
+from contextlib import closing
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -33,3 +35,20 @@ def redis_server(tmp_path):
     server = RedisServer(tmp_path).start()
     yield server
     server.kill()
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def store_holding(request, tmp_path):
+    """Makes a store from an earlier release's dumps."""
+    from tokenweir.stores import RedisStore, SQLiteStore
+
+    def restored(dumps):
+        if request.param == "redis":
+            server = request.getfixturevalue("redis_server")
+            server.client.mset(dumps["redis"])
+            return RedisStore(server.url)
+        with closing(sqlite3.connect(tmp_path / "s.db")) as database:
+            database.executescript(dumps["sqlite"] + "UPDATE tokenweir SET expires = 1e12;")
+        return SQLiteStore(tmp_path / "s.db")
+
+    return restored

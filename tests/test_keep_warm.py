@@ -12,6 +12,7 @@ import pytest
 
 import tokenweir
 from tests.support.conversations import prose
+from tests.support.proxies import in_this_process
 from tokenweir import ContextWindow, Policy, WindowPool
 from tokenweir.stores import MemoryStore
 from tokenweir.testing import Agent, FakeClock, FakeProvider
@@ -270,6 +271,30 @@ def test_a_side_request_leaves_the_refresh_to_the_conversation():
     assert refresh.body == {**real, "max_tokens": 0} and not refresh.cache_write
 
 
+def test_a_stream_that_is_read_late_does_not_take_another_clients_refresh():
+    chat = Chat()
+    slow = chat.wrapped()
+    other = slow.with_options(default_headers={"x-who": "other"})
+    stream = slow.messages.create(**chat.talk(8, slow).request(), stream=True)
+    chat.talk(1, other)
+    list(stream)
+    chat.clock.advance(280)
+    until(lambda: chat.reasons("refreshed"))
+    assert chat.fake.received[-1].headers["x-who"] == "other"
+    chat.clock.advance(4000)
+
+
+@pytest.mark.parametrize(("format", "model", "lifetime"), ROUTES)
+def test_a_refresh_has_the_requests_headers_but_not_its_idempotency_key(format, model, lifetime):
+    chat = Chat(format, model, extra_headers={"Idempotency-Key": "7", "x-team": "a"})
+    chat.talk(30, chat.wrapped()).clock.advance(lifetime - 20)
+    until(lambda: chat.reasons("refreshed"))
+    *_, real, refresh = (got.headers for got in chat.fake.received)
+    assert real["idempotency-key"] == "7" and "idempotency-key" not in refresh
+    assert refresh["x-team"] == "a"
+    chat.clock.advance(4000)
+
+
 def test_a_subscriptions_token_is_not_kept():
     chat = Chat()
     client = chat.wrapped().with_options(auth_token="sk-ant-oat01-dummy")
@@ -333,15 +358,14 @@ assert client._tokenweir.pool._parts.warmer.jobs
 def test_the_proxy_refreshes_with_the_callers_key(headers, reason):
     import aiohttp
 
-    from tokenweir.proxy import Accounts, Upstream, serving
+    from tokenweir.proxy import Accounts
 
     chat, accounts = Chat(), Accounts()
     pool = WindowPool(telemetry=accounts, **chat.options)
-    options = {"host": "127.0.0.1", "port": 0, "host_names": (), "max_body": 1 << 24, "say": print}
 
     async def main(upstream):
-        proxy = serving(pool, Upstream(upstream), accounts=accounts, **options)
-        async with proxy as port, aiohttp.ClientSession(f"http://127.0.0.1:{port}") as client:
+        proxy = in_this_process(upstream, pool, accounts)
+        async with proxy as url, aiohttp.ClientSession(url) as client:
             for _ in range(8):
                 reply = await client.post("/v1/messages", json=chat.request(), headers=headers)
                 chat.agent.add_reply(await reply.json())

@@ -20,10 +20,8 @@ import trustme
 from click.testing import CliRunner
 
 from benches.histories import step, user
-from tests.support.proxies import PATIENCE, Proxy, Stub, fetch, opened
-from tokenweir import WindowPool
+from tests.support.proxies import PATIENCE, Proxy, Stub, fetch, in_this_process, opened
 from tokenweir.cli import main
-from tokenweir.proxy import Upstream, serving
 from tokenweir.proxy._bodies import zstd
 
 PACKERS = {
@@ -155,11 +153,10 @@ def test_a_chunked_request_and_one_that_waits_for_leave(stub, url, shared):
 
 def test_a_body_that_never_ends_gets_408(stub, monkeypatch):
     monkeypatch.setattr("tokenweir.proxy._exchange._UPLOAD_SECONDS", 0.05)
-    options = {"host": "127.0.0.1", "port": 0, "host_names": (), "max_body": MIB, "say": print}
 
     async def status():
-        async with serving(WindowPool(), Upstream(stub.url), **options) as port:
-            arguments = f"http://127.0.0.1:{port}", CHAT, b"{", {"content-length": 2}
+        async with in_this_process(stub.url) as url:
+            arguments = url, CHAT, b"{", {"content-length": 2}
             return (await asyncio.to_thread(fetch, *arguments)).head
 
     assert asyncio.run(status()) == 408 and stub.received.empty()

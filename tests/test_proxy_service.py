@@ -19,9 +19,9 @@ from pathlib import Path
 import pytest
 import trustme
 
-from tests.support.proxies import PATIENCE, Proxy, Stub, fetch, opened
+from tests.support.proxies import PATIENCE, Proxy, Stub, fetch, in_this_process, opened
 from tokenweir import WindowPool, _core
-from tokenweir.proxy import Upstream, serving
+from tokenweir.proxy import Upstream
 from tokenweir.proxy._upstream import Outgoing, new_session, send
 
 CHAT, MIB = "/v1/chat/completions", 1 << 20
@@ -127,9 +127,8 @@ def test_others_are_served_while_one_history_is_counted(stub):
             return other.head, was_counting, long.result().head
 
     async def main():
-        options = {"host": "127.0.0.1", "port": 0, "host_names": (), "max_body": MIB, "say": print}
-        async with serving(WindowPool(tokenizer=tokenizer), Upstream(stub.url), **options) as port:
-            return await asyncio.to_thread(clients, f"http://127.0.0.1:{port}")
+        async with in_this_process(stub.url, WindowPool(tokenizer=tokenizer)) as url:
+            return await asyncio.to_thread(clients, url)
 
     assert asyncio.run(main()) == (200, True, 200)
 

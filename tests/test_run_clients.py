@@ -137,3 +137,8 @@ def test_codex_keeps_its_provider_and_our_override_comes_last(client):
 @pytest.mark.parametrize("program", ["claude", "codex", "python"])
 def test_the_proxy_is_reached_past_an_outbound_one(client, program, given, exempt):
     assert pointed(client([program], {"NO_PROXY": given})).env["NO_PROXY"] == exempt
+
+
+def test_each_spelling_of_no_proxy_keeps_its_own_hosts(client):
+    env = pointed(client(["python"], {"no_proxy": "one", "NO_PROXY": "two"})).env
+    assert (env["no_proxy"], env["NO_PROXY"]) == ("one,127.0.0.1", "two,127.0.0.1")

@@ -2,32 +2,19 @@
 
 import gzip
 import json
-import sqlite3
-from contextlib import closing
 
 import pytest
 
 from tests.support.chats import kinds
 from tests.support.stores_v1 import PATH, pool_on
-from tokenweir.stores import RedisStore, SQLiteStore
 
 WRITTEN = json.loads(gzip.decompress(PATH.read_bytes()))
 CASES = WRITTEN["cases"]
 
 
-@pytest.fixture(params=["sqlite", "redis"])
-def old_store(request, tmp_path):
-    if request.param == "redis":
-        server = request.getfixturevalue("redis_server")
-        server.client.mset(WRITTEN["redis"])
-        return RedisStore(server.url)
-    with closing(sqlite3.connect(tmp_path / "s.db")) as database:
-        database.executescript(WRITTEN["sqlite"] + "UPDATE tokenweir SET expires = 1e12;")
-    return SQLiteStore(tmp_path / "s.db")
-
-
 @pytest.mark.parametrize("turns", [[0, 1], [1, 1]], ids=["a retry", "the next turn"])
-def test_the_same_request_is_sent(old_store, turns):
+def test_the_same_request_is_sent(store_holding, turns):
+    old_store = store_holding(WRITTEN)
     for case in CASES:
         # The second worker reads what the first has written back.
         for turn in turns:

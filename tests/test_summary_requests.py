@@ -54,6 +54,27 @@ def test_what_the_cache_depends_on_is_kept(format, model, settings):
     assert "claude" in model or "cache_control" not in json.dumps(asked.body)
 
 
+@pytest.mark.parametrize("format", ["anthropic", "openai-chat", "openai-responses"])
+def test_the_agents_idempotency_key_stays_with_its_own_request(format):
+    asked = summary_request(format, None, extra_headers={"Idempotency-Key": "7", "x-team": "a"})
+    assert asked.headers["x-team"] == "a" and "idempotency-key" not in asked.headers
+
+
+def test_markers_inside_results_count_towards_the_four():
+    def marked(message):
+        text = {"type": "text", "text": "ok", "cache_control": {"type": "ephemeral"}}
+        return {**message, "content": [{**message["content"][0], "content": [text]}]}
+
+    def shape(request):
+        messages = enumerate(request["messages"])
+        shaped = [marked(each) if at in (2, 4, 6) else each for at, each in messages]
+        system = [{"type": "text", "text": "Mend.", "cache_control": {"type": "ephemeral"}}]
+        return {**request, "system": system, "messages": shaped}
+
+    asked = summary_request("anthropic", None, shape)
+    assert json.dumps(asked.body).count("cache_control") == 4
+
+
 @pytest.mark.parametrize("key", ["thinking", "reasoning_config"])
 def test_converse_leaves_room_for_the_thinking_budget(key):
     fields = {

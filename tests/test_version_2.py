@@ -2,8 +2,6 @@
 
 import gzip
 import json
-import sqlite3
-from contextlib import closing
 
 import pytest
 
@@ -11,7 +9,6 @@ from tests.support.conversations import is_cleared, kinds, ref_in, reparsed, res
 from tests.support.media import png
 from tests.support.version_2 import CLEARS, PATH, SUMMARY, options, pool_on
 from tokenweir import ContextWindow, Policy
-from tokenweir.stores import RedisStore, SQLiteStore
 from tokenweir.testing import Agent, Call, FakeProvider, ProviderError, Reply
 
 WRITTEN = json.loads(gzip.decompress(PATH.read_bytes()))
@@ -106,18 +103,8 @@ def test_a_shadow_still_knows_what_it_would_have_cleared():
     assert window.totals.clearings == 1 and window.totals.tokens_saved > saved + 1000
 
 
-@pytest.fixture(params=["sqlite", "redis"])
-def old_store(request, tmp_path):
-    if request.param == "redis":
-        server = request.getfixturevalue("redis_server")
-        server.client.mset(STORES["redis"])
-        return RedisStore(server.url)
-    with closing(sqlite3.connect(tmp_path / "s.db")) as database:
-        database.executescript(STORES["sqlite"] + "UPDATE tokenweir SET expires = 1e12;")
-    return SQLiteStore(tmp_path / "s.db")
-
-
-def test_a_store_opens_whole(old_store):
+def test_a_store_opens_whole(store_holding):
+    old_store = store_holding(STORES)
     for case in STORES["cases"]:
         agent, format, id = agent_at(case), case["format"], case["id"]
         plan = pool_on(old_store).prepare(format, agent.request(), id).plan

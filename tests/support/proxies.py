@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import NamedTuple
@@ -67,6 +67,16 @@ class Proxy:
 
     def __exit__(self, *_):
         self.stop(signal.SIGKILL)
+
+
+@asynccontextmanager
+async def in_this_process(upstream, pool=None, accounts=None):
+    """Gives the URL of a proxy on the running loop."""
+    from tokenweir import WindowPool, proxy
+
+    server = proxy.Proxy(pool or WindowPool(), accounts or proxy.Accounts())
+    async with server.serving(proxy.Upstream(upstream)) as (url,):
+        yield url
 
 
 def resident_bytes(pid):

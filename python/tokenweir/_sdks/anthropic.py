@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from tokenweir._engine.flow import arun, run
 from tokenweir._sdks.arguments import get, replaced, setting, without
-from tokenweir._sdks.base import MOST_BREAKPOINTS, Api, Json, Manage
+from tokenweir._sdks.base import Api, Json, Manage, has_room_for_marker
 from tokenweir._sdks.stainless import REPLY_SETTINGS, Stainless, message
 from tokenweir._summary import Summary, SummaryJob
 
@@ -58,15 +58,14 @@ def _with_last_marked(request: Json) -> Json:
     *earlier, last = request["messages"]
     content = get(last, "content")
     blocks = [{"type": "text", "text": content}] if isinstance(content, str) else list(content)
-    lists = [setting(request, "system"), setting(request, "tools"), blocks]
-    lists += [get(each, "content") for each in earlier]
-    everywhere = (block for each in lists if isinstance(each, list | tuple) for block in each)
     if (
         not blocks
         or setting(request, "cache_control")
         or get(blocks[-1], "cache_control")
         or get(blocks[-1], "type") in ("thinking", "redacted_thinking")
-        or sum(bool(get(block, "cache_control")) for block in everywhere) >= MOST_BREAKPOINTS
+        or not has_room_for_marker(
+            *(setting(request, key) for key in ("system", "tools", "messages"))
+        )
     ):
         return request
     block = blocks[-1] if isinstance(blocks[-1], Mapping) else blocks[-1].to_dict()

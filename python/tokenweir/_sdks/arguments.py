@@ -1,7 +1,10 @@
 """Reads and changes the keyword arguments of an SDK's method, without changing the original."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
+
+_ONE_REQUEST = re.compile("idempotency|content-(md5|digest)", re.I)
 
 
 def get(holder: Any, name: str) -> Any:
@@ -24,3 +27,8 @@ def without(request: Mapping[str, Any], *names: str) -> dict[str, Any]:
 def replaced(request: Mapping[str, Any], name: str, value: Any) -> dict[str, Any]:
     """An empty `value` removes the parameter."""
     return {**without(request, name), **({name: value} if value else {})}
+
+
+def reusable(headers: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    """Under the caller's key for one request, a call of ours would pass for that request."""
+    return [(name, value) for name, value in headers.items() if not _ONE_REQUEST.search(name)]

@@ -171,3 +171,15 @@ def asking(history: list[Any], text: str, say: Callable[[bool, str], Json]) -> l
     pause = say(True, "I will pause here.")
     has_spoken = get(history[-1], "role") == pause["role"]
     return [*history, *([] if has_spoken else [pause]), say(False, text)]
+
+
+def has_room_for_marker(*lists: Any) -> bool:
+    """Whether a request with these messages, tools and system blocks may get one more."""
+    return sum(map(_markers, lists)) < MOST_BREAKPOINTS
+
+
+def _markers(holders: Any) -> int:
+    return sum(
+        bool(get(own, "cache_control") or get(own, "cachePoint")) + _markers(get(own, "content"))
+        for own in (holders if isinstance(holders, list | tuple) else ())
+    )

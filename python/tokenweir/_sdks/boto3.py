@@ -9,13 +9,13 @@ from tokenweir._checks import Format
 from tokenweir._engine.flow import Flow, Send
 from tokenweir._sdks.arguments import get, replaced, without
 from tokenweir._sdks.base import (
-    MOST_BREAKPOINTS,
     Api,
     Json,
     Manage,
     Report,
     Sdk,
     asking,
+    has_room_for_marker,
     managed_method,
     observe_reply,
     observed,
@@ -30,19 +30,6 @@ _REPLY_SETTINGS = ("inferenceConfig", "additionalModelResponseFieldPaths")
 
 def _message(is_assistant: bool, text: str) -> Json:
     return {"role": "assistant" if is_assistant else "user", "content": [{"text": text}]}
-
-
-def _with_last_marked(request: Json, messages: list[Json]) -> list[Json]:
-    """The cache is searched back from a cache point, and the agent's may lie beyond the cut.
-
-    It goes behind our own question, since not every block may have one behind it.
-    """
-    *earlier, last = messages
-    lists = [request.get("system", ()), request.get("toolConfig", {}).get("tools", ())]
-    lists += [each["content"] for each in messages]
-    if sum("cachePoint" in block for blocks in lists for block in blocks) >= MOST_BREAKPOINTS:
-        return messages
-    return [*earlier, {**last, "content": [*last["content"], {"cachePoint": {"type": "default"}}]}]
 
 
 class Converse(Api):
@@ -60,8 +47,11 @@ class Converse(Api):
         if guardrail := request.get("guardrailConfig"):
             request["guardrailConfig"] = without(guardrail, "streamProcessingMode")
         messages = asking(request["messages"], text, _message)
-        if job.cache_seconds:
-            messages = _with_last_marked(request, messages)
+        # The cache is searched back from a cache point, and the agent's may lie beyond the cut.
+        # Ours is behind the question, since not every block may have one behind it.
+        lists = request.get("system"), tools.get("tools"), messages
+        if job.cache_seconds and has_room_for_marker(*lists):
+            messages[-1]["content"].append({"cachePoint": {"type": "default"}})
         return {**request, "messages": messages}
 
     def limited(self, request: Json, job: SummaryJob, tokens: int) -> Json:

@@ -10,9 +10,8 @@ from typing import Any, ClassVar
 from google.genai import types
 
 from tokenweir._engine.flow import Flow, Send
+from tokenweir._sdks import gemini
 from tokenweir._sdks.base import (
-    TOOL_CALL,
-    Api,
     Json,
     Manage,
     Report,
@@ -24,7 +23,7 @@ from tokenweir._sdks.base import (
     observed,
     shallow_copy,
 )
-from tokenweir._summary import Summary, SummaryJob
+from tokenweir._summary import SummaryJob
 
 #: What shapes the agent's own replies and would spoil a summary.
 _REPLY_SETTINGS = (
@@ -38,10 +37,6 @@ _REPLY_SETTINGS = (
 )
 
 
-def _content(is_model: bool, text: str) -> Json:
-    return {"role": "model" if is_model else "user", "parts": [{"text": text}]}
-
-
 def _configured(request: Json, settings: Mapping[str, Any]) -> Json:
     """The SDK's own types settle which spelling a key has."""
     config = types.GenerateContentConfig.model_validate(request.get("config") or {})
@@ -50,11 +45,8 @@ def _configured(request: Json, settings: Mapping[str, Any]) -> Json:
     return {**request, "config": config.model_copy(update=update)}
 
 
-class GenerateContent(Api):
-    method = "generate_content"
-
-    def fresh(self, model: str, text: str) -> Json:
-        return {"model": model, "contents": [_content(False, text)]}
+class GenerateContent(gemini.GenerateContent):
+    """The SDK has its settings in `config`, as objects of its own."""
 
     def continued(self, job: SummaryJob, request: Json, text: str) -> Json | None:
         if request.keys() - {"model", "contents", "config"}:
@@ -68,20 +60,13 @@ class GenerateContent(Api):
             request = _configured(request, {"tool_config": tools})
         if any(getattr(tool, "mcp_servers", None) for tool in request["config"].tools or ()):
             return None  # The server could run a tool.
-        return {**request, "contents": asking(request["contents"], text, _content)}
+        return {**request, "contents": asking(request["contents"], text, gemini.content)}
 
     def limited(self, request: Json, job: SummaryJob, tokens: int) -> Json:
         return _configured(request, {"max_output_tokens": tokens})
 
     def with_options(self, request: Json, options: Mapping[str, Any]) -> Json:
         return _configured(request, options)
-
-    def read(self, reply: Json) -> Summary:
-        candidate = (reply.get("candidates") or [{}])[0]
-        parts = candidate.get("content", {}).get("parts", ())
-        text = "".join(part.get("text", "") for part in parts if not part.get("thought"))
-        calls = any("function_call" in part for part in parts)
-        return Summary(text, TOOL_CALL if calls else candidate.get("finish_reason"))
 
 
 class Client(Sdk):
@@ -124,7 +109,9 @@ class Client(Sdk):
         }
         call = partial(_send, getattr(self.client.models, method))
         reply = yield Send(call, _configured(arguments, settings))
-        return dict(reply.model_dump(mode="json", exclude_none=True, include={"candidates"}))
+        return dict(
+            reply.model_dump(mode="json", by_alias=True, exclude_none=True, include={"candidates"})
+        )
 
     def _observe(self, chunks: Any, report: Report) -> Flow[Any]:
         yield from ()

@@ -9,12 +9,12 @@ from tokenweir._checks import Format
 from tokenweir._models import lookup
 from tokenweir._sdks.arguments import get, replaced, setting, without
 from tokenweir._sdks.base import (
-    MOST_BREAKPOINTS,
     TOOL_CALL,
     Api,
     Json,
     Manage,
     asking,
+    has_room_for_marker,
     managed_method,
 )
 from tokenweir._sdks.stainless import REPLY_SETTINGS, Stainless, message
@@ -44,12 +44,6 @@ def _thinking_budget(request: Json) -> int:
     return budget or get(setting(request, "reasoning"), "max_tokens") or 0
 
 
-def _markers(holders: Any) -> int:
-    """The cache markers on these messages or tools, and on their blocks."""
-    holders = holders if isinstance(holders, list | tuple) else ()
-    return sum(bool(get(own, "cache_control")) + _markers(get(own, "content")) for own in holders)
-
-
 class Chat(Api):
     method = "chat.completions.create"
 
@@ -60,7 +54,7 @@ class Chat(Api):
         messages = asking(request["messages"], text, message)
         # The cache is searched back from a marker. Ours is on the question, since some gateways
         # refuse one on a tool's message.
-        is_free = _markers([*messages, *(setting(request, "tools") or ())]) < MOST_BREAKPOINTS
+        is_free = has_room_for_marker(messages, setting(request, "tools"))
         takes_markers = job.cache_seconds and not _is_openais(job.model)
         if takes_markers and is_free and not setting(request, "cache_control"):
             block = {"type": "text", "text": text, "cache_control": {"type": "ephemeral"}}

@@ -12,6 +12,7 @@ from typing import Any
 from tokenweir._checks import Format
 from tokenweir._engine.flow import Flow, Send, arun, run
 from tokenweir._refresh import Refresh, is_subscription
+from tokenweir._sdks.arguments import reusable
 from tokenweir._sdks.base import Json, Manage, Observe, Report, Sdk, aobserved, observed
 from tokenweir.pool._warming import Sender
 
@@ -67,7 +68,8 @@ class Stainless(Sdk):
         import asyncio
 
         def send(refresh: Refresh) -> Any:
-            return self.send_refresh(type(client).copy(client, max_retries=0), refresh.request)
+            plain = type(client).copy(client, max_retries=0)
+            return self.send_refresh(plain, _as_our_own(refresh.request))
 
         headers = {
             **client.auth_headers,
@@ -77,7 +79,7 @@ class Stainless(Sdk):
         is_on_a_cloud = re.search("Bedrock|Vertex|Foundry|Azure", type(client).__name__)
         obstacle = "subscription" if is_subscription(headers) else is_on_a_cloud and "cloud"
         loop = asyncio.get_running_loop() if self.is_async else None
-        return Sender(send, client.is_closed, loop, obstacle)
+        return Sender(send, client.is_closed, obstacle, loop)
 
     def wrapped(self, manage: Manage) -> Any:
         def hooked_copy(original: Any, **options: Any) -> Any:
@@ -94,7 +96,9 @@ class Stainless(Sdk):
 
     def ask(self, method: str, arguments: Json, timeout: float) -> Flow[Json]:
         call = attrgetter(method)(self.client.with_options(max_retries=0))
-        reply = yield Send(lambda request: call(**request), {**arguments, "timeout": timeout})
+        reply = yield Send(
+            lambda request: call(**request), {**_as_our_own(arguments), "timeout": timeout}
+        )
         # Only the fields that were on the wire, so that a block goes back as it came.
         return dict(reply.to_dict(mode="json", warnings=False))
 
@@ -126,6 +130,10 @@ class Stainless(Sdk):
             return await arun(self.observe(await parse(**options), report))
 
         response.parse = aparse_once if inspect.iscoroutinefunction(parse) else parse_once
+
+
+def _as_our_own(arguments: Json) -> Json:
+    return {**arguments, "extra_headers": dict(reusable(arguments.get("extra_headers") or {}))}
 
 
 def _manage_call(

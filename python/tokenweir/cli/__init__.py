@@ -14,8 +14,7 @@ import click
 from tokenweir import TokenweirError, _core
 from tokenweir._checks import Format
 from tokenweir.cli._options import TokenCount
-from tokenweir.cli._run import run
-from tokenweir.cli._serve import serve
+from tokenweir.cli._serve import run, serve
 from tokenweir.cli._stats import stats
 from tokenweir.cli._text import complain, print_json
 

@@ -1,6 +1,7 @@
 """What the proxy prints, as text or as lines of JSON."""
 
 import json
+import sys
 import time
 from dataclasses import asdict
 from datetime import UTC, datetime
@@ -8,7 +9,7 @@ from typing import Any, Literal
 
 from tokenweir import Event
 from tokenweir.cli._output import Output
-from tokenweir.cli._text import inert, plural
+from tokenweir.cli._text import complain, inert, plural
 from tokenweir.proxy import Accounts, Upstream
 from tokenweir.stores import Store
 
@@ -28,13 +29,43 @@ name="tokenweir",base_url="{openai}",env_key="OPENAI_API_KEY",wire_api="response
 
 
 class Journal(Accounts):
-    """The pool's observer. It prints a line for each action; with no `format`, nothing."""
-
-    def __init__(
-        self, store: Store | None = None, *, is_shadow: bool, format: LogFormat | None = "text"
-    ) -> None:
+    def __init__(self, store: Store | None, is_shadow: bool, format: LogFormat) -> None:
         super().__init__(store, is_shadow=is_shadow)
-        self._format, self._output = format, Output(self._gap)
+        self._is_json = format == "json"
+
+    def _figures(self) -> dict[str, Any]:
+        return {**asdict(self.totals), "shadow": self.is_shadow}
+
+    def _summary(self) -> str:
+        """This process's totals, in words."""
+        totals = self.totals
+        whole = totals.tokens_sent + (0 if self.is_shadow else totals.tokens_saved)
+        parts = [
+            plural(totals.requests, "request"),
+            f"{self._verb(0)} {totals.tokens_saved:,} of {whole:,} input tokens"
+            f" ({totals.tokens_saved / (whole or 1):.0%})",
+            plural(totals.clearings, "clearing"),
+            plural(totals.compactions, "compaction"),
+        ]
+        if totals.cache_hit_rate is not None:
+            parts.append(f"{totals.cache_hit_rate:.0%} read from the cache")
+        if totals.dollars is not None and totals.dollars_saved is not None:
+            parts.append(self._bill(totals.dollars, totals.dollars_saved))
+        return ", ".join(parts)
+
+    def _bill(self, spent: float, saved: float) -> str:
+        return f"input cost ${spent:,.2f}, {self._verb(saved)} ${abs(saved):,.2f}"
+
+    def _verb(self, saved: float) -> str:
+        return ("would have " if self.is_shadow else "") + ("saved" if saved >= 0 else "lost")
+
+
+class Log(Journal):
+    """For `serve`: a line for each action."""
+
+    def __init__(self, store: Store | None, is_shadow: bool, format: LogFormat) -> None:
+        super().__init__(store, is_shadow, format)
+        self._output = Output(self._gap)
 
     def say(self, line: str) -> None:
         self._show(_stamped(line), "notice", {"message": line})
@@ -60,39 +91,46 @@ class Journal(Accounts):
         self._show(f"Listening on {url} for {upstream.url}{mode}\n{clients}", "listening", details)
 
     def closing(self) -> None:
-        details = {**asdict(self.totals), "shadow": self.is_shadow}
-        self._show(f"Totals: {self.summary()}", "totals", details, may_drop=False)
+        self._show(f"Totals: {self._summary()}", "totals", self._figures(), may_drop=False)
         self._output.finish()
 
-    def summary(self) -> str:
-        """This process's totals, in words."""
-        totals = self.totals
-        whole = totals.tokens_sent + (0 if self.is_shadow else totals.tokens_saved)
-        saved = "would have saved" if self.is_shadow else "saved"
-        parts = [
-            plural(totals.requests, "request"),
-            f"{saved} {totals.tokens_saved:,} of {whole:,} input tokens"
-            f" ({totals.tokens_saved / (whole or 1):.0%})",
-            plural(totals.clearings, "clearing"),
-            plural(totals.compactions, "compaction"),
-        ]
-        if totals.cache_hit_rate is not None:
-            parts.append(f"{totals.cache_hit_rate:.0%} read from the cache")
-        if totals.dollars is not None and totals.dollars_saved is not None:
-            outcome = saved if totals.dollars_saved >= 0 else saved.replace("saved", "lost")
-            parts.append(f"input cost ${totals.dollars:,.2f}")
-            parts.append(f"{outcome} ${abs(totals.dollars_saved):,.2f}")
-        return ", ".join(parts)
-
     def _show(self, text: str, kind: str, details: dict[str, Any], may_drop: bool = True) -> None:
-        if self._format is not None:
-            line = _json(kind, details) if self._format == "json" else text
-            self._output.show(line, may_drop=may_drop)
+        self._output.show(_json(kind, details) if self._is_json else text, may_drop=may_drop)
 
     def _gap(self, lines: int) -> str:
-        if self._format == "json":
+        if self._is_json:
             return _json("lines_dropped", {"lines": lines})
         return _stamped(f"dropped {plural(lines, 'line')} that nobody read")
+
+
+class LastLine(Journal):
+    """For `run`: one line at the end. Until then, the terminal is the command's."""
+
+    _trouble: str | None = None
+
+    def say(self, line: str) -> None:
+        # Each session of Codex begins with a try at WebSockets.
+        if not line.startswith("answered 426"):
+            self._trouble = line
+
+    def closing(self) -> None:
+        if self._is_json:
+            print(_json("totals", self._figures() | {"trouble": self._trouble}), file=sys.stderr)
+        else:
+            complain(self._words() + (f"; last trouble: {self._trouble}" if self._trouble else ""))
+
+    def _words(self) -> str:
+        requests, spent, saved = (
+            self.totals.requests,
+            self.totals.dollars,
+            self.totals.dollars_saved,
+        )
+        if not requests:
+            return "no model request came through the proxy"
+        if spent is None or saved is None:
+            return self._summary()
+        share = abs(saved) / ((spent if self.is_shadow else spent + saved) or 1)
+        return f"{plural(requests, 'request')}, {self._bill(spent, saved)} ({share:.0%})"
 
 
 def _stamped(line: str) -> str:

@@ -38,11 +38,12 @@ class Client:
 
     def _go_direct(self, urls: Mapping[str, str]) -> None:
         # An outbound proxy cannot reach our loopback.
-        exempt = self.env.get("no_proxy") or self.env.get("NO_PROXY")
-        if exempt != "*":
-            hosts = {urlsplit(url).hostname or "" for url in urls.values()}
-            exempt = ",".join(filter(None, (exempt, *hosts)))
-            self.env |= {"no_proxy": exempt, "NO_PROXY": exempt}
+        hosts, given = {urlsplit(url).hostname for url in urls.values()}, dict(self.env)
+        # Programs differ in which spelling they read first.
+        for name in "no_proxy", "NO_PROXY":
+            exempt = given.get(name) or given.get(name.swapcase())
+            if exempt != "*":
+                self.env[name] = ",".join(filter(None, (exempt, *hosts)))
 
     def _folder(self, variable: str, name: str) -> Path:
         return Path(self.env.get(variable) or Path(self.env.get("HOME") or Path.home(), name))

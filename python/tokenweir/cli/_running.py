@@ -3,23 +3,20 @@
 import asyncio
 import os
 from collections.abc import Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NoReturn
 from urllib.request import getproxies, proxy_bypass
 
 from tokenweir import InvalidOption, Policy
-from tokenweir.cli._journal import LogFormat
-from tokenweir.cli._policies import load_policy
+from tokenweir.cli._journal import LastLine
 from tokenweir.cli._run_child import CannotStart, exit_as, run_child
 from tokenweir.cli._run_clients import OPENAI, Client, client_for
-from tokenweir.cli._run_totals import RunTotals
-from tokenweir.cli._serve import new_pool, with_switches
-from tokenweir.cli._serving import tune_process, url_of
+from tokenweir.cli._serving import new_proxy, tune_process
 from tokenweir.cli._stores import open_store, own_store
 from tokenweir.cli._text import complain
-from tokenweir.proxy import Upstream, serving
+from tokenweir.proxy import Upstream
 from tokenweir.stores import Store
 
 #: An agent writes a better summary than our digest. Counts are estimates, hence the margin.
@@ -30,44 +27,27 @@ def run_through_proxy(
     command: Sequence[str],
     upstream: str | None,
     outbound_proxy: str | None,
-    policy_file: Path | None,
-    input_limit: int | None,
-    summarizer: str,
-    keep_warm: bool,
-    shadow: bool,
+    port: int,
     store: str | None,
-    log_format: LogFormat,
     **options: Any,
 ) -> NoReturn:
     client = client_for(command, os.environ)
-    upstreams = {
-        name: _upstream(client, name, upstream, outbound_proxy) for name in client.variables
-    }
-    if not outbound_proxy and any(map(_needs_outbound_proxy, upstreams.values())):
+    targets = {name: _upstream(client, name, upstream, outbound_proxy) for name in client.variables}
+    if not outbound_proxy and any(map(_needs_outbound_proxy, targets.values())):
         complain("your system's HTTPS proxy is used only if you give it as --outbound-proxy")
     policy = _FOR_AGENTS if client.compacts else Policy()
-    if policy_file:
-        policy = load_policy(policy_file, policy)
-    policy = with_switches(policy, shadow=shadow, keep_warm=keep_warm)
     opened = open_store(store) if store else _own_store()
-    totals = RunTotals(opened, is_shadow=policy.shadow)
-    pool = new_pool(opened, policy, input_limit, totals)
-    options["asks_model"] = summarizer == "model"
-    options["max_body"] <<= 20
-    options["max_in_flight"] <<= 20
+    proxy, last_line = new_proxy(LastLine, policy, opened, **options)
 
     async def main() -> int:
-        async with AsyncExitStack() as stack:
-            urls = {}
-            for name, target in upstreams.items():
-                proxy = serving(pool, target, say=totals.say, accounts=totals, **options)
-                urls[name] = url_of(options["host"], await stack.enter_async_context(proxy))
-                options["port"] = 0
-                if name == OPENAI and upstream and target.url.path == "/":
-                    urls[name] += "/v1"
-            client.point_at(urls, Path(stack.enter_context(TemporaryDirectory("-tokenweir"))))
-            tune_process()
-            return await run_child(client.command, client.env)
+        async with proxy.serving(*targets.values(), port=port) as listening:
+            urls = dict(zip(targets, listening, strict=True))
+            if upstream and OPENAI in urls and targets[OPENAI].url.path == "/":
+                urls[OPENAI] += "/v1"
+            with TemporaryDirectory("-tokenweir") as scratch:
+                client.point_at(urls, Path(scratch))
+                tune_process()
+                return await run_child(client.command, client.env)
 
     try:
         status = asyncio.run(main())
@@ -76,7 +56,7 @@ def run_through_proxy(
         exit_as(error.status)
     # The terminal may be gone, and the status is still the command's.
     with suppress(OSError):
-        totals.show(log_format)
+        last_line.closing()
     exit_as(status)
 
 

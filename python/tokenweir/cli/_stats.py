@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from tokenweir import InvalidOption
-from tokenweir.cli._stores import open_store, own_store
+from tokenweir.cli._stores import open_store, own_store, store_option
 from tokenweir.cli._text import complain, console, print_json, table
 
 _NAMES = "day", "model", "credential"
@@ -26,13 +26,7 @@ def _since(ctx: click.Context, param: click.Parameter, text: str | None) -> date
 
 
 @click.command()
-@click.option(
-    "--store",
-    envvar="TOKENWEIR_STORE",
-    show_envvar=True,
-    metavar="FILE|URL",
-    help="The proxy's SQLite file or Redis URL. Default: that of `tokenweir run`.",
-)
+@store_option("The proxy's SQLite file or Redis URL. Default: that of `tokenweir run`.")
 @click.option(
     "--since", callback=_since, metavar="DAY", help="Such as 2026-12-31, or 7d for a week."
 )

@@ -1,12 +1,21 @@
 """The store that a command names."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import click
 
 from tokenweir import InvalidOption
 
 if TYPE_CHECKING:
     from tokenweir.stores import Store
+
+
+def store_option(help: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    return click.option(
+        "--store", envvar="TOKENWEIR_STORE", show_envvar=True, metavar="FILE|URL", help=help
+    )
 
 
 def own_store() -> Path:

@@ -22,7 +22,7 @@ from tokenweir._summary import Summarizer, SummaryJob
 from tokenweir.pool._content import LastRequest, Prefixes, RecentTurns, pins_name
 from tokenweir.pool._finding import Finder, Match
 from tokenweir.pool._live import Entry
-from tokenweir.pool._observing import Observer, Tally, notify
+from tokenweir.pool._observing import Tally, notify
 from tokenweir.pool._parts import Caller, PoolParts
 from tokenweir.pool._pins import Waiting, pins_in
 from tokenweir.pool._refreshing import keep_warm
@@ -124,7 +124,7 @@ class Call:
 
     def keep_warm(self, sender: Sender) -> None:
         """After `record`: has the pool send the refreshes of the pause that may follow."""
-        keep_warm(self._parts, self._entry, sender)
+        keep_warm(self._parts, self._entry, sender, self.plan.ticket)
 
     def is_too_large(self, error: BaseException) -> bool:
         """Whether `error` refuses this request for its size."""
@@ -198,11 +198,8 @@ class Call:
         return self.plan
 
     def recording(self, reply: Any) -> Flow[None]:
-        entry, telemetry = self._entry, self._parts.telemetry
-        self._tally = Tally(entry.window)
-        driver.record(entry.engine, reply, self.plan, None if telemetry is None else self._tally)
-        if telemetry is not None:
-            self._measure(telemetry, None, 0.0)
+        entry = self._entry
+        self._parts.record(entry, reply, self.plan)
         if self._is_stored:
             access, entry.recorded_at = StoreAccess(self._parts), entry.engine.clock()
             # If another worker has moved on, this usage is out of date anyway.
@@ -245,7 +242,8 @@ class Call:
         if access.troubles:
             self.plan = replace(self.plan, events=access.announce(self._entry) + self.plan.events)
         if parts.telemetry is not None:
-            self._measure(parts.telemetry, self.plan, time.perf_counter() - began)
+            self._tally.added.seconds = time.perf_counter() - began
+            parts.measure(self._entry, self._tally.added, self.plan)
         if parts.on_plan is not None:
             notify(parts.on_plan, self.plan)
         return self
@@ -369,11 +367,6 @@ class Call:
                 return _DEFERRED
             self._summaries[job.key] = yield from driver.ask_summarizer(summarizer, job)
         return self._summaries[job.key]
-
-    def _measure(self, telemetry: Observer, plan: Plan | None, seconds: float) -> None:
-        entry = self._entry
-        added = replace(self._tally.added, seconds=seconds)
-        notify(telemetry.measure, added, entry.engine.policy.variant, plan)
 
 
 def _checksum(state: object) -> object:

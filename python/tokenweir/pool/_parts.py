@@ -8,14 +8,16 @@ from typing import Any, NamedTuple
 
 from tokenweir._checks import Format
 from tokenweir._core import Route
+from tokenweir._engine import driver
 from tokenweir._engine.window import ContextWindow
-from tokenweir._events import Plan
+from tokenweir._events import Plan, Totals
 from tokenweir._forking import TABLES
+from tokenweir._refresh import Refresh
 from tokenweir.pool import _records
 from tokenweir.pool._content import Scopes
 from tokenweir.pool._deadline import TimedStore
-from tokenweir.pool._live import LiveWindows
-from tokenweir.pool._observing import Observer
+from tokenweir.pool._live import Entry, LiveWindows
+from tokenweir.pool._observing import Observer, Tally, notify
 from tokenweir.pool._warming import Warmer
 
 
@@ -60,6 +62,16 @@ class PoolParts:
 
     def new_window(self, format: Format, source: str) -> ContextWindow:
         return ContextWindow(format, source=source, **self.window_options)
+
+    def record(self, entry: Entry, reply: Any, plan: Plan | Refresh) -> None:
+        tally = None if self.telemetry is None else Tally(entry.window)
+        driver.record(entry.engine, reply, plan, tally)
+        if tally is not None:
+            self.measure(entry, tally.added, None)
+
+    def measure(self, entry: Entry, added: Totals, plan: Plan | None) -> None:
+        if self.telemetry is not None:
+            notify(self.telemetry.measure, added, entry.engine.policy.variant, plan)
 
     def evict(self) -> None:
         live, store = self.live, self.timed.store

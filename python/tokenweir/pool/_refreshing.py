@@ -5,20 +5,22 @@ from time import perf_counter
 from tokenweir._engine import driver, refreshing
 from tokenweir._engine.flow import Flow, Send
 from tokenweir.pool._live import Entry
-from tokenweir.pool._observing import Tally, notify
 from tokenweir.pool._parts import PoolParts
 from tokenweir.pool._storing import StoreAccess
 from tokenweir.pool._warming import Sender
 
 
-def keep_warm(parts: PoolParts, entry: Entry, sender: Sender) -> None:
-    """Schedules the next refresh, if one is due. Otherwise nothing keeps `sender`."""
+def keep_warm(parts: PoolParts, entry: Entry, sender: Sender, ticket: int) -> None:
+    """Schedules that request's next refresh, if one is due. Otherwise nothing keeps `sender`."""
     engine = entry.engine
     with engine.lock:
-        if sender.obstacle and engine.last_sent:
+        # A later request may be another client's, and must not go out with this one's credential.
+        if engine.last_sent is None or engine.last_sent.ticket != ticket:
+            return
+        if sender.obstacle:
             refreshing.skip(engine, sender.obstacle)
-        if refresh := refreshing.next_refresh(engine):
-            flow = _refreshing(parts, entry, sender, refresh.sent.ticket)
+        elif refresh := refreshing.next_refresh(engine):
+            flow = _refreshing(parts, entry, sender, ticket)
             parts.warmer.schedule(entry.key, refresh.at, flow, sender)
     driver.finish(engine, perf_counter())
 
@@ -35,8 +37,6 @@ def _refreshing(parts: PoolParts, entry: Entry, sender: Sender, ticket: int) -> 
         reply = yield Send(sender.send, refresh)
     except Exception as error:
         reply = error
-    driver.record(entry.engine, reply, refresh, tally := Tally(entry.window))
-    if parts.telemetry is not None:
-        notify(parts.telemetry.measure, tally.added, entry.engine.policy.variant, None)
+    parts.record(entry, reply, refresh)
     if not parts.is_shared or (yield from access.save(entry)) is None:
-        keep_warm(parts, entry, sender)
+        keep_warm(parts, entry, sender, ticket)

@@ -1,10 +1,8 @@
 """Sends a pool's refreshes when they are due, from one daemon thread."""
 
-import heapq
-import itertools
 import threading
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context, copy_context
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -28,14 +26,13 @@ class Sender(NamedTuple):
     #: Returns the reply. With `loop`, it is async and runs there.
     send: Callable[[Refresh], Any]
     is_closed: Callable[[], bool]
-    loop: "AbstractEventLoop | None" = None
     #: Why none may be sent.
-    obstacle: str | None = None
-    drive: Callable[[Flow[None]], Coroutine[Any, Any, None]] = arun
+    obstacle: str | None
+    loop: "AbstractEventLoop | None" = None
 
 
 class _Job(NamedTuple):
-    number: int
+    at: float
     flow: Flow[None]
     sender: Sender
     #: That of the request, by which an observer knows whose refresh it is.
@@ -46,7 +43,7 @@ class Warmer(ForkAware):
     """At most one job waits for each conversation. The thread runs only while any does."""
 
     def __init__(self, clock: Callable[[], float]) -> None:
-        self._clock, self._numbers = clock, itertools.count()
+        self._clock = clock
         self._workers = Workers("tokenweir-refresh", _MOST_AT_ONCE)
         self.in_child()
         super().__init__()
@@ -54,13 +51,11 @@ class Warmer(ForkAware):
     def in_child(self) -> None:
         """The parent sends what was due."""
         self.jobs: dict[str, _Job] = {}
-        self._times: list[tuple[float, int, str]] = []
         self._is_running = False
 
     def schedule(self, key: str, at: float, flow: Flow[None], sender: Sender) -> None:
         with TABLES:
-            job = self.jobs[key] = _Job(next(self._numbers), flow, sender, copy_context())
-            heapq.heappush(self._times, (at, job.number, key))
+            self.jobs[key] = _Job(at, flow, sender, copy_context())
             if not self._is_running:
                 threading.Thread(target=self._tick, name="tokenweir-warmer", daemon=True).start()
                 self._is_running = True
@@ -76,12 +71,10 @@ class Warmer(ForkAware):
         """Returns whether any job still waits."""
         now = self._clock()
         with TABLES:
-            while self._times and (self._times[0][0] <= now or not self.jobs):
-                _, number, key = heapq.heappop(self._times)
-                if (job := self.jobs.get(key)) and job.number == number:
-                    self.cancel(key)
+            for key, job in self.jobs.copy().items():
+                if job.at <= now and self.jobs.pop(key, None) is job:
                     self._start(job)
-            self._is_running = bool(self._times)
+            self._is_running = bool(self.jobs)
             return self._is_running
 
     def _start(self, job: _Job) -> None:
@@ -91,7 +84,7 @@ class Warmer(ForkAware):
         import asyncio
 
         def start() -> None:
-            asyncio.run_coroutine_threadsafe(job.sender.drive(job.flow), loop)
+            asyncio.run_coroutine_threadsafe(arun(job.flow), loop)
 
         # A loop that has closed has no use for a warm cache.
         with suppress(RuntimeError):

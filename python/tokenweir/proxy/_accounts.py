@@ -47,6 +47,9 @@ class Accounts:
         self._books = Books(MemoryStore() if store is None else store)
         self._lock, self._workers = Lock(), Workers("tokenweir-totals", 1)
 
+    def say(self, line: str) -> None:
+        """Takes a line for the operator."""
+
     def event(self, event: Event) -> None:
         self.metrics.add(of_event(event))
 
@@ -67,7 +70,7 @@ class Accounts:
         return found
 
     @asynccontextmanager
-    async def kept(self, say: Callable[[str], object]) -> AsyncIterator[None]:
+    async def kept(self) -> AsyncIterator[None]:
         """Writes the totals to the store while the context lasts, and at its end."""
 
         async def write() -> str | None:
@@ -85,7 +88,7 @@ class Accounts:
                 await asyncio.sleep(_WRITE_EVERY_SECONDS)
                 before, failure = failure, await write()
                 if failure and not before:
-                    say(f"the totals wait in memory until the store answers ({failure})")
+                    self.say(f"the totals wait in memory until the store answers ({failure})")
 
         writing = asyncio.create_task(keep_writing())
         try:
@@ -93,7 +96,7 @@ class Accounts:
         finally:
             writing.cancel()
             if failure := await write():
-                say(f"the latest totals were not stored ({failure})")
+                self.say(f"the latest totals were not stored ({failure})")
 
     async def _with_store(self, work: Callable[[], Any]) -> Any:
         async with asyncio.timeout(_STORE_SECONDS):

@@ -11,11 +11,11 @@ LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 def admit(request: BaseRequest, host_names: Collection[str]) -> None:
-    """`host_names` are ours besides loopback's and the address that the request came in on."""
+    """`host_names` are ours, besides the address that the request came in on."""
     headers = request.headers
     host = headers.get("host", "").lower()
     # A page that has rebound its own name to this address still sends that name.
-    if _name_in(host) not in (*LOOPBACK, *host_names, request.get_extra_info("sockname", " ")[0]):
+    if _name_in(host) not in (*host_names, request.get_extra_info("sockname", " ")[0]):
         raise Rejection(403, "the Host header is not this proxy's; see --allow-host")
     # A browser sends no Origin with a plain GET.
     is_foreign = headers.get("sec-fetch-site") in ("cross-site", "same-site")

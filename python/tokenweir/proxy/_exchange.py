@@ -3,18 +3,18 @@
 import asyncio
 import traceback
 from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-import aiohttp
-from aiohttp import web
+from aiohttp import ClientError, ClientResponse, ClientSession, web
+from yarl import URL
 
 from tokenweir import InvalidRequest, Plan, WindowPool, _core
 from tokenweir._engine.flow import Flow
 from tokenweir._fallback import or_unmanaged, send_or_fall_back, take_outcome
 from tokenweir._refusals import ErrorResponse, read_refusal
-from tokenweir.pool import Call
-from tokenweir.pool._pool import CallOptions
+from tokenweir.pool import Call, CallOptions
 from tokenweir.proxy import _bodies
 from tokenweir.proxy._accounts import PAYER, Payer
 from tokenweir.proxy._in_flight import Hold
@@ -24,7 +24,7 @@ from tokenweir.proxy._restating import restated
 from tokenweir.proxy._routes import Route, owner_of, route_of
 from tokenweir.proxy._summarizing import own_model
 from tokenweir.proxy._threads import in_thread, run_in_threads
-from tokenweir.proxy._upstream import Outgoing, Upstream, end_to_end, no_answer, send
+from tokenweir.proxy._upstream import Outgoing, end_to_end, read_whole, send
 from tokenweir.proxy._watching import Watcher
 
 _UPLOAD_SECONDS = 120
@@ -34,24 +34,25 @@ _RECORDING_SECONDS = 1
 _LONGEST_MODEL = 512
 
 
-class Setup(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Setup:
+    """What all the exchanges of one proxy share."""
+
     pool: WindowPool
-    upstream: Upstream
-    session: aiohttp.ClientSession
-    reader: _core.BodyReader
-    #: The replies whose usage is being recorded, with their credentials.
-    recordings: dict[asyncio.Task[Any], str]
-    max_body: int
     #: Takes a line for the operator.
     say: Callable[[str], object]
+    max_body: int
     #: The conversation's own model writes summaries, and not the digest.
-    asks_model: bool = False
+    asks_model: bool
+    reader: _core.BodyReader = field(default_factory=partial(_core.BodyReader, for_server=True))
+    #: Each ends once a reply's usage is recorded. The values are their credentials.
+    recordings: dict[asyncio.Task[Any], str] = field(default_factory=dict)
 
 
 class _Refused(ErrorResponse):
     """The upstream's error, held back while another try may mend it."""
 
-    def __init__(self, reply: aiohttp.ClientResponse, body: bytes, plain: bytes) -> None:
+    def __init__(self, reply: ClientResponse, body: bytes, plain: bytes) -> None:
         super().__init__(reply.status, plain)
         self.answer = web.Response(
             status=reply.status, reason=reply.reason, headers=end_to_end(reply.headers), body=body
@@ -59,32 +60,31 @@ class _Refused(ErrorResponse):
 
 
 class Exchange:
-    def __init__(self, setup: Setup, request: web.BaseRequest, hold: Hold) -> None:
+    def __init__(
+        self, setup: Setup, request: web.BaseRequest, session: ClientSession, url: URL, hold: Hold
+    ) -> None:
         self._setup, self._request, self._hold = setup, request, hold
+        headers = end_to_end(request.headers, "host", "content-length", "expect")
+        self._caller = AsCaller(session, url, headers, setup.max_body)
         self._payer = Payer(owner_of(request))
         PAYER.set(self._payer)
-        self._url = setup.upstream.url_for(request.raw_path)
 
     async def run(self) -> web.StreamResponse:
-        setup, request = self._setup, self._request
-        body = await self._read_body()
-        original = Outgoing(end_to_end(request.headers, "host", "content-length", "expect"), body)
-        route = route_of(request)
+        request, caller, route = self._request, self._caller, route_of(self._request)
+        original = Outgoing(caller.headers, await self._read_body())
         if route is None:
-            return await self._relay(await send(setup.session, request.method, self._url, original))
+            return await self._relay(
+                await send(caller.session, request.method, caller.url, original)
+            )
         if route.is_from_agent:
-            original.headers["accept-encoding"] = "identity"
-        asked = original._replace(body=b"")
-        self._as_caller = AsCaller(setup.session, self._url, asked, setup.max_body)
+            caller.headers["accept-encoding"] = "identity"
         try:
             reply, call = await self._send_managed(route, original)
         except _Refused as refused:
             # Its frames are in a cycle with it, and would hold the body past its share.
             traceback.clear_frames(refused.__traceback__)
             return refused.answer
-        if call is None:
-            return await self._relay(reply)
-        return await self._relay_and_record(reply, call, route)
+        return await (self._relay_and_record(reply, call, route) if call else self._relay(reply))
 
     async def _read_body(self) -> bytes:
         request, limit = self._request, self._setup.max_body
@@ -101,7 +101,7 @@ class Exchange:
 
     async def _send_managed(
         self, route: Route, original: Outgoing
-    ) -> tuple[aiohttp.ClientResponse, Call | None]:
+    ) -> tuple[ClientResponse, Call | None]:
         pool, encoding = self._setup.pool, original.headers.get("content-encoding")
         plain, limit, credential = original.body, self._setup.max_body, self._payer.credential
         if encoding:
@@ -126,7 +126,7 @@ class Exchange:
             self._payer.model, source = model, f"{route.is_compaction} {model}"
             options: CallOptions = {"source": source, "credential": credential}
             if self._setup.asks_model:
-                options["summarizer"] = own_model(self._as_caller, route)
+                options["summarizer"] = own_model(self._caller, route)
             call = pool.call(route.format, body, None, options)
             return (yield from call.preparing())
 
@@ -136,24 +136,17 @@ class Exchange:
         flow = send_or_fall_back(pool, planning(), original, self._send, outgoing)
         return await run_in_threads(flow)
 
-    async def _send(self, outgoing: Outgoing) -> aiohttp.ClientResponse:
-        limit = self._setup.max_body
-        reply = await send(self._setup.session, "POST", self._url, outgoing)
-        if reply.status < 400:
-            return reply
-        try:
-            async with reply:
-                body = await _bodies.read(reply.content, reply.content_length, limit)
-            plain = _bodies.unpack(body, reply.headers.get("content-encoding"), limit)
-        except (aiohttp.ClientError, _bodies.TooLarge) as error:
-            raise no_answer(error) from None
-        raise _Refused(reply, body, plain)
+    async def _send(self, outgoing: Outgoing) -> ClientResponse:
+        reply = await send(self._caller.session, "POST", self._caller.url, outgoing)
+        if reply.status >= 400:
+            raise _Refused(reply, *await read_whole(reply, self._setup.max_body))
+        return reply
 
     async def _relay_and_record(
-        self, reply: aiohttp.ClientResponse, call: Call, route: Route
+        self, reply: ClientResponse, call: Call, route: Route
     ) -> web.StreamResponse:
         pool, watcher = self._setup.pool, Watcher(route.format, reply, self._setup.max_body)
-        sender = partial(self._as_caller.refresher, route, asyncio.get_running_loop())
+        sender = partial(self._caller.refresher, route, asyncio.get_running_loop())
 
         def recording() -> Flow[None]:
             with or_unmanaged(pool):
@@ -172,7 +165,7 @@ class Exchange:
             waiting.add_done_callback(self._setup.recordings.pop)
 
     async def _relay(
-        self, reply: aiohttp.ClientResponse, see: Callable[[bytes], object] = len, left_out: int = 0
+        self, reply: ClientResponse, see: Callable[[bytes], object] = len, left_out: int = 0
     ) -> web.StreamResponse:
         async def seen() -> AsyncIterator[bytes]:
             async for chunk in reply.content.iter_any():
@@ -191,7 +184,7 @@ class Exchange:
                 async for chunk in chunks:
                     await response.write(chunk)
                 await response.write_eof()
-            except (aiohttp.ClientError, ConnectionError):
+            except (ClientError, ConnectionError):
                 # Ending the body properly would pass a part off as the whole.
                 if (transport := self._request.transport) and not transport.is_closing():
                     self._setup.say("the upstream broke off its reply")

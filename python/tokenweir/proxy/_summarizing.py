@@ -1,16 +1,14 @@
 """Asks a conversation's own model for its summary, through the upstream and as its caller."""
 
 import json
-import re
 from typing import Any, ClassVar
 
 from yarl import URL
 
 from tokenweir._engine.flow import Flow, Send
-from tokenweir._sdks import anthropic, openai
-from tokenweir._sdks.arguments import get, without
-from tokenweir._sdks.base import TOOL_CALL, Api, Json, Manage, Sdk, asking
-from tokenweir._summary import Summary, SummaryJob
+from tokenweir._sdks import anthropic, gemini, openai
+from tokenweir._sdks.arguments import without
+from tokenweir._sdks.base import Json, Manage, Sdk
 from tokenweir.proxy._own_calls import AsCaller
 from tokenweir.proxy._routes import Route
 from tokenweir.summarizers import ModelSummarizer
@@ -21,55 +19,16 @@ _PLAIN_PATHS = {
     ":streamRawPredict": ":rawPredict",
     "/responses/compact": "/responses",
 }
-#: Gemini takes each key in two spellings.
-_REPLY_SETTINGS = re.compile(r"response|candidate_?count|stop_?sequences|max_?output", re.I)
-
-
-def _content(is_model: bool, text: str) -> Json:
-    return {"role": "model" if is_model else "user", "parts": [{"text": text}]}
-
-
-def _key(holder: Json, camel: str) -> str:
-    snake = re.sub("(?=[A-Z])", "_", camel).lower()
-    return snake if snake in holder else camel
-
-
-class _Gemini(Api):
-    """The REST body, which google-genai's own arguments differ from."""
-
-    method = "generateContent"
-
-    def fresh(self, model: str, text: str) -> Json:
-        return {"contents": [_content(False, text)]}
-
-    def continued(self, job: SummaryJob, request: Json, text: str) -> Json | None:
-        tools = request.get("tools") or []
-        tools = tools if isinstance(tools, list) else [tools]
-        if any(_key(tool, "mcpServers") in tool for tool in tools):
-            return None  # The server could run a tool.
-        config = request.get(name := _key(request, "toolConfig")) or {}
-        calling = _key(config, "functionCallingConfig")
-        if str(get(config.get(calling), "mode")).upper() == "ANY":
-            request = {**request, name: without(config, calling)}
-        return {**request, "contents": asking(request["contents"], text, _content)}
-
-    def limited(self, request: Json, job: SummaryJob, tokens: int) -> Json:
-        config = request.get(name := _key(request, "generationConfig")) or {}
-        kept = {key: value for key, value in config.items() if not _REPLY_SETTINGS.match(key)}
-        return {**request, name: {**kept, "maxOutputTokens": tokens}}
-
-    def read(self, reply: Json) -> Summary:
-        candidate = (reply.get("candidates") or [{}])[0]
-        parts = candidate.get("content", {}).get("parts", ())
-        text = "".join(part.get("text", "") for part in parts if not part.get("thought"))
-        calls = any("functionCall" in part for part in parts)
-        return Summary(text, TOOL_CALL if calls else candidate.get("finishReason"))
 
 
 class _Upstream(Sdk):
     """Sends to the address of one request, with its headers and so its credential."""
 
-    apis: ClassVar = {"anthropic": anthropic.MESSAGES, **openai.Client.apis, "gemini": _Gemini()}
+    apis: ClassVar = {
+        **anthropic.Client.apis,
+        **openai.Client.apis,
+        "gemini": gemini.GenerateContent(),
+    }
     is_async = True
 
     def __init__(self, caller: AsCaller, route: Route) -> None:

@@ -15,6 +15,7 @@ from yarl import URL
 
 from tokenweir import InvalidOption
 from tokenweir._requests import merged_headers
+from tokenweir.proxy import _bodies
 from tokenweir.proxy._rejection import Rejection
 
 #: A signed token can be longer than aiohttp's own limit.
@@ -141,7 +142,7 @@ async def send(
     try:
         return await session.request(method, url, headers=headers, data=data, allow_redirects=False)
     except aiohttp.ClientError as error:
-        raise no_answer(error) from None
+        raise _no_answer(error) from None
 
 
 async def _pieces(body: bytes) -> AsyncIterator[memoryview]:
@@ -150,6 +151,16 @@ async def _pieces(body: bytes) -> AsyncIterator[memoryview]:
         await asyncio.sleep(0)
 
 
-def no_answer(error: Exception) -> Rejection:
+async def read_whole(reply: aiohttp.ClientResponse, limit: int) -> tuple[bytes, bytes]:
+    """The body as it came, and unpacked."""
+    try:
+        async with reply:
+            body = await _bodies.read(reply.content, reply.content_length, limit)
+        return body, _bodies.unpack(body, reply.headers.get("content-encoding"), limit)
+    except (aiohttp.ClientError, _bodies.TooLarge) as error:
+        raise _no_answer(error) from None
+
+
+def _no_answer(error: Exception) -> Rejection:
     # An error's message may quote the URL, and so a key.
     return Rejection(502, f"no answer from the upstream ({type(error).__name__})")
