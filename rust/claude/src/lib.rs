@@ -6,8 +6,8 @@
 //!
 //! # The edges of the text
 //!
-//! Whitespace is never trimmed, but a message's frame touches the text at both ends. [`count`]
-//! takes the text to be a whole message, and [`count_at`] lets the caller say.
+//! Whitespace is never trimmed. The text is taken to be a whole message, whose frame touches it at
+//! both ends.
 //!
 //! - **Start.** The frame ends in a marker that stands for a space. So one leading space is free,
 //!   while two or more are counted in full. A word or punctuation takes the marker as it would
@@ -16,9 +16,6 @@
 //! - **End.** The frame goes on with two line feeds, whose token also takes in the text's last
 //!   ones: up to 28 are free for [`Family::V3`], and 14 for [`Family::V47`]. Trailing spaces and
 //!   tabs are counted.
-//!
-//! Without these rules an edge is neutral: the text is counted as if it had a line to itself, and
-//! its own leading and trailing line feeds are tokens.
 //!
 //! Time and memory are linear in the text. Each thread keeps a cache of 1.25 MB for each family
 //! that it counts.
@@ -50,29 +47,8 @@ pub enum Family {
     V47,
 }
 
-/// Which of the [rules for a message's edges](crate#the-edges-of-the-text) apply.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Edges {
-    /// The frame's marker comes before the text. From Claude 4.8 on, the frame has none.
-    pub start: bool,
-    /// The frame's two line feeds come after the text.
-    pub end: bool,
-}
-
-impl Edges {
-    /// A whole message, up to Claude 4.7.
-    pub const MESSAGE: Self = Self { start: true, end: true };
-    /// Text in the middle of a prompt, such as a tool result.
-    pub const INNER: Self = Self { start: false, end: false };
-}
-
 /// Tokens of bare text as a whole message, without those of the frame. The empty string has none.
 pub fn count(family: Family, text: &str) -> usize {
-    count_at(family, text, Edges::MESSAGE)
-}
-
-/// Tokens of bare text with the given edges. The empty string has none.
-pub fn count_at(family: Family, text: &str, edges: Edges) -> usize {
     thread_local! {
         static COUNTERS: [Cell<Option<Box<Counter>>>; 2] = const { [Cell::new(None), Cell::new(None)] };
     }
@@ -82,12 +58,12 @@ pub fn count_at(family: Family, text: &str, edges: Edges) -> usize {
     let cached = COUNTERS.try_with(|counters| {
         let slot = &counters[family as usize];
         let mut counter = slot.take().unwrap_or_else(|| Counter::new(family));
-        let tokens = counter.count(text, edges);
+        let tokens = counter.count(text);
         slot.set(Some(counter));
         tokens
     });
     // A thread that is shutting down has no cache any more.
-    cached.unwrap_or_else(|_| Counter::new(family).count(text, edges))
+    cached.unwrap_or_else(|_| Counter::new(family).count(text))
 }
 
 struct Counter {
@@ -107,17 +83,17 @@ impl Counter {
     }
 
     /// Writes the edges out as text, so that the scanner needs no rules for them.
-    fn count(&mut self, text: &str, edges: Edges) -> usize {
+    fn count(&mut self, text: &str) -> usize {
         let buffer = &mut self.buffer;
         buffer.reserve(text.len() + 2 * PADDING.len());
         buffer.push_str(AFTER_WORD);
-        let absorbed = text.strip_prefix(' ').filter(|_| edges.start);
+        let absorbed = text.strip_prefix(' ');
         normalize(self.family, absorbed.unwrap_or(text), buffer);
-        if !edges.start || buffer[AFTER_WORD.len()..].starts_with(' ') {
+        if buffer[AFTER_WORD.len()..].starts_with(' ') {
             let neutral = if absorbed.is_some() { "\0 " } else { "\0\0" };
             buffer.replace_range(..AFTER_WORD.len(), neutral);
         }
-        let shares_frame_token = edges.end && buffer.ends_with('\n');
+        let shares_frame_token = buffer.ends_with('\n');
         if shares_frame_token {
             buffer.push_str("\n\n");
         }
@@ -131,27 +107,12 @@ impl Counter {
 
 #[cfg(test)]
 mod tests {
-    use super::{Edges, Family, count_at};
+    use super::{Family, count};
 
     #[test]
-    fn each_edge_rule_applies_alone() {
-        let count = |text, start, end| count_at(Family::V47, text, Edges { start, end });
-        for (text, message, no_start, no_end) in
-            [("the", 1, 1, 1), (" the", 1, 2, 1), ("123", 2, 1, 2), ("the\n", 1, 1, 2)]
-        {
-            assert_eq!(count(text, true, true), message, "{text:?}");
-            assert_eq!(count(text, false, true), no_start, "{text:?}");
-            assert_eq!(count(text, true, false), no_end, "{text:?}");
-        }
-    }
-
-    #[test]
-    fn inner_text_costs_what_it_adds_between_two_lines() {
-        for family in [Family::V3, Family::V47] {
-            for text in ["'s", " a ", "(x)", "42", "中文。", "\tIt's  DONE. ", "e\u{301}\r"] {
-                let lines = count_at(family, &format!("the\n{text}\nthe"), Edges::MESSAGE);
-                assert_eq!(count_at(family, text, Edges::INNER), lines - 4, "{text:?}");
-            }
+    fn the_frame_touches_both_edges() {
+        for (text, tokens) in [("the", 1), (" the", 1), ("123", 2), ("the\n", 1)] {
+            assert_eq!(count(Family::V47, text), tokens, "{text:?}");
         }
     }
 }
