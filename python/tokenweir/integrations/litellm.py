@@ -12,7 +12,7 @@ from tokenweir import _fallback, _recall
 from tokenweir._engine.flow import Flow, arun, run
 from tokenweir._events import Event
 from tokenweir._forking import TABLES
-from tokenweir._usage import Usage
+from tokenweir._usage import Usage, usages_in
 from tokenweir.integrations import _litellm_routes, _wire
 from tokenweir.integrations._adapter import Adapter, Changes, HostRequest
 from tokenweir.integrations._chat_messages import CONVERTER
@@ -201,20 +201,10 @@ def _figures(reply: Any) -> Any:
 
 
 def _usage(format: str, reply: Any) -> Usage | None:
-    if not (usage := _figures(reply)) or not usage.prompt_tokens:
+    if not (figures := _figures(reply)) or not figures.prompt_tokens:
         return None
-    cache = usage.prompt_tokens_details
-    writes = getattr(cache, "cache_creation_token_details", None)
-    short, long = (getattr(writes, f"ephemeral_{ttl}_input_tokens", 0) for ttl in ("5m", "1h"))
-    reasoning = getattr(usage.completion_tokens_details, "reasoning_tokens", None)
-    return Usage(
-        usage.prompt_tokens,
-        usage.completion_tokens,
-        cache_read=getattr(cache, "cached_tokens", None),
-        cache_write=getattr(cache, "cache_creation_tokens", None),
-        # For Claude this figure is LiteLLM's count of the visible thinking, not the provider's.
-        reasoning=None if format == ANTHROPIC else reasoning,
-        cache_write_long=long if short or long else None,
-        summed=format == ANTHROPIC and bool(getattr(usage, "server_tool_use", None)),
-        model=getattr(reply, "model", None),
-    )
+    (usage,) = usages_in(CHAT, {"usage": figures, "model": getattr(reply, "model", None)})
+    if format == ANTHROPIC:
+        # For Claude, `reasoning` is LiteLLM's count of the visible thinking, not the provider's.
+        usage.reasoning, usage.summed = None, bool(getattr(figures, "server_tool_use", None))
+    return usage
