@@ -2,15 +2,15 @@
 
 use bumpalo::Bump;
 use bumpalo::collections::Vec as BumpVec;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::Value;
 
 use crate::json::{Json, Patch, Step};
-use crate::resting::{Pack, Packer, Unpacker};
 use crate::source::read_json;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Change {
-    Put(Value),
+    Put(#[serde(serialize_with = "pack_value", deserialize_with = "unpack_value")] Value),
     Remove,
     /// Of a list's items the last comes first, so a removal moves none that is still to change.
     /// A missing key is added, an index past the end appends, and a missing map is made.
@@ -85,38 +85,19 @@ impl Change {
     }
 }
 
-impl Pack for Change {
-    fn pack(&self, out: &mut Packer) -> Option<()> {
-        match self {
-            Self::Put(Value::String(text)) => out.put(&(0u8, text)),
-            Self::Put(value) => out.put(&(1u8, value.to_string())),
-            Self::Remove => out.put(&2u8),
-            Self::Within(inner) => out.put(&3u8).and_then(|()| inner.pack(out)),
-        }
-    }
-
-    fn unpack(from: &mut Unpacker) -> Option<Self> {
-        Some(match from.take::<u8>()? {
-            0 => Self::Put(from.take::<&str>()?.into()),
-            1 => Self::Put(read_json(from.take()?, |json| Ok(json.to_value())).ok()?),
-            2 => Self::Remove,
-            _ => Self::Within(Vec::unpack(from)?),
-        })
+/// Packed bytes do not describe themselves, so a value other than a string goes as JSON text.
+fn pack_value<S: Serializer>(value: &Value, out: S) -> Result<S::Ok, S::Error> {
+    match value {
+        Value::String(text) => (false, text).serialize(out),
+        other => (true, other.to_string()).serialize(out),
     }
 }
 
-impl Pack for (Step, Change) {
-    fn pack(&self, out: &mut Packer) -> Option<()> {
-        match self.0 {
-            Step::Index(at) => out.put(&Some(at)),
-            Step::Key(key) => out.put(&None::<usize>).and_then(|()| out.put_word(key)),
-        }?;
-        self.1.pack(out)
-    }
-
-    fn unpack(from: &mut Unpacker) -> Option<Self> {
-        let index = from.take::<Option<usize>>()?.map(Step::Index);
-        Some((index.or_else(|| from.take_word().map(Step::Key))?, Change::unpack(from)?))
+fn unpack_value<'de, D: Deserializer<'de>>(from: D) -> Result<Value, D::Error> {
+    match <(bool, &str)>::deserialize(from)? {
+        (false, text) => Ok(text.into()),
+        (true, json) => read_json(json.as_bytes(), |json| Ok(json.to_value()))
+            .map_err(|_| de::Error::custom("not JSON")),
     }
 }
 

@@ -16,57 +16,35 @@ pub enum Error {
 }
 
 /// A fault in a request.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug)]
 pub struct Malformed {
     /// Such as `.content[2].text`; callers prepend their own steps.
     pub path: String,
     pub problem: String,
 }
 
-impl Malformed {
-    /// `problem` never quotes conversation text, since errors reach logs.
-    pub fn new(problem: impl Into<String>) -> Self {
-        Self { path: String::new(), problem: problem.into() }
-    }
-
-    #[must_use]
-    pub fn in_key(mut self, key: impl Display) -> Self {
-        self.path = format!(".{key}{}", self.path);
-        self
-    }
-
-    #[must_use]
-    pub fn in_item(mut self, index: usize) -> Self {
-        self.path = format!("[{index}]{}", self.path);
-        self
-    }
-}
-
 impl Error {
+    /// `problem` never quotes conversation text, since errors reach logs.
     pub fn malformed(problem: impl Into<String>) -> Self {
-        Malformed::new(problem).into()
+        Self::Malformed(Box::new(Malformed { path: String::new(), problem: problem.into() }))
     }
 
-    fn within(self, step: impl FnOnce(Malformed) -> Malformed) -> Self {
-        if let Self::Malformed(inner) = self { step(*inner).into() } else { self }
-    }
-
-    #[cold]
     #[must_use]
     pub fn in_key(self, key: impl Display) -> Self {
-        self.within(|inner| inner.in_key(key))
+        self.within(format_args!(".{key}"))
+    }
+
+    #[must_use]
+    pub fn in_item(self, index: usize) -> Self {
+        self.within(format_args!("[{index}]"))
     }
 
     #[cold]
-    #[must_use]
-    pub fn in_item(self, index: usize) -> Self {
-        self.within(|inner| inner.in_item(index))
-    }
-}
-
-impl From<Malformed> for Error {
-    fn from(malformed: Malformed) -> Self {
-        Self::Malformed(malformed.into())
+    fn within(mut self, step: impl Display) -> Self {
+        if let Self::Malformed(fault) = &mut self {
+            fault.path = format!("{step}{}", fault.path);
+        }
+        self
     }
 }
 

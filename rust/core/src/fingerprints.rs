@@ -84,7 +84,7 @@ pub fn recent_hashes(
 
 fn system_prompt(format: &dyn Format, request: &impl Request) -> Result<u64> {
     let mut hash = 0;
-    for path in format.system_paths() {
+    for path in format.facts().system_paths {
         hash ^= request.fields(&path[..1], |fields| Ok(of_wording(fields.under(path))))?;
     }
     for at in 0..request.message_count() {

@@ -1,7 +1,9 @@
 //! A borrowed view of request data, and patches against it.
 
+use std::sync::OnceLock;
+
 use bumpalo::Bump;
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 use serde_json::Value;
 
 /// Containers may nest this deep. Real tool schemas stay under 30.
@@ -125,10 +127,26 @@ impl Serialize for Json<'_> {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// A key that a format's file spells out.
+type Key = &'static str;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Step {
-    Key(&'static str),
+    Key(#[serde(serialize_with = "pack_key", deserialize_with = "unpack_key")] Key),
     Index(usize),
+}
+
+/// A resting conversation holds a key as its position here. The formats have a few dozen.
+static PACKED_KEYS: [OnceLock<Key>; 128] = [const { OnceLock::new() }; _];
+
+fn pack_key<S: Serializer>(key: &Key, out: S) -> Result<S::Ok, S::Error> {
+    let at = PACKED_KEYS.iter().position(|known| known.get_or_init(|| key) == key);
+    at.ok_or_else(|| ser::Error::custom("too many keys"))?.serialize(out)
+}
+
+fn unpack_key<'de, D: Deserializer<'de>>(from: D) -> Result<Key, D::Error> {
+    let key = PACKED_KEYS.get(usize::deserialize(from)?).and_then(OnceLock::get);
+    key.copied().ok_or_else(|| de::Error::custom("no such key"))
 }
 
 impl Step {

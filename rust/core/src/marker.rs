@@ -29,7 +29,9 @@ const FORMER_SUMMARY_OPEN: &str = "<earlier_conversation>\n\
 const SUMMARY_CLOSE: &str = "\n</earlier_conversation>";
 
 /// Names an original by its content. Decimal digits cost the fewest tokens.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub struct Ref(u64);
 
 impl Ref {

@@ -2,10 +2,12 @@
 
 use std::borrow::Cow;
 
+use serde::{Deserialize, Serialize};
+
 use crate::json::Json;
 use crate::marker;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
     /// System and developer messages, and items that configure the conversation.
     System,
@@ -44,6 +46,25 @@ impl<'a> Message<'a> {
             Content::Result(result) => Some(result),
             _ => None,
         }
+    }
+
+    /// The text inside, if the message opens as our summaries do. Anyone can write that.
+    pub fn summary(&self) -> Option<&'a str> {
+        match (self.role, &self.parts.first()?.content) {
+            (Role::User, Content::Text(text)) => marker::summary_inside(text),
+            _ => None,
+        }
+    }
+
+    /// The speaker's name, in a chat of several. On a call or a result it would be the tool's.
+    pub fn name(&self) -> Option<&'a str> {
+        self.raw.get("name").text()
+    }
+
+    pub fn is_bridge(&self) -> bool {
+        let own =
+            if self.role == Role::User { marker::USER_BRIDGE } else { marker::ASSISTANT_BRIDGE };
+        matches!(self.parts[..], [Part { content: Content::Text(text), .. }] if text == own)
     }
 }
 
@@ -137,27 +158,6 @@ pub struct Compaction<'a> {
     pub beta: Option<&'static str>,
 }
 
-impl<'a> Message<'a> {
-    /// The text inside, if the message opens as our summaries do. Anyone can write that.
-    pub fn summary(&self) -> Option<&'a str> {
-        match (self.role, &self.parts.first()?.content) {
-            (Role::User, Content::Text(text)) => marker::summary_inside(text),
-            _ => None,
-        }
-    }
-
-    /// The speaker's name, in a chat of several. On a call or a result it would be the tool's.
-    pub fn name(&self) -> Option<&'a str> {
-        self.raw.get("name").text()
-    }
-
-    pub fn is_bridge(&self) -> bool {
-        let own =
-            if self.role == Role::User { marker::USER_BRIDGE } else { marker::ASSISTANT_BRIDGE };
-        matches!(self.parts[..], [Part { content: Content::Text(text), .. }] if text == own)
-    }
-}
-
 impl MediaKind {
     pub fn name(self) -> &'static str {
         match self {
@@ -212,12 +212,22 @@ impl<'a> Content<'a> {
 }
 
 impl<'a> Call<'a> {
+    pub fn new(id: &'a str, name: &'a str, arguments: Json<'a>) -> Self {
+        Self { id, name, arguments, fixed: false, by_program: false }
+    }
+
     pub fn readable(&self) -> Cow<'a, str> {
         self.arguments.text().map_or_else(|| self.arguments.render().into(), Cow::from)
     }
 }
 
 impl<'a> ToolResult<'a> {
+    /// It is fixed if it holds a block that we do not know, and so cannot safely replace.
+    pub fn new(id: &'a str, content: Vec<Content<'a>>) -> Self {
+        let fixed = content.iter().any(|inner| matches!(inner, Content::Other(_)));
+        Self { id, content, is_error: false, running: false, fixed }
+    }
+
     pub fn readable(&self) -> Cow<'a, str> {
         joined(self.content.iter())
     }

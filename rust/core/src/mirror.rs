@@ -10,7 +10,7 @@ use std::sync::Arc;
 use bumpalo::Bump;
 use smallvec::SmallVec;
 
-pub use self::revision::{Piece, Replacement, Revision, SummaryMessage};
+pub use self::revision::{Piece, Revision, SummaryMessage};
 use crate::change::Change;
 use crate::error::{Error, Result};
 use crate::formats::Format;

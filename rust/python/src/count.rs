@@ -7,9 +7,8 @@ use pyo3::prelude::*;
 use pyo3::types::PyString;
 use tokenweir_core::counting::vocabulary::Vocabulary;
 
+use crate::errors::raise::InvalidOption;
 use crate::text::{decode, storage, utf8};
-
-pyo3::import_exception!(tokenweir._errors, InvalidOption);
 
 /// Below this many bytes, handing the interpreter over costs more than the count.
 pub const DETACH_BYTES: usize = 64 * 1024;

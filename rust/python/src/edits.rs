@@ -5,7 +5,7 @@ use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict, PyList};
 use tokenweir_core::change::Change;
 use tokenweir_core::formats::Format;
-use tokenweir_core::mirror::{self, Piece, Replacement};
+use tokenweir_core::mirror::{self, Piece};
 use tokenweir_core::source::{Outgoing, SentMessage};
 
 use crate::errors::guarded;
@@ -93,22 +93,17 @@ pub struct Revision {
 
 impl Revision {
     pub fn new(py: Python<'_>, revision: mirror::Revision) -> PyResult<Self> {
-        let (results, arguments, media) = (PyDict::new(py), PyDict::new(py), PyDict::new(py));
-        for replacement in revision.replacements {
-            match replacement {
-                Replacement::Result { call_id, content } => {
-                    results.set_item(call_id, new_content(py, &content)?)
-                }
-                Replacement::Arguments { call_id, arguments: new } => {
-                    arguments.set_item(call_id, to_python(py, &new)?)
-                }
-                Replacement::Media { block, text } => media.set_item(block, text),
-            }?;
+        let (results, arguments) = (PyDict::new(py), PyDict::new(py));
+        for (call_id, content) in revision.results {
+            results.set_item(call_id, new_content(py, &content)?)?;
+        }
+        for (call_id, new) in revision.arguments {
+            arguments.set_item(call_id, to_python(py, &new)?)?;
         }
         Ok(Self {
             results: results.unbind(),
             arguments: arguments.unbind(),
-            media: media.unbind(),
+            media: revision.media.into_py_dict(py)?.unbind(),
             without_thinking: revision.without_reasoning,
             without_citations: revision.without_citations,
             stand_in: revision.stand_in,

@@ -45,7 +45,7 @@ pub fn history_key(format: &str) -> PyResult<&'static str> {
 
 #[pyfunction]
 pub fn model_key(format: &str) -> PyResult<&'static str> {
-    Ok(format_named(format)?.model_key())
+    Ok(format_named(format)?.facts().model_key)
 }
 
 #[pyfunction]
@@ -98,10 +98,10 @@ pub fn read_usage(format: &str, reply: &Object) -> PyResult<Vec<Usage>> {
 #[pyfunction]
 pub fn refresh_of<'py>(format: &str, request: &Object<'py>) -> PyResult<Object<'py>> {
     let format = format_named(format)?;
-    let key = |step: &Step| if let Step::Key(key) = step { *key } else { "" };
+    let key = |step: &Step| step.key();
     let found = guarded(|| {
         Either::new(format, request)?
-            .fields(format.refresh_keys(), |given| Ok(format.refresh(given)))
+            .fields(format.facts().refresh_keys, |given| Ok(format.refresh(given)))
     })?;
     let listed = |Patch { path, value }| json!([path.iter().map(key).collect::<Vec<_>>(), value]);
     let patches = found.map(|patches| patches.into_iter().map(listed).collect());
@@ -141,10 +141,8 @@ pub fn tool_result<'py>(
     is_error: bool,
 ) -> PyResult<Object<'py>> {
     let format = format_named(format)?;
-    to_python(
-        call.py(),
-        &guarded(|| read(call, |raw| Ok(format.tool_result(raw, text, is_error))))?,
-    )
+    let result = guarded(|| read(call, |raw| Ok(format.tool_result(raw, text, is_error))))?;
+    to_python(call.py(), &result)
 }
 
 #[pyfunction]

@@ -26,22 +26,6 @@ pub struct Ledger {
     preamble: Preamble,
 }
 
-/// Native-endian `u32`s, which Python views without a copy.
-fn column(
-    py: Python<'_>,
-    values: impl ExactSizeIterator<Item = u32>,
-) -> PyResult<Bound<'_, PyBytes>> {
-    PyBytes::new_with(py, values.len() * size_of::<u32>(), |bytes| {
-        bytes
-            .as_chunks_mut()
-            .0
-            .iter_mut()
-            .zip(values)
-            .for_each(|(cell, value)| *cell = value.to_ne_bytes());
-        Ok(())
-    })
-}
-
 impl Ledger {
     fn push(&mut self, message: Json) -> Result<u64> {
         if self.arenas.len() >= MAX_MESSAGES {
@@ -125,9 +109,14 @@ impl Ledger {
         self.arenas.heap_bytes()
     }
 
+    /// Native-endian `u32`s, which Python views without a copy.
     fn counts<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
-        let tokens = |at| self.arenas.tokens_in(at..at + 1, &self.preamble) as u32;
-        column(py, (0..self.arenas.len()).map(tokens))
+        PyBytes::new_with(py, self.arenas.len() * size_of::<u32>(), |bytes| {
+            for (at, cell) in bytes.as_chunks_mut().0.iter_mut().enumerate() {
+                *cell = (self.arenas.tokens_in(at..at + 1, &self.preamble) as u32).to_ne_bytes();
+            }
+            Ok(())
+        })
     }
 
     /// Each result's message, part, tool and tokens.

@@ -12,22 +12,13 @@ use tokenweir_core::source::Search;
 use crate::Traversed;
 use crate::edits::{Edits, Revision};
 use crate::errors::guarded;
-use crate::objects::{Watched, read, trusted_list};
-
-#[derive(FromPyObject)]
-struct Message(Py<PyAny>);
-
-impl Clone for Message {
-    fn clone(&self) -> Self {
-        Python::attach(|py| Self(self.0.clone_ref(py)))
-    }
-}
+use crate::objects::{Handle, Watched, read, trusted_list};
 
 /// Not for concurrent use: each request holds a mirror of its own.
 #[pyclass(module = "tokenweir._core")]
 pub struct Mirror {
     hosts: Watched,
-    core: mirror::Mirror<Message>,
+    core: mirror::Mirror<Handle>,
 }
 
 #[pymethods]
@@ -84,7 +75,6 @@ impl Mirror {
         })
     }
 
-    #[allow(clippy::needless_pass_by_value)]
     fn __traverse__(&self, visit: PyVisit<'_>) -> Traversed {
         self.core.held().try_for_each(|message| visit.call(&message.0))?;
         self.hosts.traverse(visit)
@@ -101,8 +91,8 @@ struct Outgoing<'a, 'py> {
     sent: Vec<Bound<'py, PyAny>>,
 }
 
-impl Host<Message> for Outgoing<'_, '_> {
-    fn read<T>(wire: &Message, visit: impl FnOnce(Json) -> Result<T>) -> Result<T> {
+impl Host<Handle> for Outgoing<'_, '_> {
+    fn read<T>(wire: &Handle, visit: impl FnOnce(Json) -> Result<T>) -> Result<T> {
         Python::attach(|py| read(wire.0.bind(py), visit))
     }
 
@@ -110,7 +100,7 @@ impl Host<Message> for Outgoing<'_, '_> {
         &self,
         host: usize,
         revisions: Vec<Option<mirror::Revision>>,
-    ) -> Result<Option<Message>> {
+    ) -> Result<Option<Handle>> {
         let py = self.adapter.py();
         let bind = |revision: Option<_>| revision.map(|it| Revision::new(py, it)).transpose();
         let revisions = revisions.into_iter().map(bind).collect::<PyResult<Vec<_>>>()?;
@@ -118,20 +108,20 @@ impl Host<Message> for Outgoing<'_, '_> {
         Ok(self.adapter.call_method1(pyo3::intern!(py, "revise"), arguments)?.extract()?)
     }
 
-    fn introduce(&self, message: SummaryMessage) -> Result<Message> {
+    fn introduce(&self, message: SummaryMessage) -> Result<Handle> {
         let role = match message.role {
             Role::System => "system",
             Role::User | Role::Tool => "user",
             Role::Assistant => "assistant",
         };
-        Ok(Message(self.adapter.call_method1("introduce", (role, message.text))?.unbind()))
+        Ok(Handle(self.adapter.call_method1("introduce", (role, message.text))?.unbind()))
     }
 
     fn send_own(&mut self, host: usize) {
         self.sent.push(self.hosts[host].bind(self.adapter.py()).clone());
     }
 
-    fn send_built(&mut self, message: &Message) {
+    fn send_built(&mut self, message: &Handle) {
         self.sent.push(message.0.bind(self.adapter.py()).clone());
     }
 }

@@ -372,7 +372,7 @@ impl Session {
     fn __traverse__(&self, visit: PyVisit<'_>) -> Traversed {
         for held in self.core.archived() {
             if let Held::Object(message) = held {
-                visit.call(message)?;
+                visit.call(&message.0)?;
             }
         }
         self.counter.traverse(visit)?;

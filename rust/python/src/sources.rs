@@ -12,7 +12,7 @@ use tokenweir_core::source::{self, Bodies, Differences, Outgoing, Request, Searc
 
 use crate::errors::guarded;
 use crate::formats::format_named;
-use crate::objects::{self, DictRequest, Objects, follow, to_python};
+use crate::objects::{self, DictRequest, Handle, Objects, follow, to_python};
 
 /// Counting less takes under a millisecond.
 const LARGE_BODY_BYTES: usize = 64 << 10;
@@ -123,10 +123,6 @@ impl Request for Either<'_> {
         on_either!(self, request => request.message_count())
     }
 
-    fn has(&self, key: &str) -> bool {
-        on_either!(self, request => request.has(key))
-    }
-
     fn fields<T>(&self, keys: &[&'static str], visit: impl FnOnce(Json) -> Result<T>) -> Result<T> {
         on_either!(self, request => request.fields(keys, visit))
     }
@@ -141,7 +137,6 @@ impl Request for Either<'_> {
 pub struct Sources {
     pub objects: Objects,
     pub bodies: Bodies,
-    last_was_bytes: bool,
 }
 
 pub enum Update {
@@ -149,8 +144,9 @@ pub enum Update {
     Body(source::BodyUpdate),
 }
 
+#[derive(Clone)]
 pub enum Held {
-    Object(Py<PyAny>),
+    Object(Handle),
     Bytes(Box<[u8]>),
 }
 
@@ -158,7 +154,7 @@ impl Held {
     /// The caller's own object at `path`; from bytes, a new one.
     pub fn follow<'py>(&self, py: Python<'py>, path: &[Step]) -> Result<Bound<'py, PyAny>> {
         match self {
-            Self::Object(message) => follow(message.bind(py), path),
+            Self::Object(message) => follow(message.0.bind(py), path),
             Self::Bytes(_) => {
                 Sources::read_held(self, |m| Ok(to_python(py, &m.at(path).to_value())?))
             }
@@ -174,9 +170,7 @@ impl Source for Sources {
     fn has_same_fields(&mut self, request: &Either, keys: &[&'static str]) -> bool {
         match request {
             // Counting the fields meets the same fault, and names its key.
-            Either::Dict(dict) => {
-                self.objects.has_same_fields(dict, keys).unwrap_or(false) && !self.last_was_bytes
-            }
+            Either::Dict(dict) => self.objects.has_same_fields(dict, keys).unwrap_or(false),
             Either::Body(body) => self.bodies.has_same_fields(&&body.read, keys),
         }
     }
@@ -196,7 +190,6 @@ impl Source for Sources {
     }
 
     fn commit(&mut self, update: Update) {
-        self.last_was_bytes = matches!(update, Update::Body(_));
         match update {
             Update::Objects(update) => {
                 self.bodies = Bodies::default();
@@ -211,15 +204,8 @@ impl Source for Sources {
 
     fn hold(&self, at: usize) -> Held {
         match self.objects.messages.objects().get(at) {
-            Some(message) => Held::Object(Python::attach(|py| message.clone_ref(py))),
+            Some(message) => Held::Object(Handle::to(message)),
             None => Held::Bytes(self.bodies.hold(at)),
-        }
-    }
-
-    fn hold_again(held: &Held) -> Held {
-        match held {
-            Held::Object(message) => Held::Object(Python::attach(|py| message.clone_ref(py))),
-            Held::Bytes(bytes) => Held::Bytes(bytes.clone()),
         }
     }
 
@@ -237,7 +223,7 @@ impl Source for Sources {
 
     fn read_held<T>(held: &Held, visit: impl FnOnce(Json) -> Result<T>) -> Result<T> {
         match held {
-            Held::Object(message) => Python::attach(|py| objects::read(message.bind(py), visit)),
+            Held::Object(message) => Python::attach(|py| objects::read(message.0.bind(py), visit)),
             Held::Bytes(bytes) => source::read_json(bytes, visit),
         }
     }

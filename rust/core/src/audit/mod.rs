@@ -87,7 +87,7 @@ impl Audit {
 
     /// Puts a message at the end of a list, or in place of another. Returns whether that is new.
     pub fn put(&mut self, list: List, at: usize, raw: Json) -> Result<bool> {
-        let placed = |error| Error::from(error).in_item(at).in_key(self.format.history_key());
+        let placed = |error: Error| error.in_item(at).in_key(self.format.history_key());
         let message = self.format.parse(raw).map_err(placed)?;
         let number = self.number_of(&message);
         let row = Row { number, blocks: message.parts.len(), cache_seconds: message.cache_seconds };
@@ -146,10 +146,9 @@ impl Audit {
         history: impl Fn(Spot) -> Result<Json<'a>>,
         id: &str,
     ) -> Result<Value> {
-        let parse =
-            |raw| self.format.parse(raw).map_err(|error| Error::from(error).in_key("reply"));
+        let parse = |raw| self.format.parse(raw).map_err(|error| error.in_key("reply"));
         let reply = reply.items().iter().copied().map(parse).collect::<Result<Vec<_>>>()?;
-        let read = |spot| Ok(self.format.parse(history(spot)?)?);
+        let read = |spot| self.format.parse(history(spot)?);
         let fetch = |(number, source): (usize, Source)| {
             let turn = refetch::messages(self.format, &source, read, &format!("{id}_{number}"))?;
             Ok(json!([source.tool.unwrap_or_default(), turn]))

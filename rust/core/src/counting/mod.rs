@@ -15,6 +15,7 @@ pub mod vocabulary;
 
 use std::iter::Sum;
 
+use serde::{Deserialize, Serialize};
 pub use setup::{Choice, Definition, Setup, Tool};
 
 use crate::counting::framing::{Dialect, Framing};
@@ -109,12 +110,26 @@ pub fn message_frame(message: &Message, framing: &Framing) -> i32 {
     framing.message.saturating_add(by_role)
 }
 
-pub fn joint(before: Option<Role>, after: Option<Role>, framing: &Framing) -> i32 {
-    match (before, after) {
-        (Some(Role::Assistant), None) => framing.prefill,
-        (Some(Role::Tool), Some(Role::Tool)) => framing.merge + framing.parallel,
-        (Some(before), Some(after)) if before == after => framing.merge,
-        _ => 0,
+/// What a message costs because of its neighbour.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Joints {
+    merge: i32,
+    parallel: i32,
+    prefill: i32,
+}
+
+impl Joints {
+    pub fn of(&Framing { merge, parallel, prefill, .. }: &Framing) -> Self {
+        Self { merge, parallel, prefill }
+    }
+
+    pub fn between(self, before: Option<Role>, after: Option<Role>) -> i32 {
+        match (before, after) {
+            (Some(Role::Assistant), None) => self.prefill,
+            (Some(Role::Tool), Some(Role::Tool)) => self.merge + self.parallel,
+            (Some(before), Some(after)) if before == after => self.merge,
+            _ => 0,
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::collections::HashMap;
 
-use serde::{Serialize, Serializer};
+use serde_json::Value;
 
 use crate::json::{Json, MAX_DEPTH};
 
@@ -58,34 +58,17 @@ impl<'a> References<'a> {
 pub const DEFINITIONS: [&str; 3] = ["$defs", "definitions", "defs"];
 
 /// A schema without the keywords that OpenAI enforces while sampling and so does not show.
-pub struct Shown<'a>(pub Json<'a>);
-
-/// A map from names to schemas, where no key is a keyword.
-struct Named<'a>(Json<'a>);
-
-impl Serialize for Shown<'_> {
-    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        use serde::ser::SerializeMap;
-        match self.0 {
-            Json::List(items) => out.collect_seq(items.iter().copied().map(Shown)),
-            Json::Map(entries) => {
-                let mut map = out.serialize_map(None)?;
-                for &(key, value) in entries {
-                    if key == "properties" || DEFINITIONS.contains(&key) {
-                        map.serialize_entry(key, &Named(value))?;
-                    } else if !matches!(key, "required" | "additionalProperties" | "$schema") {
-                        map.serialize_entry(key, &Shown(value))?;
-                    }
-                }
-                map.end()
-            }
-            other => other.serialize(out),
-        }
-    }
-}
-
-impl Serialize for Named<'_> {
-    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        out.collect_map(self.0.entries().iter().map(|&(name, schema)| (name, Shown(schema))))
+pub fn shown(schema: Json) -> Value {
+    let is_shown = |key| !matches!(key, "required" | "additionalProperties" | "$schema");
+    let keyword = |&(key, value): &(&str, Json)| -> (String, Value) {
+        // In a map from names to schemas, no key is a keyword.
+        let has_names = key == "properties" || DEFINITIONS.contains(&key);
+        let named = value.entries().iter().map(|&(name, schema)| (name, shown(schema)));
+        (key.to_owned(), if has_names { named.collect() } else { shown(value) })
+    };
+    match schema {
+        Json::List(items) => items.iter().copied().map(shown).collect(),
+        Json::Map(entries) => entries.iter().filter(|e| is_shown(e.0)).map(keyword).collect(),
+        other => other.to_value(),
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::mem::take;
 
 use super::Definition;
-use super::schema::{References, Shown};
+use super::schema::{References, shown};
 use crate::json::Json;
 
 /// Keywords that have no place in a type, and so become comments.
@@ -42,7 +42,7 @@ pub fn namespace(functions: &[Definition]) -> String {
 pub fn response_format(format: Definition) -> String {
     let mut out = format!("# Response Formats\n\n## {}\n\n", format.name);
     comment(&mut out, format.description);
-    out + &serde_json::to_string(&Shown(format.schema)).unwrap_or_default()
+    out + &shown(format.schema).to_string()
 }
 
 fn comment(out: &mut String, text: &str) {
@@ -96,11 +96,8 @@ fn write_type<'a>(out: &mut String, schema: Json<'a>, references: &References<'a
 
 fn write_kinds<'a>(out: &mut String, schema: Json<'a>, references: &References<'a>) {
     let has_properties = !schema.get("properties").entries().is_empty();
-    let only = [Json::Text(schema.get("type").text().unwrap_or(if has_properties {
-        "object"
-    } else {
-        "any"
-    }))];
+    let implied = if has_properties { "object" } else { "any" };
+    let only = [Json::Text(schema.get("type").text().unwrap_or(implied))];
     let kinds = if let Json::List(kinds) = schema.get("type") { kinds } else { &only };
     // Each is written out once, so that a repeated kind cannot multiply the work.
     let (mut object, mut array) = (has_properties, true);

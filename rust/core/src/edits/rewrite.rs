@@ -30,7 +30,7 @@ pub fn patches(
     let is_reasoning = |content: &Content| matches!(content, Content::Reasoning { .. });
     // Providers refuse an empty message, and a system message with no reply after it.
     let is_emptied = strips && message.parts.iter().all(|part| is_reasoning(&part.content));
-    if is_emptied && !follows_system && !format.roles_alternate() {
+    if is_emptied && !follows_system && !format.facts().roles_alternate {
         return vec![Patch { path: Vec::new(), value: None }];
     }
     let uncites = edits.iter().any(|edit| edit.op == Op::StripCitations);

@@ -5,10 +5,11 @@ use serde_json::{Value, json};
 use super::breakpoints::{Breakpoints, CacheControl, Style};
 use super::read::{self, WHOLE};
 use super::{
-    Amendments, Carrier, Format, Meter, Needs, Preamble, Rewrite, ServerClearing, Sign, Usage,
+    Amendments, Carrier, Facts, Format, Meter, Needs, Preamble, Refresh, Rewrite, ServerClearing,
+    Sign, Usage,
 };
 use crate::counting::{Choice, Definition, Setup, Tool};
-use crate::error::Malformed;
+use crate::error::Result;
 use crate::json::{Json, Patch, Step};
 use crate::message::{
     Call, Compaction, Content, Media, MediaKind, Message, Part, Role, Standing, ToolResult,
@@ -19,13 +20,49 @@ const NAME: &str = "anthropic";
 const EXTRA: &str = "extra_body";
 pub const BINDING_BETA: &str = "thinking-binding-controls-2026-08-01";
 
-const LONG_WRITES: &[&str] = &["cache_creation", "ephemeral_1h_input_tokens"];
+/// In usage: fresh tokens, reads, writes and long writes.
+const INPUT_FIGURES: [&[&str]; 4] = [
+    &["input_tokens"],
+    &["cache_read_input_tokens"],
+    &["cache_creation_input_tokens"],
+    &["cache_creation", "ephemeral_1h_input_tokens"],
+];
 
 pub struct Anthropic;
 
 impl Format for Anthropic {
-    fn name(&self) -> &'static str {
-        NAME
+    fn facts(&self) -> &'static Facts {
+        &Facts {
+            name: NAME,
+            preamble_keys: &[
+                "system",
+                "tools",
+                "tool_choice",
+                "thinking",
+                "output_config",
+                "output_format",
+                "max_tokens",
+                "cache_control",
+                "context_management",
+                "mcp_servers",
+                "thread",
+                EXTRA,
+            ],
+            system_paths: &[&["system"]],
+            refresh_keys: &[
+                "thinking",
+                "output_config",
+                "output_format",
+                "tool_choice",
+                "compaction",
+                EXTRA,
+            ],
+            amended_keys: &["thinking", "context_management", EXTRA],
+            turn_opens_with_reasoning: true,
+            clears_on_server: true,
+            cites_by_position: true,
+            ..Facts::USUAL
+        }
     }
 
     fn claims(&self, sign: Sign) -> bool {
@@ -42,43 +79,12 @@ impl Format for Anthropic {
         }
     }
 
-    fn history_key(&self) -> &'static str {
-        "messages"
-    }
-
-    fn system_paths(&self) -> &'static [&'static [&'static str]] {
-        &[&["system"]]
-    }
-
-    fn preamble_keys(&self) -> &'static [&'static str] {
-        &[
-            "system",
-            "tools",
-            "tool_choice",
-            "thinking",
-            "output_config",
-            "output_format",
-            "max_tokens",
-            "cache_control",
-            "context_management",
-            "mcp_servers",
-            "thread",
-            EXTRA,
-        ]
-    }
-
-    fn parse<'a>(&self, raw: Json<'a>) -> Result<Message<'a>, Malformed> {
-        read::refuse_foreign_keys(read::map(raw, "a message")?, NAME)?;
-        let role = match raw.get("role").text() {
-            Some("user") => Role::User,
-            Some("assistant") => Role::Assistant,
-            Some("system") => Role::System,
-            _ => return Err(read::unknown_role(raw, "user, assistant or system")),
+    fn parse<'a>(&self, raw: Json<'a>) -> Result<Message<'a>> {
+        let role = role(raw, NAME)?;
+        let parts = match role {
+            Role::System => read::parts_at(raw, "content", block)?,
+            _ => read::content(raw, block)?,
         };
-        if role != Role::System && raw.get("content").is_null() {
-            return Err(read::expected("a string or a list", Json::Null).in_key("content"));
-        }
-        let parts = read::parts_at(raw, "content", block)?;
         let message = read::message(raw, role, parts);
         let standing = match message.standing {
             Standing::Instruction if !raw.get("output_config").is_null() => Standing::Setting,
@@ -90,7 +96,7 @@ impl Format for Anthropic {
         Ok(Message { standing, cache_seconds: read::longest_marker(raw), ..message })
     }
 
-    fn preamble(&self, request: Json, meter: Meter) -> Result<Preamble, Malformed> {
+    fn preamble(&self, request: Json, meter: Meter) -> Result<Preamble> {
         let (tools, choice) = (read::list_at(request, "tools")?, request.get("tool_choice"));
         let output = request.get("output_config");
         let format = read::first_set([output.get("format"), request.get("output_format")]);
@@ -127,38 +133,32 @@ impl Format for Anthropic {
             .into_iter()
             .find(|&usage| !read::first_of(usage, &["input_tokens", "output_tokens"]).is_null())?;
         let passes = total.get("iterations").items();
-        let mut samplings = passes.iter().filter(|pass| pass.get("type").text() == Some("message"));
+        let of_type =
+            |kind| passes.iter().filter(move |pass| pass.get("type").text() == Some(kind));
+        let mut samplings = of_type("message");
         // Only the first pass saw the prompt as it was sent.
         let first = samplings.next().copied();
         let usage = first.filter(|_| passes.len() > 1).unwrap_or(total);
         // An advisor's passes are on another model's bill.
-        let compactions =
-            passes.iter().filter(|pass| pass.get("type").text() == Some("compaction"));
-        let others = samplings.chain(compactions.filter(|_| first.is_some()));
-        let sum = |path| {
-            others.clone().filter_map(|pass| pass.under(path).count()).fold(0, u64::saturating_add)
-        };
-        let [fresh, read, written] =
-            [&["input_tokens"], &["cache_read_input_tokens"], &["cache_creation_input_tokens"]]
-                .map(|path| sum(&path[..]));
-        let other_passes =
-            [fresh.saturating_add(read).saturating_add(written), read, written, sum(LONG_WRITES)];
-        let cache_read = usage.get("cache_read_input_tokens").count();
-        let cache_write = usage.get("cache_creation_input_tokens").count();
+        let others = samplings.chain(of_type("compaction").filter(|_| first.is_some()));
+        let sum = |path| read::sum(others.clone().map(|pass| pass.under(path).count()));
+        let [fresh, read, written, long] = INPUT_FIGURES.map(sum);
+        let other_passes = [read::sum([fresh, read, written]), read, written, long];
+        let [fresh, cache_read, cache_write, cache_write_long] =
+            INPUT_FIGURES.map(|path| usage.under(path).count());
         let used_server_tools =
             total.get("server_tool_use").entries().iter().any(|(_, n)| n.count() > Some(0))
                 || reply.get("content").items().iter().any(|&b| call(b).is_some_and(|c| c.fixed));
         let compacted =
             passes.first().is_some_and(|pass| pass.get("type").text() == Some("compaction"));
         Some(Usage {
-            prompt: (usage.get("input_tokens").count())
-                .and_then(|fresh| read::sum(&[Some(fresh), cache_read, cache_write])),
+            prompt: fresh.and(read::sum([fresh, cache_read, cache_write])),
             cache_read,
             cache_write,
             output: total.get("output_tokens").count(),
             reasoning: total.get("output_tokens_details").get("thinking_tokens").count(),
-            cache_write_long: usage.under(LONG_WRITES).count(),
-            other_passes,
+            cache_write_long,
+            other_passes: other_passes.map(Option::unwrap_or_default),
             summed: compacted || (first.is_none() && used_server_tools),
         })
     }
@@ -184,10 +184,6 @@ impl Format for Anthropic {
         }
     }
 
-    fn is_citable(&self, content: &Content) -> bool {
-        is_citable(content)
-    }
-
     fn without_citations(&self, message: &Message) -> Vec<Patch> {
         let is_positional = |&citation: &Json| {
             !read::first_of(citation, &["search_result_index", "document_index"]).is_null()
@@ -196,18 +192,6 @@ impl Format for Anthropic {
         let citing = blocks.filter(|(_, b)| b.get("citations").items().iter().any(is_positional));
         let path = |at| vec![Step::Key("content"), Step::Index(at), Step::Key("citations")];
         citing.map(|(at, _)| Patch { path: path(at), value: None }).collect()
-    }
-
-    fn turn_opens_with_reasoning(&self) -> bool {
-        true
-    }
-
-    fn clears_on_server(&self) -> bool {
-        true
-    }
-
-    fn amended_keys(&self) -> &'static [&'static str] {
-        &["thinking", "context_management", EXTRA]
     }
 
     fn amend(&self, request: Json, needs: &Needs, carrier: Carrier) -> Amendments {
@@ -222,7 +206,7 @@ impl Format for Anthropic {
             patches.extend(clear_on_server(request, clearing, carrier));
             betas.push("context-management-2025-06-27");
         }
-        betas.extend(&needs.betas);
+        betas.extend(needs.betas.iter().map(String::as_str));
         (patches, vec![("anthropic-beta", betas.join(","))])
     }
 
@@ -230,11 +214,7 @@ impl Format for Anthropic {
         Some(read::text_block("text", text, replaced))
     }
 
-    fn refresh_keys(&self) -> &'static [&'static str] {
-        &["thinking", "output_config", "output_format", "tool_choice", "compaction", EXTRA]
-    }
-
-    fn refresh(&self, request: Json) -> Result<Vec<Patch>, &'static str> {
+    fn refresh(&self, request: Json) -> Refresh {
         let kind = |key| setting(request, key).get("type").text();
         let format =
             [setting(request, "output_config").get("format"), setting(request, "output_format")];
@@ -264,10 +244,6 @@ impl Format for Anthropic {
         })
     }
 
-    fn user_message(&self, text: &str) -> Value {
-        json!({"role": "user", "content": text})
-    }
-
     fn tool_definition(&self, name: &str, description: &str, schema: Value) -> Value {
         json!({"name": name, "description": description, "input_schema": schema})
     }
@@ -286,7 +262,19 @@ impl Format for Anthropic {
     }
 }
 
-pub(super) fn is_citable(content: &Content) -> bool {
+/// The role of a message in the format `own`, which has Anthropic's.
+pub fn role(raw: Json, own: &str) -> Result<Role> {
+    read::refuse_foreign_keys(read::map(raw, "a message")?, own)?;
+    match raw.get("role").text() {
+        Some("user") => Ok(Role::User),
+        Some("assistant") => Ok(Role::Assistant),
+        Some("system") => Ok(Role::System),
+        _ => Err(read::unknown_role(raw, "user, assistant or system")),
+    }
+}
+
+/// Whether a reply may cite `content`, or something in it, where a format `cites_by_position`.
+pub fn is_citable(content: &Content) -> bool {
     let is_enabled = |block: Json| block.get("citations").get("enabled").is_true();
     match content {
         Content::Media(document) => document.cited,
@@ -302,7 +290,7 @@ fn call(raw: Json) -> Option<Call> {
     Some(call)
 }
 
-fn block(raw: Json) -> Result<Content, Malformed> {
+fn block(raw: Json) -> Result<Content> {
     let kind = read::text_at(read::map(raw, "a content block")?, "type")?;
     Ok(match kind {
         "text" => Content::Text(read::text_at(raw, "text")?),
@@ -342,11 +330,7 @@ fn block(raw: Json) -> Result<Content, Malformed> {
     })
 }
 
-fn result<'a>(
-    raw: Json<'a>,
-    content: Vec<Content<'a>>,
-    fixed: bool,
-) -> Result<Content<'a>, Malformed> {
+fn result<'a>(raw: Json<'a>, content: Vec<Content<'a>>, fixed: bool) -> Result<Content<'a>> {
     Ok(Content::Result(ToolResult {
         id: read::text_at(raw, "tool_use_id")?,
         content,
@@ -356,7 +340,7 @@ fn result<'a>(
     }))
 }
 
-fn attachment(kind: MediaKind, raw: Json) -> Result<Content, Malformed> {
+fn attachment(kind: MediaKind, raw: Json) -> Result<Content> {
     let source = read::map(raw.get("source"), "a mapping").map_err(|e| e.in_key("source"))?;
     let data = read::first_of(source, &["data", "url", "file_id", "content"]);
     let plain = matches!(source.get("type").text(), Some("text" | "content"));
@@ -377,7 +361,7 @@ fn compaction(raw: Json) -> Content {
     })
 }
 
-fn tool(raw: Json) -> Result<Tool, Malformed> {
+fn tool(raw: Json) -> Result<Tool> {
     if !read::map(raw, "a tool")?.get("function").is_null() {
         return Err(read::foreign("this key", "openai-chat").in_key("function"));
     }

@@ -5,13 +5,14 @@ use serde_json::{Value, json};
 
 use super::breakpoints::{Breakpoints, Outside, Style, breakpoint};
 use super::{
-    Amendments, Carrier, Format, Meter, Needs, Preamble, Rewrite, Sign, Usage, anthropic, read,
+    Amendments, Carrier, Facts, Format, Meter, Needs, Preamble, Rewrite, Sign, Usage, anthropic,
+    read,
 };
 use crate::cache::LONG_LIFETIME;
 use crate::counting::{Choice, Definition, Setup, Tool};
-use crate::error::Malformed;
+use crate::error::Result;
 use crate::json::{Json, Patch, Step};
-use crate::message::{Call, Content, Media, MediaKind, Message, Part, Role, ToolResult};
+use crate::message::{Call, Content, Media, MediaKind, Message, Part, ToolResult};
 
 const NAME: &str = "bedrock-converse";
 /// Holds the model's own parameters, such as Claude's `thinking`.
@@ -24,8 +25,25 @@ pub const CACHE_POINT: &str = "cachePoint";
 pub struct BedrockConverse;
 
 impl Format for BedrockConverse {
-    fn name(&self) -> &'static str {
-        NAME
+    fn facts(&self) -> &'static Facts {
+        &Facts {
+            name: NAME,
+            model_key: "modelId",
+            preamble_keys: &[
+                "system",
+                "toolConfig",
+                "inferenceConfig",
+                "outputConfig",
+                MODEL_FIELDS,
+            ],
+            system_paths: &[&["system"]],
+            tool_paths: &[&["toolConfig", "tools"]],
+            amended_keys: &[MODEL_FIELDS],
+            turn_opens_with_reasoning: true,
+            roles_alternate: true,
+            cites_by_position: true,
+            ..Facts::USUAL
+        }
     }
 
     fn claims(&self, sign: Sign) -> bool {
@@ -38,43 +56,17 @@ impl Format for BedrockConverse {
         }
     }
 
-    fn model_key(&self) -> &'static str {
-        "modelId"
-    }
-
-    fn history_key(&self) -> &'static str {
-        "messages"
-    }
-
-    fn preamble_keys(&self) -> &'static [&'static str] {
-        &["system", "toolConfig", "inferenceConfig", "outputConfig", MODEL_FIELDS]
-    }
-
-    fn system_paths(&self) -> &'static [&'static [&'static str]] {
-        &[&["system"]]
-    }
-
-    fn tool_paths(&self) -> &'static [&'static [&'static str]] {
-        &[&["toolConfig", "tools"]]
-    }
-
-    fn parse<'a>(&self, raw: Json<'a>) -> Result<Message<'a>, Malformed> {
-        read::refuse_foreign_keys(read::map(raw, "a message")?, NAME)?;
-        let role = match raw.get("role").text() {
-            Some("user") => Role::User,
-            Some("assistant") => Role::Assistant,
-            Some("system") => Role::System,
-            _ => return Err(read::unknown_role(raw, "user, assistant or system")),
-        };
+    fn parse<'a>(&self, raw: Json<'a>) -> Result<Message<'a>> {
+        let role = anthropic::role(raw, NAME)?;
         let content = raw.get("content");
         if !matches!(content, Json::List(_)) {
             return Err(read::expected("a list", content).in_key("content"));
         }
-        let cache_seconds = longest_cache_point(content.items());
+        let cache_seconds = cache_points(content.items()).max();
         Ok(Message { cache_seconds, ..read::message(raw, role, parts_at(raw, "content")?) })
     }
 
-    fn preamble(&self, request: Json, meter: Meter) -> Result<Preamble, Malformed> {
+    fn preamble(&self, request: Json, meter: Meter) -> Result<Preamble> {
         let config = request.get("toolConfig");
         let listed = read::list_at(config, "tools").map_err(|e| e.in_key("toolConfig"))?;
         let tools = read::each(listed, tool).map_err(|e| e.in_key("tools").in_key("toolConfig"))?;
@@ -99,7 +91,7 @@ impl Format for BedrockConverse {
         let system = request.get("system").items();
         Ok(Preamble {
             max_output: request.get("inferenceConfig").get("maxTokens").count(),
-            cache_seconds: longest_cache_point(system).max(longest_cache_point(listed)),
+            cache_seconds: cache_points(system).chain(cache_points(listed)).max(),
             can_drop_reasoning: matches!(thinking, None | Some("adaptive")),
             ..setup.count(meter)
         })
@@ -114,11 +106,10 @@ impl Format for BedrockConverse {
         let written = usage.get("cacheDetails").items();
         let long =
             written.iter().filter(|each| read::seconds(each.get("ttl")) >= Some(LONG_LIFETIME));
-        let long =
-            long.filter_map(|each| each.get("inputTokens").count()).fold(0, u64::saturating_add);
+        let long = read::sum(long.map(|each| each.get("inputTokens").count())).unwrap_or(0);
         let blocks = reply.under(&["output", "message", "content"]).items();
         fresh.or(output).map(|_| Usage {
-            prompt: fresh.and_then(|_| read::sum(&[fresh, cache_read, cache_write])),
+            prompt: fresh.and(read::sum([fresh, cache_read, cache_write])),
             cache_read,
             cache_write,
             output,
@@ -158,10 +149,6 @@ impl Format for BedrockConverse {
         Some(json!({"text": text}))
     }
 
-    fn is_citable(&self, content: &Content) -> bool {
-        anthropic::is_citable(content)
-    }
-
     fn without_citations(&self, message: &Message) -> Vec<Patch> {
         let blocks = message.raw.get("content").items().iter().enumerate();
         let plain = |(at, block): (usize, &Json)| {
@@ -174,18 +161,6 @@ impl Format for BedrockConverse {
             Some(Patch { path, value: Some(json!({"text": text})) })
         };
         blocks.filter_map(plain).collect()
-    }
-
-    fn turn_opens_with_reasoning(&self) -> bool {
-        true
-    }
-
-    fn roles_alternate(&self) -> bool {
-        true
-    }
-
-    fn amended_keys(&self) -> &'static [&'static str] {
-        &[MODEL_FIELDS]
     }
 
     /// Converse takes Claude's settings, and its betas, among the model's own fields.
@@ -289,12 +264,8 @@ fn cache_points(blocks: &[Json]) -> impl Iterator<Item = u32> {
     blocks.iter().filter_map(|block| read::lifetime(block.get(CACHE_POINT)))
 }
 
-fn longest_cache_point(blocks: &[Json]) -> Option<u32> {
-    cache_points(blocks).max()
-}
-
 /// A cache point is no part, so moving one changes no message.
-fn parts_at<'a>(holder: Json<'a>, key: &str) -> Result<Vec<Part<'a>>, Malformed> {
+fn parts_at<'a>(holder: Json<'a>, key: &str) -> Result<Vec<Part<'a>>> {
     let blocks = read::list_at(holder, key)?;
     let mut parts = read::parts_at(holder, key, block)?;
     parts.retain(|part| blocks[part.index].get(CACHE_POINT).is_null());
@@ -302,7 +273,7 @@ fn parts_at<'a>(holder: Json<'a>, key: &str) -> Result<Vec<Part<'a>>, Malformed>
 }
 
 /// A block has one key, which names its kind.
-fn block(raw: Json) -> Result<Content, Malformed> {
+fn block(raw: Json) -> Result<Content> {
     if let Some(kind) = read::map(raw, "a content block")?.get("type").text() {
         read::unknown_block(raw, kind, NAME)?;
         return Err(read::foreign("this key", "anthropic").in_key("type"));
@@ -341,17 +312,13 @@ fn call_body(raw: Json) -> Json {
     read::first_set([raw.get("toolUse"), raw])
 }
 
-fn call(body: Json) -> Result<Call, Malformed> {
-    Ok(Call {
-        id: read::text_at(body, "toolUseId")?,
-        name: read::text_at(body, "name")?,
-        arguments: body.get("input"),
-        fixed: body.get("type").text() == Some("server_tool_use"),
-        by_program: false,
-    })
+fn call(body: Json) -> Result<Call> {
+    let (id, name) = (read::text_at(body, "toolUseId")?, read::text_at(body, "name")?);
+    let fixed = body.get("type").text() == Some("server_tool_use");
+    Ok(Call { fixed, ..Call::new(id, name, body.get("input")) })
 }
 
-fn result(body: Json) -> Result<Content, Malformed> {
+fn result(body: Json) -> Result<Content> {
     let content = read::contents_at(body, "content", block)?;
     let mut blocks = content.iter().zip(body.get("content").items());
     let holds_unknown = blocks.any(|(inner, raw)| {
@@ -379,7 +346,7 @@ fn attachment<'a>(kind: MediaKind, body: Json<'a>, block: Json<'a>) -> Content<'
 }
 
 /// `None` for a cache point.
-fn tool(raw: Json) -> Result<Option<Tool>, Malformed> {
+fn tool(raw: Json) -> Result<Option<Tool>> {
     let spec = read::map(raw, "a tool")?.get("toolSpec");
     Ok(match raw.get("systemTool").get("name").text() {
         Some(name) => Some(Tool::BuiltIn(name)),

@@ -5,9 +5,9 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
 use super::read::{self, WHOLE};
-use super::{Format, Meter, Preamble, Rewrite, Sign, Usage};
+use super::{Facts, Format, Meter, Preamble, Rewrite, Sign, Usage};
 use crate::counting::{Definition, Setup, Tool};
-use crate::error::Malformed;
+use crate::error::Result;
 use crate::json::{Json, Patch, Step};
 use crate::marker;
 use crate::message::{Call, Content, Media, MediaKind, Message, Part, Role, ToolResult};
@@ -28,49 +28,37 @@ const COMPUTER_KEYS: [&str; 3] = ["url", "current_url", ACKNOWLEDGEMENT];
 pub struct Gemini;
 
 impl Format for Gemini {
-    fn name(&self) -> &'static str {
-        NAME
+    fn facts(&self) -> &'static Facts {
+        &Facts {
+            name: NAME,
+            history_key: "contents",
+            takes_single_message: true,
+            preamble_keys: &[
+                "config",
+                "systemInstruction",
+                "system_instruction",
+                "tools",
+                "generationConfig",
+                "generation_config",
+                "cachedContent",
+                "cached_content",
+            ],
+            system_paths: &[
+                &["systemInstruction"],
+                &["system_instruction"],
+                &["config", "systemInstruction"],
+                &["config", "system_instruction"],
+            ],
+            tool_paths: &[&["tools"], &["config", "tools"]],
+            ..Facts::USUAL
+        }
     }
 
     fn claims(&self, sign: Sign) -> bool {
         matches!(sign, Sign::MessageKey("parts") | Sign::Role("model"))
     }
 
-    fn takes_single_message(&self) -> bool {
-        true
-    }
-
-    fn tool_paths(&self) -> &'static [&'static [&'static str]] {
-        &[&["tools"], &["config", "tools"]]
-    }
-
-    fn history_key(&self) -> &'static str {
-        "contents"
-    }
-
-    fn system_paths(&self) -> &'static [&'static [&'static str]] {
-        &[
-            &["systemInstruction"],
-            &["system_instruction"],
-            &["config", "systemInstruction"],
-            &["config", "system_instruction"],
-        ]
-    }
-
-    fn preamble_keys(&self) -> &'static [&'static str] {
-        &[
-            "config",
-            "systemInstruction",
-            "system_instruction",
-            "tools",
-            "generationConfig",
-            "generation_config",
-            "cachedContent",
-            "cached_content",
-        ]
-    }
-
-    fn parse<'a>(&self, raw: Json<'a>) -> Result<Message<'a>, Malformed> {
+    fn parse<'a>(&self, raw: Json<'a>) -> Result<Message<'a>> {
         if !raw.get("content").is_null() && raw.get("parts").is_null() {
             let meant = "openai-chat\" or \"anthropic";
             return Err(read::foreign("this key", meant).in_key("content"));
@@ -87,7 +75,7 @@ impl Format for Gemini {
         Ok(read::message(raw, role, parts))
     }
 
-    fn preamble(&self, request: Json, meter: Meter) -> Result<Preamble, Malformed> {
+    fn preamble(&self, request: Json, meter: Meter) -> Result<Preamble> {
         let generation = read::first_of(request, &["generationConfig", "generation_config"]);
         let places = [request, request.get("config"), generation];
         let setting = |key: Key| read::first_set(places.map(|place| read::first_of(place, &key)));
@@ -115,15 +103,15 @@ impl Format for Gemini {
     }
 
     fn usage(&self, reply: Json) -> Option<Usage> {
-        let nested = read::first_of(reply, &["usageMetadata", "usage_metadata"]);
-        let usage = if nested.is_null() { reply } else { nested };
+        let usage =
+            read::first_set([reply.get("usageMetadata"), reply.get("usage_metadata"), reply]);
         let figure = |key: Key| read::first_of(usage, &key).count();
         let reasoning = figure(["thoughtsTokenCount", "thoughts_token_count"]);
         let answer = figure(["candidatesTokenCount", "candidates_token_count"]);
         let usage = Usage {
             prompt: figure(["promptTokenCount", "prompt_token_count"]),
             cache_read: figure(["cachedContentTokenCount", "cached_content_token_count"]),
-            output: read::sum(&[answer, reasoning]),
+            output: read::sum([answer, reasoning]),
             reasoning,
             ..Usage::default()
         };
@@ -266,11 +254,11 @@ fn our_marker(response: Json) -> Option<Json> {
 
 /// The call in a part, or `raw` itself, as the SDK's `function_calls` gives it.
 fn call_body(raw: Json) -> Json {
-    Some(read::first_of(raw, &CALL)).filter(|body| !body.is_null()).unwrap_or(raw)
+    read::first_set([read::first_of(raw, &CALL), raw])
 }
 
 /// The parts of a `Content`, of a list of parts, or of one bare part.
-fn parts(raw: Json) -> Result<Vec<Part>, Malformed> {
+fn parts(raw: Json) -> Result<Vec<Part>> {
     let is_content = !read::first_of(raw, &["parts", "role"]).is_null();
     let holder = if is_content { raw.get("parts") } else { raw };
     let mut parts = Vec::with_capacity(holder.items().len().max(1));
@@ -281,7 +269,7 @@ fn parts(raw: Json) -> Result<Vec<Part>, Malformed> {
             parts.push(Part { index, content: Content::Signature(signature) });
         }
         parts.push(Part { index, content });
-        Ok::<_, Malformed>(())
+        Result::Ok(())
     };
     match holder {
         Json::Null if is_content => Ok(()),
@@ -293,7 +281,7 @@ fn parts(raw: Json) -> Result<Vec<Part>, Malformed> {
     Ok(parts)
 }
 
-fn signature(part: Json) -> Result<Json, Malformed> {
+fn signature(part: Json) -> Result<Json> {
     let valid = |key: &&str| matches!(part.get(key), Json::Null | Json::Text(_) | Json::Bytes(_));
     match SIGNATURE.into_iter().find(|key| !valid(key)) {
         Some(key) => Err(read::expected("a string or bytes", part.get(key)).in_key(key)),
@@ -301,7 +289,7 @@ fn signature(part: Json) -> Result<Json, Malformed> {
     }
 }
 
-fn part(raw: Json) -> Result<Content, Malformed> {
+fn part(raw: Json) -> Result<Content> {
     match raw {
         Json::Text(text) => return Ok(Content::Text(text)),
         Json::Opaque => return Ok(Content::Other(raw)),
@@ -331,21 +319,19 @@ fn part(raw: Json) -> Result<Content, Malformed> {
 }
 
 /// Calls pair with responses by name and order, since either side may lack the id.
-fn call(body: Json) -> Result<Call, Malformed> {
+fn call(body: Json) -> Result<Call> {
     let name = read::text_at(body, "name")?;
-    Ok(Call { id: name, name, arguments: body.get("args"), fixed: false, by_program: false })
+    Ok(Call::new(name, name, body.get("args")))
 }
 
-fn result(body: Json) -> Result<Content, Malformed> {
+fn result(body: Json) -> Result<Content> {
     let response = body.get("response");
     let mut content = vec![Content::Data(our_marker(response).unwrap_or(response))];
     content.extend(read::contents_at(body, "parts", part)?);
     Ok(Content::Result(ToolResult {
-        id: read::text_at(body, "name")?,
-        fixed: read::holds_unknown(&content),
-        content,
         is_error: !response.get("error").is_null(),
         running: read::first_of(body, &["willContinue", "will_continue"]).is_true(),
+        ..ToolResult::new(read::text_at(body, "name")?, content)
     }))
 }
 

@@ -10,15 +10,16 @@ mod openai_responses;
 mod read;
 mod signs;
 
+pub use anthropic::is_citable;
 pub use breakpoints::{Breakpoints, Outside, Style};
-use serde_json::Value;
+use serde_json::{Value, json};
 pub use signs::{Sign, sniff};
 
 use crate::counting;
 use crate::counting::framing::Framing;
-use crate::error::Malformed;
+use crate::error::Result;
 use crate::json::{Json, Patch, Step};
-use crate::message::{Call, Content, Message, Part};
+use crate::message::{Call, Message, Part};
 
 pub const FORMATS: &[&dyn Format] = &[
     &anthropic::Anthropic,
@@ -116,7 +117,7 @@ pub struct Needs<'a> {
     pub drops_stale_reasoning: bool,
     pub server_clearing: Option<ServerClearing<'a>>,
     /// Those that the history's own blocks need.
-    pub betas: Vec<&'static str>,
+    pub betas: Vec<String>,
 }
 
 pub struct ServerClearing<'a> {
@@ -163,39 +164,71 @@ pub enum Rewrite<'a> {
     Remove,
 }
 
+/// What turns a request into one that only renews its cache, or why the provider takes none.
+pub type Refresh = std::result::Result<Vec<Patch>, &'static str>;
+
+type Keys = &'static [&'static str];
+
+/// Where a format keeps things, and the rules of its provider.
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
+pub struct Facts {
+    pub name: &'static str,
+    pub model_key: &'static str,
+    pub history_key: &'static str,
+    /// The history may be one message, or bare text, in place of a list.
+    pub takes_single_message: bool,
+    /// The request keys that `preamble`, `refresh` and `amend` read.
+    pub preamble_keys: Keys,
+    pub refresh_keys: Keys,
+    pub amended_keys: Keys,
+    /// Where a system prompt may be, outside the history.
+    pub system_paths: &'static [Keys],
+    /// Where tools may be defined.
+    pub tool_paths: &'static [Keys],
+    /// A reply may cite a source by its position in the request.
+    pub cites_by_position: bool,
+    /// The provider wants a turn that reasoned to keep its opening reasoning.
+    pub turn_opens_with_reasoning: bool,
+    /// The provider may refuse two messages in a row with the same role.
+    pub roles_alternate: bool,
+    /// The provider can be asked to clear old results itself.
+    pub clears_on_server: bool,
+}
+
+impl Facts {
+    const USUAL: Self = Self {
+        name: "",
+        model_key: "model",
+        history_key: "messages",
+        takes_single_message: false,
+        preamble_keys: &[],
+        refresh_keys: &[],
+        amended_keys: &[],
+        system_paths: &[],
+        tool_paths: &[&["tools"]],
+        cites_by_position: false,
+        turn_opens_with_reasoning: false,
+        roles_alternate: false,
+        clears_on_server: false,
+    };
+}
+
 pub trait Format: Sync {
-    fn name(&self) -> &'static str;
+    fn facts(&self) -> &'static Facts;
+
+    fn name(&self) -> &'static str {
+        self.facts().name
+    }
+
+    fn history_key(&self) -> &'static str {
+        self.facts().history_key
+    }
 
     /// Whether this format has `sign`, and most others do not.
     fn claims(&self, sign: Sign) -> bool;
 
-    fn model_key(&self) -> &'static str {
-        "model"
-    }
-
-    /// The request key that holds the history.
-    fn history_key(&self) -> &'static str;
-
-    /// Whether the history may be one message, or bare text, in place of a list.
-    fn takes_single_message(&self) -> bool {
-        false
-    }
-
-    /// Every other request key that `preamble` reads.
-    fn preamble_keys(&self) -> &'static [&'static str];
-
-    /// Where a system prompt may be, outside the history.
-    fn system_paths(&self) -> &'static [&'static [&'static str]] {
-        &[]
-    }
-
-    /// Where tools may be defined.
-    fn tool_paths(&self) -> &'static [&'static [&'static str]] {
-        &[&["tools"]]
-    }
-
     /// Reads one item of the history. Text stands for a history given as a bare string.
-    fn parse<'a>(&self, raw: Json<'a>) -> Result<Message<'a>, Malformed>;
+    fn parse<'a>(&self, raw: Json<'a>) -> Result<Message<'a>>;
 
     /// What the message costs beyond its parts.
     fn message_frame(&self, message: &Message, meter: Meter) -> i32 {
@@ -203,7 +236,7 @@ pub trait Format: Sync {
     }
 
     /// `request` is a map of the `preamble_keys` that are present.
-    fn preamble(&self, request: Json, meter: Meter) -> Result<Preamble, Malformed>;
+    fn preamble(&self, request: Json, meter: Meter) -> Result<Preamble>;
 
     /// Reads a reply, a stream event or a bare usage object. `None` if it holds no usage.
     fn usage(&self, reply: Json) -> Option<Usage>;
@@ -230,24 +263,9 @@ pub trait Format: Sync {
         None
     }
 
-    /// Whether a reply may cite `content`, or something in it, by its position in the request.
-    fn is_citable(&self, _content: &Content) -> bool {
-        false
-    }
-
     /// Removes the citations that name a source by its position.
     fn without_citations(&self, _message: &Message) -> Vec<Patch> {
         Vec::new()
-    }
-
-    /// Whether the provider wants a turn that reasoned to keep its opening reasoning.
-    fn turn_opens_with_reasoning(&self) -> bool {
-        false
-    }
-
-    /// Whether the provider may refuse two messages in a row with the same role.
-    fn roles_alternate(&self) -> bool {
-        false
     }
 
     /// `None` if the provider has no use for them.
@@ -255,24 +273,9 @@ pub trait Format: Sync {
         None
     }
 
-    /// The request keys that `refresh` reads.
-    fn refresh_keys(&self) -> &'static [&'static str] {
-        &[]
-    }
-
-    /// What turns `request` into one that only renews its cache, or why the provider takes none.
-    fn refresh(&self, _request: Json) -> Result<Vec<Patch>, &'static str> {
+    /// `request` is a map of the `refresh_keys` that are present.
+    fn refresh(&self, _request: Json) -> Refresh {
         Err("format")
-    }
-
-    /// Whether the provider can be asked to clear old results itself.
-    fn clears_on_server(&self) -> bool {
-        false
-    }
-
-    /// The request keys that `amend` reads.
-    fn amended_keys(&self) -> &'static [&'static str] {
-        &[]
     }
 
     /// `request` is a map of the `amended_keys` that are present.
@@ -280,7 +283,9 @@ pub trait Format: Sync {
         Amendments::default()
     }
 
-    fn user_message(&self, text: &str) -> Value;
+    fn user_message(&self, text: &str) -> Value {
+        json!({"role": "user", "content": text})
+    }
 
     fn assistant_message(&self, text: &str) -> Value {
         let mut message = self.user_message(text);

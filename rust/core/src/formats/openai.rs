@@ -2,7 +2,7 @@
 
 use super::{Usage, read};
 use crate::counting::{Choice, Definition, Tool};
-use crate::error::Malformed;
+use crate::error::Result;
 use crate::json::Json;
 use crate::message::Role;
 
@@ -40,11 +40,11 @@ pub fn usage(usage: Json, keys: [&str; 4]) -> Option<Usage> {
     let reasoning = figure(output_details.get("reasoning_tokens"), &["reasoning_tokens"]);
     // xAI leaves reasoning out of the output, and Mistral audio out of the prompt. The total tells.
     let total = usage.get("total_tokens").count();
-    let unlisted = total.zip(read::sum(&[prompt, output])).and_then(|(all, n)| all.checked_sub(n));
+    let unlisted = total.zip(read::sum([prompt, output])).and_then(|(all, n)| all.checked_sub(n));
     if unlisted == reasoning {
-        output = output.and(read::sum(&[output, unlisted]));
+        output = output.and(read::sum([output, unlisted]));
     } else if unlisted == input_details.get("audio_tokens").count() {
-        prompt = prompt.and(read::sum(&[prompt, unlisted]));
+        prompt = prompt.and(read::sum([prompt, unlisted]));
     }
     let cache_read = figure(input_details.get("cached_tokens"), &CACHE_READS);
     let written = read::first_of(input_details, &["cache_write_tokens", "cache_creation_tokens"]);
@@ -66,7 +66,7 @@ pub fn usage(usage: Json, keys: [&str; 4]) -> Option<Usage> {
 }
 
 /// The tools under `key`, with the members of each namespace in its place.
-pub fn tools<'a>(request: Json<'a>, key: &str) -> Result<Vec<Tool<'a>>, Malformed> {
+pub fn tools<'a>(request: Json<'a>, key: &str) -> Result<Vec<Tool<'a>>> {
     let listed = read::each(read::list_at(request, key)?, |raw| {
         let members = read::map(raw, "a tool")?.get("tools").items();
         Ok(std::iter::once(tool(raw)).chain(members.iter().copied().map(tool)))

@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 
 use super::breakpoints::{Breakpoints, CacheControl, Explicit, Style};
 use super::read::{self, WHOLE};
-use super::{Format, Meter, Preamble, Rewrite, Sign, Usage, openai};
+use super::{Facts, Format, Meter, Preamble, Rewrite, Sign, Usage, openai};
 use crate::counting::{self, Definition, Setup};
-use crate::error::Malformed;
+use crate::error::Result;
 use crate::json::{Json, Patch, Step};
 use crate::message::{Call, Content, Media, MediaKind, Message, Part, Role, ToolResult};
 
@@ -22,8 +22,26 @@ const MARKERS: CacheControl = CacheControl { blocks: &["text"], outside_keys: &[
 pub struct OpenAiChat;
 
 impl Format for OpenAiChat {
-    fn name(&self) -> &'static str {
-        NAME
+    fn facts(&self) -> &'static Facts {
+        &Facts {
+            name: NAME,
+            preamble_keys: &[
+                "tools",
+                "functions",
+                "tool_choice",
+                "function_call",
+                "response_format",
+                "max_tokens",
+                "max_completion_tokens",
+                "prompt_cache_options",
+                openai::RETENTION,
+                "extra_body",
+                "cache_control",
+                "system",
+            ],
+            tool_paths: &[&["tools"], &["functions"]],
+            ..Facts::USUAL
+        }
     }
 
     fn claims(&self, sign: Sign) -> bool {
@@ -36,39 +54,11 @@ impl Format for OpenAiChat {
         }
     }
 
-    fn tool_paths(&self) -> &'static [&'static [&'static str]] {
-        &[&["tools"], &["functions"]]
-    }
-
-    fn history_key(&self) -> &'static str {
-        "messages"
-    }
-
-    fn preamble_keys(&self) -> &'static [&'static str] {
-        &[
-            "tools",
-            "functions",
-            "tool_choice",
-            "function_call",
-            "response_format",
-            "max_tokens",
-            "max_completion_tokens",
-            "prompt_cache_options",
-            openai::RETENTION,
-            "extra_body",
-            "cache_control",
-            "system",
-        ]
-    }
-
-    fn parse<'a>(&self, raw: Json<'a>) -> Result<Message<'a>, Malformed> {
+    fn parse<'a>(&self, raw: Json<'a>) -> Result<Message<'a>> {
         read::refuse_foreign_keys(read::map(raw, "a message")?, NAME)?;
         let (role, parts) = match (openai::role(raw), raw.get("role").text()) {
             (Some(Role::Assistant), _) => (Role::Assistant, assistant_parts(raw)?),
-            (Some(_), _) if raw.get("content").is_null() => {
-                return Err(read::expected("a string or a list", Json::Null).in_key("content"));
-            }
-            (Some(role), _) => (role, read::parts_at(raw, "content", block)?),
+            (Some(role), _) => (role, read::content(raw, block)?),
             (_, Some("tool")) => (Role::Tool, result(raw, "tool_call_id")?),
             (_, Some("function")) => (Role::Tool, result(raw, "name")?),
             _ => return Err(read::unknown_role(raw, "system, developer, user, assistant or tool")),
@@ -82,7 +72,7 @@ impl Format for OpenAiChat {
         counting::message_frame(message, meter.framing).saturating_add(named)
     }
 
-    fn preamble(&self, request: Json, meter: Meter) -> Result<Preamble, Malformed> {
+    fn preamble(&self, request: Json, meter: Meter) -> Result<Preamble> {
         if !request.get("system").is_null() {
             return Err(read::foreign("this key", "anthropic").in_key("system"));
         }
@@ -162,10 +152,6 @@ impl Format for OpenAiChat {
         Some(if style == Style::Explicit { &Explicit("text") } else { &MARKERS })
     }
 
-    fn user_message(&self, text: &str) -> Value {
-        json!({"role": "user", "content": text})
-    }
-
     fn tool_definition(&self, name: &str, description: &str, schema: Value) -> Value {
         json!({
             "type": "function",
@@ -182,7 +168,7 @@ impl Format for OpenAiChat {
     }
 }
 
-fn assistant_parts(raw: Json) -> Result<Vec<Part>, Malformed> {
+fn assistant_parts(raw: Json) -> Result<Vec<Part>> {
     let mut parts = read::parts_at(raw, "content", block)?;
     // Gateways repeat the same reasoning under several keys, so only one of them shows its text.
     let mut shown = read::first_of(raw, &["reasoning_content", "reasoning"]).text();
@@ -203,13 +189,7 @@ fn assistant_parts(raw: Json) -> Result<Vec<Part>, Malformed> {
     let legacy = raw.get("function_call");
     if !legacy.is_null() {
         let name = read::text_at(legacy, "name").map_err(|e| e.in_key("function_call"))?;
-        let call = Call {
-            id: name,
-            name,
-            arguments: legacy.get("arguments"),
-            fixed: false,
-            by_program: false,
-        };
+        let call = Call::new(name, name, legacy.get("arguments"));
         parts.push(read::whole(Content::Call(call)));
     }
     Ok(parts)
@@ -220,7 +200,7 @@ fn call_keys(entry: Json) -> (&'static str, &'static str) {
     if entry.get("custom").is_null() { ("function", "arguments") } else { ("custom", "input") }
 }
 
-fn call(entry: Json) -> Result<Call, Malformed> {
+fn call(entry: Json) -> Result<Call> {
     let (body, arguments) = call_keys(read::map(entry, "a tool call")?);
     Ok(Call {
         id: read::text_at(entry, "id")?,
@@ -231,14 +211,12 @@ fn call(entry: Json) -> Result<Call, Malformed> {
     })
 }
 
-fn result<'a>(raw: Json<'a>, id_key: &str) -> Result<Vec<Part<'a>>, Malformed> {
+fn result<'a>(raw: Json<'a>, id_key: &str) -> Result<Vec<Part<'a>>> {
     let (id, content) = (read::text_at(raw, id_key)?, read::contents_at(raw, "content", block)?);
-    let fixed = read::holds_unknown(&content);
-    let result = ToolResult { id, content, is_error: false, running: false, fixed };
-    Ok(vec![read::whole(Content::Result(result))])
+    Ok(vec![read::whole(Content::Result(ToolResult::new(id, content)))])
 }
 
-fn block(raw: Json) -> Result<Content, Malformed> {
+fn block(raw: Json) -> Result<Content> {
     let kind = read::text_at(read::map(raw, "a content part")?, "type")?;
     let attachment = |media, keys| {
         let body = raw.get(kind);

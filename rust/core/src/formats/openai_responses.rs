@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 
 use super::breakpoints::{Breakpoints, Explicit, Style};
 use super::read::{self, WHOLE};
-use super::{Format, Meter, Preamble, Rewrite, Sign, Usage, openai};
+use super::{Facts, Format, Meter, Preamble, Refresh, Rewrite, Sign, Usage, openai};
 use crate::counting::{self, Definition, Setup};
-use crate::error::Malformed;
+use crate::error::Result;
 use crate::json::{Json, Patch, Step};
 use crate::message::{
     Call, Compaction, Content, Media, MediaKind, Message, Part, Role, Standing, ToolResult,
@@ -19,8 +19,29 @@ const NAME: &str = "openai-responses";
 pub struct OpenAiResponses;
 
 impl Format for OpenAiResponses {
-    fn name(&self) -> &'static str {
-        NAME
+    fn facts(&self) -> &'static Facts {
+        &Facts {
+            name: NAME,
+            history_key: "input",
+            takes_single_message: true,
+            preamble_keys: &[
+                "instructions",
+                "tools",
+                "tool_choice",
+                "text",
+                "text_format",
+                "reasoning",
+                "max_output_tokens",
+                "prompt_cache_options",
+                openai::RETENTION,
+                "previous_response_id",
+                "conversation",
+                "prompt",
+            ],
+            system_paths: &[&["instructions"]],
+            refresh_keys: &["prompt_cache_options", "extra_body"],
+            ..Facts::USUAL
+        }
     }
 
     fn claims(&self, sign: Sign) -> bool {
@@ -34,36 +55,7 @@ impl Format for OpenAiResponses {
         }
     }
 
-    fn takes_single_message(&self) -> bool {
-        true
-    }
-
-    fn history_key(&self) -> &'static str {
-        "input"
-    }
-
-    fn system_paths(&self) -> &'static [&'static [&'static str]] {
-        &[&["instructions"]]
-    }
-
-    fn preamble_keys(&self) -> &'static [&'static str] {
-        &[
-            "instructions",
-            "tools",
-            "tool_choice",
-            "text",
-            "text_format",
-            "reasoning",
-            "max_output_tokens",
-            "prompt_cache_options",
-            openai::RETENTION,
-            "previous_response_id",
-            "conversation",
-            "prompt",
-        ]
-    }
-
-    fn parse<'a>(&self, raw: Json<'a>) -> Result<Message<'a>, Malformed> {
+    fn parse<'a>(&self, raw: Json<'a>) -> Result<Message<'a>> {
         if let Json::Text(text) = raw {
             return Ok(read::message(raw, Role::User, vec![read::whole(Content::Text(text))]));
         }
@@ -89,7 +81,7 @@ impl Format for OpenAiResponses {
         if is_message { counting::message_frame(message, meter.framing) } else { 0 }
     }
 
-    fn preamble(&self, request: Json, meter: Meter) -> Result<Preamble, Malformed> {
+    fn preamble(&self, request: Json, meter: Meter) -> Result<Preamble> {
         let format =
             read::first_set([request.get("text").get("format"), request.get("text_format")]);
         let setup = Setup {
@@ -119,7 +111,7 @@ impl Format for OpenAiResponses {
     fn usage(&self, reply: Json) -> Option<Usage> {
         let keys =
             ["input_tokens", "input_tokens_details", "output_tokens", "output_tokens_details"];
-        let response = if reply.get("response").is_null() { reply } else { reply.get("response") };
+        let response = read::first_set([reply.get("response"), reply]);
         let usage = openai::usage(response.get("usage"), keys).or(openai::usage(reply, keys))?;
         let summed = response.get("output").items().iter().any(|&item| {
             item.get("type").text().is_some_and(|kind| kind == "compaction" || hosted(item, kind))
@@ -164,11 +156,7 @@ impl Format for OpenAiResponses {
         (style == Style::Explicit).then_some(&Explicit("input_text"))
     }
 
-    fn refresh_keys(&self) -> &'static [&'static str] {
-        &["prompt_cache_options", "extra_body"]
-    }
-
-    fn refresh(&self, request: Json) -> Result<Vec<Patch>, &'static str> {
+    fn refresh(&self, request: Json) -> Refresh {
         // An SDK lays `extra_body` over the other arguments.
         let keys = ["extra_body", "prompt_cache_options"];
         let keys = &keys[usize::from(request.under(&keys).is_null())..];
@@ -178,10 +166,6 @@ impl Format for OpenAiResponses {
         let mut patches = read::set(keys.iter().copied().map(Step::Key).collect(), options);
         patches.extend(["stream", "stream_options", "background"].map(read::unset));
         Ok(patches)
-    }
-
-    fn user_message(&self, text: &str) -> Value {
-        json!({"role": "user", "content": text})
     }
 
     fn tool_definition(&self, name: &str, description: &str, schema: Value) -> Value {
@@ -205,16 +189,13 @@ impl Format for OpenAiResponses {
     }
 }
 
-fn message(raw: Json) -> Result<(Role, Vec<Part>), Malformed> {
+fn message(raw: Json) -> Result<(Role, Vec<Part>)> {
     let role = openai::role(raw)
         .ok_or_else(|| read::unknown_role(raw, "system, developer, user or assistant"))?;
-    if raw.get("content").is_null() {
-        return Err(read::expected("a string or a list", Json::Null).in_key("content"));
-    }
-    Ok((role, read::parts_at(raw, "content", block)?))
+    Ok((role, read::content(raw, block)?))
 }
 
-fn item<'a>(raw: Json<'a>, kind: &'a str) -> Result<(Role, Vec<Part<'a>>), Malformed> {
+fn item<'a>(raw: Json<'a>, kind: &'a str) -> Result<(Role, Vec<Part<'a>>)> {
     let (role, content) = match kind {
         "reasoning" => (Role::Assistant, reasoning(raw)),
         "compaction" => {
@@ -229,13 +210,8 @@ fn item<'a>(raw: Json<'a>, kind: &'a str) -> Result<(Role, Vec<Part<'a>>), Malfo
         _ if hosted(raw, kind) => {
             let call = call(raw, kind)?;
             let outcome = read::first_of(raw, &["output", "outputs", "results"]);
-            let result = ToolResult {
-                id: call.id,
-                content: vec![outcome.text().map_or(Content::Other(outcome), Content::Text)],
-                is_error: false,
-                running: false,
-                fixed: true,
-            };
+            let outcome = outcome.text().map_or(Content::Other(outcome), Content::Text);
+            let result = ToolResult { fixed: true, ..ToolResult::new(call.id, vec![outcome]) };
             let parts = [Content::Call(call), Content::Result(result)];
             return Ok((Role::Assistant, parts.map(read::whole).into()));
         }
@@ -268,7 +244,7 @@ fn arguments_key(raw: Json) -> &'static str {
         .unwrap_or("arguments")
 }
 
-fn call<'a>(raw: Json<'a>, kind: &'a str) -> Result<Call<'a>, Malformed> {
+fn call<'a>(raw: Json<'a>, kind: &'a str) -> Result<Call<'a>> {
     let (arguments, by_program) = (raw.get(arguments_key(raw)), read::is_by_program(raw));
     if writable_call(kind) {
         let (id, name) = (read::text_at(raw, "call_id")?, read::text_at(raw, "name")?);
@@ -281,7 +257,7 @@ fn call<'a>(raw: Json<'a>, kind: &'a str) -> Result<Call<'a>, Malformed> {
     Ok(Call { id, name, arguments, fixed: true, by_program })
 }
 
-fn result<'a>(raw: Json<'a>, kind: &str) -> Result<Content<'a>, Malformed> {
+fn result<'a>(raw: Json<'a>, kind: &str) -> Result<Content<'a>> {
     let output = raw.get("output");
     let (content, fixed) = match kind {
         "function_call_output"
@@ -301,13 +277,9 @@ fn result<'a>(raw: Json<'a>, kind: &str) -> Result<Content<'a>, Malformed> {
         "local_shell_call_output" => &["call_id", "id"],
         _ => &["call_id", "approval_request_id"],
     };
-    Ok(Content::Result(ToolResult {
-        id: read::first_of(raw, keys).text().unwrap_or_default(),
-        fixed: fixed || read::holds_unknown(&content),
-        content,
-        is_error: raw.get("status").text() == Some("failed"),
-        running: false,
-    }))
+    let result = ToolResult::new(read::first_of(raw, keys).text().unwrap_or_default(), content);
+    let is_error = raw.get("status").text() == Some("failed");
+    Ok(Content::Result(ToolResult { is_error, fixed: fixed || result.fixed, ..result }))
 }
 
 fn shell_output(text: &str, outcome: Option<Value>) -> Value {
@@ -330,7 +302,7 @@ fn image(raw: Json) -> Content {
     Content::Media(Media { detail: raw.get("detail").text(), ..image })
 }
 
-fn block(raw: Json) -> Result<Content, Malformed> {
+fn block(raw: Json) -> Result<Content> {
     let kind = read::text_at(read::map(raw, "a content part")?, "type")?;
     Ok(match kind {
         "input_text" | "output_text" | "text" => Content::Text(read::text_at(raw, "text")?),

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::signs::{Sign, foreign_owner, set_keys};
 use crate::cache::{EXPLICIT_LIFETIME, SHORT_LIFETIME};
-use crate::error::Malformed;
+use crate::error::{Error, Result};
 use crate::json::{Json, Patch, Step};
 use crate::message::{Content, Message, Part, Role, Standing};
 
@@ -25,7 +25,7 @@ pub fn whole(content: Content) -> Part {
     Part { index: WHOLE, content }
 }
 
-pub fn expected(what: &str, found: Json) -> Malformed {
+pub fn expected(what: &str, found: Json) -> Error {
     let found = match found {
         Json::Null => "nothing",
         Json::Bool(_) => "a boolean",
@@ -36,16 +36,16 @@ pub fn expected(what: &str, found: Json) -> Malformed {
         Json::Map(_) => "a mapping",
         Json::Opaque => "an object that cannot be read",
     };
-    Malformed::new(format!("expected {what}, found {found}"))
+    Error::malformed(format!("expected {what}, found {found}"))
 }
 
 /// `what` belongs to the format `meant`.
-pub fn foreign(what: &str, meant: &str) -> Malformed {
-    Malformed::new(format!("{what} belongs to another format; did you mean \"{meant}\"?"))
+pub fn foreign(what: &str, meant: &str) -> Error {
+    Error::malformed(format!("{what} belongs to another format; did you mean \"{meant}\"?"))
 }
 
 /// Refuses a message that has a key which only a format other than `own` uses.
-pub fn refuse_foreign_keys(raw: Json, own: &str) -> Result<(), Malformed> {
+pub fn refuse_foreign_keys(raw: Json, own: &str) -> Result<()> {
     for key in set_keys(raw).filter(|key| !matches!(*key, "role" | "content")) {
         if let Some(meant) = foreign_owner(Sign::MessageKey(key), own) {
             return Err(foreign("this key", meant).in_key(key));
@@ -55,7 +55,7 @@ pub fn refuse_foreign_keys(raw: Json, own: &str) -> Result<(), Malformed> {
 }
 
 /// A block of a type that the format `own` does not know: another format's, or a new one.
-pub fn unknown_block<'a>(block: Json<'a>, kind: &str, own: &str) -> Result<Content<'a>, Malformed> {
+pub fn unknown_block<'a>(block: Json<'a>, kind: &str, own: &str) -> Result<Content<'a>> {
     match foreign_owner(Sign::Block(block), own) {
         Some(meant) => Err(foreign(&format!("a block of type \"{kind}\""), meant).in_key("type")),
         None => Ok(Content::Other(block)),
@@ -67,18 +67,13 @@ pub fn is_by_program(call: Json) -> bool {
     call.get("caller").get("type").text().is_some_and(|kind| kind != "direct")
 }
 
-/// Whether a result holds a block that we do not know, and so cannot safely replace.
-pub fn holds_unknown(content: &[Content]) -> bool {
-    content.iter().any(|inner| matches!(inner, Content::Other(_)))
-}
-
 /// The error for a message whose role the format lacks. `roles` lists those that it has.
-pub fn unknown_role(raw: Json, roles: &str) -> Malformed {
+pub fn unknown_role(raw: Json, roles: &str) -> Error {
     let kind = raw.get("type").text().unwrap_or_default();
     match (raw.get("role"), foreign_owner(Sign::ItemType(kind), "")) {
         (Json::Text(role), _) => match foreign_owner(Sign::Role(role), "") {
             Some(meant) => foreign("this role", meant),
-            None => Malformed::new(format!("expected {roles}")),
+            None => Error::malformed(format!("expected {roles}")),
         },
         (Json::Null, Some(meant)) => return foreign(&format!("a {kind} item"), meant),
         (other, _) => expected(roles, other),
@@ -86,17 +81,17 @@ pub fn unknown_role(raw: Json, roles: &str) -> Malformed {
     .in_key("role")
 }
 
-pub fn map<'a>(value: Json<'a>, what: &str) -> Result<Json<'a>, Malformed> {
+pub fn map<'a>(value: Json<'a>, what: &str) -> Result<Json<'a>> {
     if matches!(value, Json::Map(_)) { Ok(value) } else { Err(expected(what, value)) }
 }
 
-pub fn text_at<'a>(map: Json<'a>, key: &str) -> Result<&'a str, Malformed> {
+pub fn text_at<'a>(map: Json<'a>, key: &str) -> Result<&'a str> {
     let value = map.get(key);
     value.text().ok_or_else(|| expected("a string", value).in_key(key))
 }
 
 /// The list under `key`, which may be absent.
-pub fn list_at<'a>(map: Json<'a>, key: &str) -> Result<&'a [Json<'a>], Malformed> {
+pub fn list_at<'a>(map: Json<'a>, key: &str) -> Result<&'a [Json<'a>]> {
     match map.get(key) {
         Json::List(items) => Ok(items),
         Json::Null => Ok(&[]),
@@ -114,24 +109,17 @@ pub fn first_set<'a>(values: impl IntoIterator<Item = Json<'a>>) -> Json<'a> {
 }
 
 /// Reads every item, and names the one that fails.
-pub fn each<'a, T>(
-    items: &[Json<'a>],
-    read: impl Fn(Json<'a>) -> Result<T, Malformed>,
-) -> Result<Vec<T>, Malformed> {
-    items
-        .iter()
-        .enumerate()
-        .map(|(index, &item)| read(item).map_err(|e| e.in_item(index)))
-        .collect()
+pub fn each<'a, T>(items: &[Json<'a>], read: impl Fn(Json<'a>) -> Result<T>) -> Result<Vec<T>> {
+    items.iter().enumerate().map(|(at, &item)| read(item).map_err(|e| e.in_item(at))).collect()
 }
 
 /// Reads what is under `key`, a string or a list of blocks, and hands each piece to `keep`.
 fn blocks_at<'a, T>(
     map: Json<'a>,
     key: &str,
-    read: impl Fn(Json<'a>) -> Result<Content<'a>, Malformed>,
+    read: impl Fn(Json<'a>) -> Result<Content<'a>>,
     keep: impl Fn(usize, Content<'a>) -> T,
-) -> Result<Vec<T>, Malformed> {
+) -> Result<Vec<T>> {
     match map.get(key) {
         Json::Null => Ok(Vec::new()),
         Json::Text(text) => Ok(vec![keep(WHOLE, Content::Text(text))]),
@@ -149,16 +137,27 @@ fn blocks_at<'a, T>(
 pub fn parts_at<'a>(
     map: Json<'a>,
     key: &str,
-    read: impl Fn(Json<'a>) -> Result<Content<'a>, Malformed>,
-) -> Result<Vec<Part<'a>>, Malformed> {
+    read: impl Fn(Json<'a>) -> Result<Content<'a>>,
+) -> Result<Vec<Part<'a>>> {
     blocks_at(map, key, read, |index, content| Part { index, content })
+}
+
+/// The parts of a message that must have `content`.
+pub fn content<'a>(
+    message: Json<'a>,
+    read: impl Fn(Json<'a>) -> Result<Content<'a>>,
+) -> Result<Vec<Part<'a>>> {
+    if message.get("content").is_null() {
+        return Err(expected("a string or a list", Json::Null).in_key("content"));
+    }
+    parts_at(message, "content", read)
 }
 
 pub fn contents_at<'a>(
     map: Json<'a>,
     key: &str,
-    read: impl Fn(Json<'a>) -> Result<Content<'a>, Malformed>,
-) -> Result<Vec<Content<'a>>, Malformed> {
+    read: impl Fn(Json<'a>) -> Result<Content<'a>>,
+) -> Result<Vec<Content<'a>>> {
     blocks_at(map, key, read, |_, content| content)
 }
 
@@ -235,8 +234,8 @@ pub fn remove(message: &Message, part: &Part, mut path: Vec<Step>) -> Vec<Patch>
 }
 
 /// The sum of the figures that are present.
-pub fn sum(figures: &[Option<u64>]) -> Option<u64> {
-    figures.iter().flatten().copied().reduce(u64::saturating_add)
+pub fn sum(figures: impl IntoIterator<Item = Option<u64>>) -> Option<u64> {
+    figures.into_iter().flatten().reduce(u64::saturating_add)
 }
 
 /// Removes one of a request's own keys.

@@ -2,6 +2,8 @@
 
 use std::ops::Index;
 
+use serde::{Deserialize, Serialize};
+
 use crate::counting::media;
 use crate::json::Json;
 use crate::message::{Content, MediaKind};
@@ -39,7 +41,7 @@ impl Unit {
 }
 
 /// A figure for each `Unit`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Bulk(pub [u32; 6]);
 
 impl Index<Unit> for Bulk {
@@ -95,12 +97,14 @@ pub fn longest_text(json: Json) -> usize {
 }
 
 /// A part that has some bulk.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Bulky {
     pub part: u32,
     pub own: Bulk,
     /// Set by the ledger, like `so_far`, which includes all earlier parts.
+    #[serde(skip)]
     pub message: u32,
+    #[serde(skip)]
     pub so_far: Bulk,
 }
 

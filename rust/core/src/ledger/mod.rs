@@ -4,7 +4,6 @@ mod bridge;
 mod bulk;
 mod cut;
 mod eviction;
-mod packing;
 mod reading;
 mod tools;
 
@@ -19,10 +18,10 @@ pub use reading::{
 };
 pub use tools::{ToolId, Tools};
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use smallvec::SmallVec;
 
-use crate::counting;
-use crate::counting::framing::Framing;
+use crate::counting::Joints;
 use crate::formats::Preamble;
 use crate::identity;
 use crate::message::Role;
@@ -31,6 +30,8 @@ use crate::message::Role;
 pub const MAX_MESSAGES: usize = 10_000_000;
 /// A result looks this many calls back for its own, which keeps pairing linear.
 const PAIRING_REACH: usize = 2048;
+/// Room for the next turn, so that it does not double the arenas.
+const SPARE_ROWS: usize = 16;
 
 /// Sums over all earlier rows, which make any range's total and any truncation cheap.
 #[derive(Clone, Copy, Default)]
@@ -46,7 +47,7 @@ struct Sums {
 }
 
 pub struct Ledger {
-    framing: &'static Framing,
+    joints: Joints,
     rows: Vec<Row>,
     /// One longer than `rows`.
     sums: Vec<Sums>,
@@ -57,36 +58,48 @@ pub struct Ledger {
     cached: Vec<u32>,
     resets: Vec<u32>,
     /// Compaction blocks that need a beta. Such a block must lead the request.
-    compactions: Vec<(u32, &'static str)>,
+    compactions: Vec<(u32, Box<str>)>,
     bulky: Vec<Bulky>,
     /// Results mostly come in the order of their calls, so pairing tries this call first.
     next_call: usize,
 }
 
-impl Ledger {
-    pub fn new(framing: &'static Framing) -> Self {
-        Self {
-            framing,
-            rows: Vec::new(),
-            sums: vec![Sums::default()],
-            slots: Default::default(),
-            turns: Vec::new(),
-            cached: Vec::new(),
-            resets: Vec::new(),
-            compactions: Vec::new(),
-            bulky: Vec::new(),
-            next_call: 0,
+/// A resting ledger is its readings. What `push` works out is left out.
+impl Serialize for Ledger {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        let readings: Vec<_> = (0..self.len()).map(|at| self.reading(at)).collect();
+        (self.joints, readings).serialize(out)
+    }
+}
+
+impl<'de> Deserialize<'de> for Ledger {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let (joints, readings) = <(Joints, Vec<Reading>)>::deserialize(from)?;
+        let mut ledger = Self::new(joints).empty_like(readings.len());
+        for reading in &readings {
+            ledger.push(reading);
         }
+        Ok(ledger)
+    }
+}
+
+impl Ledger {
+    pub fn new(joints: Joints) -> Self {
+        let (rows, slots, turns, cached, resets, compactions, bulky) = Default::default();
+        let sums = vec![Sums::default()];
+        Self { joints, rows, sums, slots, turns, cached, resets, compactions, bulky, next_call: 0 }
     }
 
-    /// Makes room for the usual agent history, in which half the messages are calls and half results.
+    /// An empty ledger for the same model, with room for `messages` and a turn more. In the usual
+    /// agent history, half of them are calls and half results.
     #[must_use]
-    pub fn with_capacity(mut self, messages: usize) -> Self {
-        self.rows.reserve(messages);
-        self.sums.reserve(messages);
-        self.slots[Kind::Call as usize].reserve(messages / 2);
-        self.slots[Kind::Result as usize].reserve(messages / 2);
-        self
+    pub fn empty_like(&self, messages: usize) -> Self {
+        let (mut ledger, rows) = (Self::new(self.joints), messages + SPARE_ROWS);
+        ledger.rows.reserve(rows);
+        ledger.sums.reserve(rows);
+        ledger.slots[Kind::Call as usize].reserve(rows / 2);
+        ledger.slots[Kind::Result as usize].reserve(rows / 2);
+        ledger
     }
 
     pub fn len(&self) -> usize {
@@ -141,7 +154,7 @@ impl Ledger {
         if row.holds.contains(Holds::HIDES_EARLIER) {
             self.resets.push(at);
         }
-        self.compactions.extend(reading.beta.map(|beta| (at, beta)));
+        self.compactions.extend(reading.beta.clone().map(|beta| (at, beta)));
         for part in &reading.bulky {
             self.bulky.push(Bulky { message: at, so_far: self.bulk().with(part.own), ..*part });
         }
@@ -158,7 +171,7 @@ impl Ledger {
             self.slots[slot.kind as usize].push(slot);
         }
         let sums = self.sums[self.len()];
-        let joint = counting::joint(before, Some(row.role), self.framing);
+        let joint = self.joints.between(before, Some(row.role));
         self.sums.push(Sums {
             tokens: sums.tokens + i64::from(row.tokens) + i64::from(joint),
             reasoning: sums.reasoning + u64::from(row.reasoning()),
@@ -200,11 +213,7 @@ impl Ledger {
         if result.alias == result.key {
             result.alias = call.alias;
         }
-        result.call = at as u32
-            - self
-                .sums
-                .get(call.message as usize)
-                .map_or(0, |sums| sums.slots[Kind::Call as usize]);
+        result.call = at as u32 - self.sums[call.message as usize].slots[Kind::Call as usize];
         self.next_call = at + 1;
         if call.partner != NO_PARTNER {
             result.traits |= Traits::DUPLICATE;
@@ -249,7 +258,7 @@ impl Ledger {
             row: self.rows[at],
             slots,
             bulky: self.bulky_parts(at).to_vec(),
-            beta: compaction.ok().map(|found| self.compactions[found].1),
+            beta: compaction.ok().map(|found| self.compactions[found].1.clone()),
         }
     }
 
@@ -338,8 +347,8 @@ impl Ledger {
         &self.cached
     }
 
-    pub fn betas(&self) -> Vec<&'static str> {
-        let mut betas: Vec<_> = self.compactions.iter().map(|entry| entry.1).collect();
+    pub fn betas(&self) -> Vec<String> {
+        let mut betas: Vec<_> = self.compactions.iter().map(|entry| entry.1.to_string()).collect();
         betas.dedup();
         betas
     }
@@ -390,7 +399,7 @@ impl Ledger {
 
     /// The size of the whole prompt.
     pub fn tokens(&self, preamble: &Preamble) -> u64 {
-        let mut edges = counting::joint(self.rows.last().map(|row| row.role), None, self.framing);
+        let mut edges = self.joints.between(self.rows.last().map(|row| row.role), None);
         if self.rows.first().is_some_and(|row| row.role == Role::System) {
             edges += preamble.leading_system_tokens;
         }
@@ -403,12 +412,7 @@ impl Ledger {
         fn held<T>(arena: &Vec<T>) -> usize {
             arena.capacity() * size_of::<T>()
         }
-        let slots: usize = self.slots.iter().map(held).sum();
-        held(&self.rows)
-            + held(&self.sums)
-            + held(&self.turns)
-            + held(&self.cached)
-            + held(&self.bulky)
-            + slots
+        let positions = held(&self.turns) + held(&self.cached) + held(&self.bulky);
+        held(&self.rows) + held(&self.sums) + self.slots.iter().map(held).sum::<usize>() + positions
     }
 }

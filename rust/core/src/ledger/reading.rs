@@ -3,16 +3,17 @@
 use std::sync::Arc;
 
 use bitflags::bitflags;
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::{Bulky, Ledger, ToolId, Tools};
-use crate::counting;
 use crate::counting::framing::Framing;
 use crate::counting::vocabulary::{Tokenizer, with_meter};
+use crate::counting::{self, Joints};
 use crate::edits::notes::Notes;
 use crate::edits::stub;
 use crate::error::Result;
-use crate::formats::{Format, Meter, Preamble, SETTING_KEYS, Style};
+use crate::formats::{Format, Meter, Preamble, SETTING_KEYS, Style, is_citable};
 use crate::identity::{self, Known};
 use crate::json::Json;
 use crate::marker::{self, MARKER_TOKENS, Mark, Original, Ref};
@@ -29,7 +30,7 @@ pub const LARGE_TOKENS: u32 = 128;
 pub const FEW_PARTS: usize = 3;
 
 bitflags! {
-    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
     pub struct Holds: u16 {
         /// Content that the user sent.
         const REQUEST = 1;
@@ -58,7 +59,7 @@ bitflags! {
         const BRIDGE = 1 << 12;
     }
 
-    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
     pub struct Traits: u16 {
         const FIXED = 1;
         const RUNNING = 1 << 1;
@@ -77,8 +78,9 @@ bitflags! {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Row {
+    #[serde(with = "postcard::fixint::le")]
     pub identity: u64,
     /// Without reasoning, which not every model keeps.
     pub tokens: u32,
@@ -112,7 +114,7 @@ impl Row {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
     Result,
     Call,
@@ -120,10 +122,11 @@ pub enum Kind {
 }
 
 /// A part that can be edited and recalled.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Slot {
     pub reference: Ref,
     /// Set by the ledger, like `partner` and a result's `tool` and `request`.
+    #[serde(skip)]
     pub message: u32,
     pub part: u32,
     /// Of the content alone.
@@ -131,15 +134,20 @@ pub struct Slot {
     /// What clearing would save; zero if it cannot be cleared.
     pub gain: u32,
     /// A hash of the call's id.
+    #[serde(with = "postcard::fixint::le")]
     pub key: u32,
     /// A hash of the other id that a pin may name the call by; `key` again if it has none.
+    #[serde(with = "postcard::fixint::le")]
     pub alias: u32,
     /// A hash of the call's tool and arguments.
+    #[serde(with = "postcard::fixint::le")]
     pub request: u32,
     pub tool: ToolId,
     /// The message of a result's call, or of a call's final result.
+    #[serde(skip)]
     pub partner: u32,
     /// The place of a result's call among the calls of `partner`.
+    #[serde(skip)]
     pub call: u32,
     /// The size of a result's original.
     pub chars: u32,
@@ -159,13 +167,13 @@ impl Slot {
 
 pub const NO_PARTNER: u32 = u32::MAX;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Reading {
     pub row: Row,
     /// In the order of their parts.
     pub slots: SmallVec<[Slot; 1]>,
     pub bulky: Vec<Bulky>,
-    pub beta: Option<&'static str>,
+    pub beta: Option<Box<str>>,
 }
 
 pub fn call_key(id: &str) -> u32 {
@@ -200,7 +208,7 @@ impl Reader {
     }
 
     pub fn ledger(&self) -> Ledger {
-        Ledger::new(self.framing)
+        Ledger::new(Joints::of(self.framing))
     }
 
     pub fn with_meter<T>(&self, work: impl FnOnce(Meter) -> T) -> Result<T> {
@@ -208,18 +216,15 @@ impl Reader {
     }
 
     pub fn preamble(&self, request: &impl Request) -> Result<Preamble> {
-        request.fields(self.format.preamble_keys(), |fields| {
+        request.fields(self.format.facts().preamble_keys, |fields| {
             let counted = self.with_meter(|meter| self.format.preamble(fields, meter))??;
-            let tools = self.format.tool_paths().iter().map(|path| fields.under(path));
+            let tools = self.format.facts().tool_paths.iter().map(|path| fields.under(path));
             let read = fields.entries().iter().filter(|entry| !SETTING_KEYS.contains(&entry.0));
+            let breakpoints = self.format.breakpoints(Style::Usual);
             Ok(Preamble {
                 prompt: identity::of_wording(Json::Map(&read.copied().collect::<Vec<_>>())),
                 bytes: fields.wire_bytes() as u64,
-                breakpoints: self
-                    .format
-                    .breakpoints(Style::Usual)
-                    .map(|b| b.outside(fields))
-                    .unwrap_or_default(),
+                breakpoints: breakpoints.map(|b| b.outside(fields)).unwrap_or_default(),
                 wording: identity::of_wording(fields),
                 offers_recall: tools.clone().any(names_recall),
                 tools: tools.map(identity::of_json).fold(0, identity::pair),
@@ -263,7 +268,7 @@ impl Tally<'_> {
         holds.set(Holds::BRIDGE, message.is_bridge());
         let (mut tokens, mut reasoning, mut identity) = (0, 0, identity::of_role(message.role));
         let (mut slots, mut beta) = (SmallVec::new(), None);
-        let mut bulky = Vec::new();
+        let (mut bulky, cites) = (Vec::new(), self.format.facts().cites_by_position);
         holds.set(Holds::CITATION, !self.format.without_citations(message).is_empty());
         for (ordinal, part) in message.parts.iter().enumerate() {
             let known = identity::know(&part.content);
@@ -274,9 +279,9 @@ impl Tally<'_> {
             holds |= if guessed { found | Holds::GUESS } else { found };
             *(if found == Holds::REASONING { &mut reasoning } else { &mut tokens }) += size.tokens;
             if let Content::Compaction(block) = &part.content {
-                beta = block.beta;
+                beta = block.beta.map(Box::from);
             }
-            if self.format.is_citable(&part.content) {
+            if cites && is_citable(&part.content) {
                 holds |= Holds::SOURCE;
             }
             bulky.extend(Bulky::of(ordinal, &part.content));
@@ -307,10 +312,8 @@ impl Tally<'_> {
                 traits.set(Traits::SUPERSEDED, is_cleared && stub::is_superseded(&result.text()));
                 traits.set(Traits::FIXED, result.fixed);
                 traits.set(Traits::RUNNING, result.running);
-                tokens = size
-                    .saturating_add_signed(
-                        -counting::result_frame(result, self.meter.framing) as isize
-                    );
+                let frame = counting::result_frame(result, self.meter.framing);
+                tokens = size.saturating_add_signed(-frame as isize);
                 let is_short = tokens < LARGE_TOKENS as usize && !is_cleared;
                 traits.set(Traits::POINTS_BACK, is_short && says_unchanged(&result.text()));
                 (Kind::Result, result.id, 0)
@@ -328,7 +331,10 @@ impl Tally<'_> {
             _ => return None,
         };
         let Known { mark, original, .. } = known;
-        traits.set(Traits::SOURCE, self.format.is_citable(&part.content));
+        traits.set(
+            Traits::SOURCE,
+            self.format.facts().cites_by_position && is_citable(&part.content),
+        );
         traits.set(Traits::CLEARED, mark == Some(Mark::Cleared));
         traits.set(Traits::SHORTENED, matches!(mark, Some(Mark::Shortened(_))));
         let is_text = |inner: &Content| matches!(inner, Content::Text(_) | Content::Data(_));

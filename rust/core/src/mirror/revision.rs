@@ -13,18 +13,15 @@ use crate::source::read_json;
 /// What a window changed in one message.
 #[derive(Debug, Default, PartialEq)]
 pub struct Revision {
-    pub replacements: Vec<Replacement>,
+    /// New content and arguments, by call id.
+    pub results: Vec<(String, Vec<Piece>)>,
+    pub arguments: Vec<(String, Value)>,
+    /// The text that replaces an attachment, by its position among the message's blocks.
+    pub media: Vec<(usize, String)>,
     pub without_reasoning: bool,
     pub without_citations: bool,
     /// The whole of a reply that held only reasoning, and that must not be left out.
     pub stand_in: Option<String>,
-}
-
-#[derive(Debug, PartialEq)]
-pub enum Replacement {
-    Result { call_id: String, content: Vec<Piece> },
-    Arguments { call_id: String, arguments: Value },
-    Media { block: usize, text: String },
 }
 
 /// A piece of a result's new content.
@@ -73,22 +70,17 @@ impl Revision {
                         }
                         _ => pieces(before, after, part_change),
                     };
-                    let call_id = after.id.to_owned();
-                    revision.replacements.push(Replacement::Result { call_id, content });
+                    revision.results.push((after.id.to_owned(), content));
                 }
                 (_, Content::Call(call)) => {
                     let arguments = match call.arguments {
                         Json::Text(text) => read_json(text.as_bytes(), |it| Ok(it.to_value()))?,
                         arguments => arguments.to_value(),
                     };
-                    let call_id = call.id.to_owned();
-                    revision.replacements.push(Replacement::Arguments { call_id, arguments });
+                    revision.arguments.push((call.id.to_owned(), arguments));
                 }
                 (Content::Text(_), _) => revision.without_citations = true,
-                (_, Content::Text(text)) => {
-                    let (block, text) = (part.index, (*text).to_owned());
-                    revision.replacements.push(Replacement::Media { block, text });
-                }
+                (_, Content::Text(text)) => revision.media.push((part.index, (*text).to_owned())),
                 _ => {}
             }
         }

@@ -101,7 +101,7 @@ impl<S: Source> Archive<S> {
         for (&reference, &(at, part)) in self.places.iter().filter(|(r, _)| refs.contains(r)) {
             let at = *moved.entry(at).or_insert_with(|| {
                 let (message, size) = &self.messages[at];
-                copy.push((S::hold_again(message), *size));
+                copy.push((message.clone(), *size));
                 copy.messages.len() - 1
             });
             copy.places.insert(reference, (at, part));

@@ -82,7 +82,7 @@ impl<S: Source> Session<S> {
 
     /// `None` if it is as before.
     fn new_preamble(&mut self, request: &S::Request<'_>) -> Result<Option<Preamble>> {
-        let keys = self.format().preamble_keys();
+        let keys = self.format().facts().preamble_keys;
         self.is_preamble_counted &= self.history.source.has_same_fields(request, keys);
         (!self.is_preamble_counted).then(|| self.reader.preamble(request)).transpose()
     }

@@ -16,9 +16,9 @@ use crate::json::Json;
 use crate::ledger::{Kind, Ledger, Reader, Reading};
 use crate::marker;
 use crate::message::{Content, Message, Role};
-use crate::resting::{Pack, Packer, Unpacker};
 use crate::source::Source;
 
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct Rewritten {
     recipe: u64,
     /// `None` if the caller's own message is sent, and the provider clears it.
@@ -91,20 +91,6 @@ impl Recipe<'_> {
             stubs.push((part, stub.write(result, &text)));
         }
         Ok(stubs)
-    }
-}
-
-impl Pack for Box<Rewritten> {
-    fn pack(&self, out: &mut Packer) -> Option<()> {
-        out.put(&(self.recipe, self.change.is_some()))?;
-        self.change.iter().try_for_each(|change| change.pack(out))?;
-        self.reading.pack(out)
-    }
-
-    fn unpack(from: &mut Unpacker) -> Option<Self> {
-        let (recipe, is_changed) = from.take()?;
-        let change = if is_changed { Some(Change::unpack(from)?.into()) } else { None };
-        Some(Self::new(Rewritten { recipe, change, reading: Pack::unpack(from)? }))
     }
 }
 

@@ -71,8 +71,9 @@ impl<S: Source> Session<S> {
         let (patches, headers) = if needs.is_empty() {
             Default::default()
         } else {
-            request
-                .fields(format.amended_keys(), |given| Ok(format.amend(given, &needs, carrier)))?
+            request.fields(format.facts().amended_keys, |given| {
+                Ok(format.amend(given, &needs, carrier))
+            })?
         };
         let outgoing = Outgoing {
             entries: restored.map(|restored| &restored.entries[..]).or(self.view.entries()),

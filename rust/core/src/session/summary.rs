@@ -57,7 +57,8 @@ impl<S: Source> Session<S> {
         {
             frame += self.reader.read(Json::from_value(&own, &Bump::new()))?.row.tokens;
         }
-        let opening = match (self.format().turn_opens_with_reasoning(), self.binds_reasoning) {
+        let opening = match (self.format().facts().turn_opens_with_reasoning, self.binds_reasoning)
+        {
             (false, _) => Opening::NotNeeded,
             (true, false) => Opening::First,
             (true, true) => Opening::Nearest,

@@ -5,6 +5,7 @@
 use std::sync::OnceLock;
 
 use bumpalo::Bump;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
 use super::history::History;
@@ -15,7 +16,7 @@ use crate::json::Json;
 use crate::ledger::{Ledger, Reader};
 use crate::marker;
 use crate::message::Role;
-use crate::resting::{Pack, Packer, Resting, Unpacker};
+use crate::resting::Resting;
 use crate::source::{Differences, SentMessage, Source};
 
 /// About what a small edit takes, with a source's copy of its message.
@@ -27,7 +28,7 @@ struct Messages {
     /// By position in the history. They outlast a rewind, so that each is worked out once.
     rewrites: Vec<Option<Box<Rewritten>>>,
     /// The messages that are not from the history, in order.
-    #[expect(clippy::vec_box, reason = "they are packed like the rewrites")]
+    #[expect(clippy::vec_box, reason = "they are made like the rewrites")]
     own: Vec<Box<Rewritten>>,
 }
 
@@ -57,22 +58,23 @@ impl Messages {
     }
 }
 
-impl Pack for Messages {
-    fn pack(&self, out: &mut Packer) -> Option<()> {
-        out.put(&self.sent.iter().map(|sent| sent.origin).collect::<Vec<_>>())?;
-        self.rewrites.pack(out)?;
-        self.own.pack(out)
+/// `sent` shares its changes with the rest, so only its origins are packed.
+impl Serialize for Messages {
+    fn serialize<S: Serializer>(&self, out: S) -> std::result::Result<S::Ok, S::Error> {
+        let origins: Vec<_> = self.sent.iter().map(|sent| sent.origin).collect();
+        (origins, &self.rewrites, &self.own).serialize(out)
     }
+}
 
-    fn unpack(from: &mut Unpacker) -> Option<Self> {
-        let origins: Vec<Option<u32>> = from.take()?;
-        let all =
-            Self { sent: Vec::new(), rewrites: Pack::unpack(from)?, own: Pack::unpack(from)? };
+impl<'de> Deserialize<'de> for Messages {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> std::result::Result<Self, D::Error> {
+        let (origins, rewrites, own) = <(Vec<Option<u32>>, _, _)>::deserialize(from)?;
+        let all = Self { sent: Vec::new(), rewrites, own };
         let sent = all.made(origins.into_iter()).map(|(origin, made)| SentMessage {
             origin,
             change: made.and_then(|made| made.change.clone()),
         });
-        Some(Self { sent: sent.collect(), ..all })
+        Ok(Self { sent: sent.collect(), ..all })
     }
 }
 

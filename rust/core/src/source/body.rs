@@ -85,10 +85,6 @@ impl Request for &Body {
         self.outline.messages.len()
     }
 
-    fn has(&self, key: &str) -> bool {
-        self.outline.span(key).is_some()
-    }
-
     fn fields<T>(&self, keys: &[&'static str], visit: impl FnOnce(Json) -> Result<T>) -> Result<T> {
         let (keys, spans): (Vec<&str>, Vec<_>) =
             keys.iter().filter_map(|&key| Some((key, self.outline.span(key)?))).unzip();
@@ -127,25 +123,19 @@ impl Source for Bodies {
     ) -> Result<(Differences<T>, BodyUpdate)> {
         let (last, len) = (self.last.as_ref().filter(|_| !search.afresh), body.message_count());
         let old = |at| last.and_then(|last| last.message(at));
+        let new = |at| body.outline.message(at);
         let old_len = last.map_or(0, |last| last.messages.len());
         let (mut found, mut by_content) = (Vec::new(), None::<HashMap<_, _>>);
-        for at in body
-            .outline
-            .may_differ(last)
-            .into_iter()
-            .filter(|&at| old(at) != body.outline.message(at))
-        {
+        for at in body.outline.may_differ(last).into_iter().filter(|&at| old(at) != new(at)) {
             // A lone change, such as a new system message, is not worth an index of the rest.
             if at < old_len && (len < old_len || found.len() > MOST_MARKERS) {
                 by_content.get_or_insert_with(|| (at..old_len).map(|at| (old(at), at)).collect());
             }
-            let moved = by_content.as_ref().and_then(|index| index.get(&body.outline.message(at)));
-            found.push(match moved {
-                Some(&from) => (at, Difference::Moved(from)),
-                None => {
-                    (at, Difference::Read(body.message(at, &mut read).map_err(|e| e.in_item(at))?))
-                }
-            });
+            let difference = match by_content.as_ref().and_then(|index| index.get(&new(at))) {
+                Some(&from) => Difference::Moved(from),
+                None => Difference::Read(body.message(at, &mut read).map_err(|e| e.in_item(at))?),
+            };
+            found.push((at, difference));
         }
         if let Ok(mut parsed) = body.parsed.try_lock() {
             *parsed = None;
@@ -159,10 +149,6 @@ impl Source for Bodies {
 
     fn hold(&self, at: usize) -> Box<[u8]> {
         self.message(Some(at)).into()
-    }
-
-    fn hold_again(held: &Box<[u8]>) -> Box<[u8]> {
-        held.clone()
     }
 
     fn bytes_of(&self, at: usize) -> usize {

@@ -34,15 +34,13 @@ pub trait Request {
 
     fn message_count(&self) -> usize;
 
-    fn has(&self, key: &str) -> bool;
-
     /// Visits a map of those of `keys` that are present.
     fn fields<T>(&self, keys: &[&'static str], visit: impl FnOnce(Json) -> Result<T>) -> Result<T>;
 
     fn message<T>(&self, at: usize, visit: impl FnOnce(Json) -> Result<T>) -> Result<T>;
 
     fn model_name(&self, format: &dyn Format) -> Result<String> {
-        let key = format.model_key();
+        let key = format.facts().model_key;
         self.fields(&[key], |request| match request.get(key) {
             Json::Null => Ok(String::new()),
             Json::Text(name) => Ok(name.to_owned()),
@@ -53,14 +51,16 @@ pub trait Request {
     /// Refuses a history that `format` cannot take.
     fn check_history(&self, format: &dyn Format, may_be_absent: bool) -> Result<()> {
         let key = format.history_key();
+        let is_meant = |other: &&dyn Format| {
+            let key = other.history_key();
+            self.fields(&[key], |given| Ok(!given.get(key).is_null())).unwrap_or(true)
+        };
         let problem = match self.shape() {
-            Shape::Absent if !may_be_absent => {
-                match FORMATS.iter().find(|f| f.history_key() != key && self.has(f.history_key())) {
-                    Some(other) => format!("is missing; was the format {:?} meant?", other.name()),
-                    None => "is missing".to_owned(),
-                }
-            }
-            Shape::Single if !format.takes_single_message() => "must be a list".to_owned(),
+            Shape::Absent if !may_be_absent => match FORMATS.iter().copied().find(is_meant) {
+                Some(other) => format!("is missing; was the format {:?} meant?", other.name()),
+                None => "is missing".to_owned(),
+            },
+            Shape::Single if !format.facts().takes_single_message => "must be a list".to_owned(),
             _ if self.message_count() > MAX_MESSAGES => {
                 format!("has more than {MAX_MESSAGES} items")
             }
@@ -76,7 +76,7 @@ pub trait Source: Default {
     /// What `commit` needs.
     type Update;
     /// One message, which can outlive its place in the history.
-    type Held;
+    type Held: Clone;
 
     /// Whether the fields under `keys` are as they were when this was last asked.
     fn has_same_fields(&mut self, request: &Self::Request<'_>, keys: &[&'static str]) -> bool;
@@ -93,8 +93,6 @@ pub trait Source: Default {
     fn commit(&mut self, update: Self::Update);
 
     fn hold(&self, at: usize) -> Self::Held;
-
-    fn hold_again(held: &Self::Held) -> Self::Held;
 
     /// Whether a message is sure to be as it was when it was counted.
     fn is_unchanged(&self, _at: usize) -> bool {

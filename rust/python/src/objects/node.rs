@@ -19,6 +19,7 @@ const MAX_TEXT: usize = 1 << 30;
 /// About what any value takes besides its text, and what a container takes on top.
 pub const VALUE_BYTES: usize = 32;
 pub const CONTAINER_BYTES: usize = 160;
+const READ_ONCE: &str = "is an iterator, which can be read only once; pass a list";
 
 pub enum Node<'a, 'py> {
     Text(&'a Bound<'py, PyString>),
@@ -92,9 +93,8 @@ impl<'py> Classifier<'py> {
         Ok(if let Ok(flag) = object.cast::<PyBool>() {
             Node::Bool(flag.is_true())
         } else if object.is_instance_of::<PyInt>() {
-            object
-                .extract()
-                .map_or_else(|_| Node::Float(object.extract().unwrap_or(f64::MAX)), Node::Int)
+            let float = |_| Node::Float(object.extract().unwrap_or(f64::MAX));
+            object.extract().map_or_else(float, Node::Int)
         } else if let Ok(tuple) = object.cast::<PyTuple>() {
             Node::Tuple(tuple)
         } else if let Ok(bytes) = object.cast::<PyBytes>() {
@@ -105,32 +105,24 @@ impl<'py> Classifier<'py> {
         } else if let Ok(number) = object.cast::<PyFloat>() {
             Node::Float(number.value())
         } else {
-            match self.shape(object)? {
-                Shape::NotGiven => Node::Null,
-                Shape::Iterator => {
-                    return Err(Error::malformed(
-                        "is an iterator, which can be read only once; pass a list",
-                    ));
-                }
-                Shape::Mapping => Node::Mapping(
-                    object
-                        .py()
-                        .get_type::<PyDict>()
-                        .call1((object,))?
-                        .cast_into()
-                        .map_err(PyErr::from)?,
-                ),
-                shape => raw::attributes(object).map_or(Node::Opaque, |fields| {
-                    let is_model = matches!(shape, Shape::Model);
-                    let extra = is_model
-                        .then(|| object.getattr(intern!(object.py(), "__pydantic_extra__")));
-                    Node::Object {
-                        fields,
-                        extra: extra.and_then(|found| found.ok()?.cast_into().ok()),
-                    }
-                }),
-            }
+            return self.by_shape(object);
         })
+    }
+
+    fn by_shape<'a>(&mut self, object: &Bound<'py, PyAny>) -> Result<Node<'a, 'py>> {
+        let py = object.py();
+        let extra = match self.shape(object)? {
+            Shape::NotGiven => return Ok(Node::Null),
+            Shape::Iterator => return Err(Error::malformed(READ_ONCE)),
+            Shape::Mapping => {
+                let copy = py.get_type::<PyDict>().call1((object,))?;
+                return Ok(Node::Mapping(copy.cast_into().map_err(PyErr::from)?));
+            }
+            Shape::Model => object.getattr(intern!(py, "__pydantic_extra__")).ok(),
+            Shape::Attributes => None,
+        };
+        let extra = extra.and_then(|extra| extra.cast_into().ok());
+        Ok(raw::attributes(object).map_or(Node::Opaque, |fields| Node::Object { fields, extra }))
     }
 
     fn shape(&mut self, object: &Bound<'py, PyAny>) -> PyResult<Shape> {

@@ -3,6 +3,7 @@
 use pyo3::PyVisit;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList};
+use tokenweir_core::change::Change;
 use tokenweir_core::error::Result;
 use tokenweir_core::formats::Format;
 use tokenweir_core::json::Json;
@@ -43,10 +44,6 @@ impl Request for DictRequest<'_> {
 
     fn message_count(&self) -> usize {
         self.history.len()
-    }
-
-    fn has(&self, key: &str) -> bool {
-        self.dict.contains(key).unwrap_or(false)
     }
 
     fn fields<T>(&self, keys: &[&'static str], visit: impl FnOnce(Json) -> Result<T>) -> Result<T> {
@@ -119,15 +116,12 @@ impl Objects {
         let (py, own, is_trusted) =
             (request.dict.py(), self.messages.objects(), is_trusted(&request.history));
         let is_intact = |(_, watch): &(_, Watch)| is_trusted || watch.holds(py);
-        self.copies.refresh(
-            outgoing.entries.unwrap_or_default(),
-            is_intact,
-            |origin, change| {
-                let copy = applied(py, origin.map(|at| own[at].bind(py)), change)?;
-                let copy = typed_like(own.get(origin.unwrap_or(0)).map(|o| o.bind(py)), copy);
-                Ok((copy.clone().unbind(), Watch::new(&copy)?))
-            },
-        )?;
+        let make = |origin: Option<usize>, change: &Change| {
+            let copy = applied(py, origin.map(|at| own[at].bind(py)), change)?;
+            let copy = typed_like(own.get(origin.unwrap_or(0)).map(|o| o.bind(py)), copy);
+            Ok((copy.clone().unbind(), Watch::new(&copy)?))
+        };
+        self.copies.refresh(outgoing.entries.unwrap_or_default(), is_intact, make)?;
         let dict = request.dict.copy()?;
         if request.shape == Shape::List || outgoing.entries.is_some() {
             let mut copies = self.copies.iter();

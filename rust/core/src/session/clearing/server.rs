@@ -26,7 +26,7 @@ impl<S: Source> Session<S> {
         let (pins, results) = (&self.decisions.pins, self.ledger().slots(Kind::Result));
         let is_cleared = |slot: &Slot| slot.traits.contains(Traits::CLEARED);
         self.clearable.clear_on_server
-            && self.format().clears_on_server()
+            && self.format().facts().clears_on_server
             && pins.calls.is_empty()
             && pins.messages.is_empty()
             && !self.clearable.has_only_tools

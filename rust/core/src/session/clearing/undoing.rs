@@ -105,7 +105,7 @@ impl<S: Source> Session<S> {
         let mut hidden: Vec<_> =
             results.iter().map(|slot| slot.message as usize).filter(is_hidden).collect();
         if let Some(summary) = self.decisions.summary.as_ref().filter(|_| !hidden.is_empty()) {
-            hidden = history.ledger.units_of(&hidden, format.turn_opens_with_reasoning());
+            hidden = history.ledger.units_of(&hidden, format.facts().turn_opens_with_reasoning);
             hidden.retain(is_hidden);
             // What comes back may cite a source that stays hidden.
             first = first.min(summary.range.start);
