@@ -3,11 +3,12 @@
 import base64
 import json
 
+import httpx2
 import pytest
 
 from tests.support.logs import START, jsonl, stamp
 from tokenweir import Policy, Usage
-from tokenweir.replay import InvalidLog, parse_logs, read_logs, simulate
+from tokenweir.replay import InvalidLog, parse_logs, read_logs, recorded, simulate
 from tokenweir.testing import Agent, Call, FakeProvider, Reply
 
 
@@ -156,3 +157,90 @@ BODILESS = {**exchange(0), "request": {"method": "POST", "url": "/v1/messages"}}
 def test_a_broken_export_is_refused_with_its_place(document, message):
     with pytest.raises(InvalidLog, match=message):
         read(document)
+
+
+def events(*data):
+    return "".join(f"data: {json.dumps(each)}\n\n" for each in data)
+
+
+def test_the_passes_that_a_stream_adds_after_a_server_tool_are_billed():
+    start = {"type": "message_start", "message": {"usage": {"input_tokens": 2000}}}
+    usage = {"input_tokens": 2500, "cache_read_input_tokens": 9000, "output_tokens": 9}
+    stream = events(start, {"type": "message_delta", "usage": usage})
+    body = {"model": "claude-sonnet-4-5", "messages": [{"role": "user", "content": "Search."}]}
+    (log,) = read(capture(exchange(0, "https://api.example/v1/messages", body, stream)))
+    assert log.steps[0].reported.prompt == 2000
+    assert recorded(log).dollars == pytest.approx((2500 + 0.1 * 9000) * 3 / 1e6)
+
+
+def test_a_stream_of_running_figures_gives_the_last():
+    figures = {"promptTokenCount": 90}, {"promptTokenCount": 95, "cachedContentTokenCount": 80}
+    stream = events(*({"usageMetadata": each} for each in figures))
+    url = "https://api.example/v1beta/models/gemini-2.5-pro:streamGenerateContent"
+    body = {"contents": [{"role": "user", "parts": [{"text": "Go."}]}]}
+    (log,) = read(capture(exchange(0, url, body, stream)))
+    assert (log.steps[0].reported.prompt, log.steps[0].reported.cache_read) == (95, 80)
+
+
+@pytest.mark.parametrize(
+    ("format", "end"),
+    [("anthropic", "invoke-with-response-stream"), ("bedrock-converse", "converse-stream")],
+)
+@pytest.mark.parametrize("as_text", [False, True])
+def test_bedrock_s_binary_streams_give_their_usage(format, end, as_text):
+    model = "us.anthropic.claude-sonnet-4-5"
+    agent, fake = Agent(format, model), FakeProvider(format, '{"usage": {"inputTokens": 1}}')
+    agent.add_user("Go.")
+    url = f"https://api.example/model/{model}/{end}"
+    with httpx2.Client(transport=fake.transport()) as client:
+        stream = client.post(url, json=agent.request()).content
+    entry = exchange(0, url, agent.request())
+    entry["response"]["content"]["text"] = base64.b64encode(stream).decode()
+    if as_text:
+        entry["response"]["content"] = {"text": stream.decode(errors="replace")}
+    (log,) = read(capture(entry))
+    assert log.steps[0].reported.prompt == fake.received[0].tokens
+
+
+def test_a_deployment_is_priced_as_the_model_that_its_reply_names():
+    url = "https://api.example/openai/deployments/prod/chat/completions"
+    body = {"model": "prod", "messages": [{"role": "user", "content": "Go."}]}
+    reply = json.dumps({"model": "gpt-5", "usage": {"prompt_tokens": 100}})
+    (log,) = read(capture(exchange(0, url, body, reply)))
+    assert log.steps[0].model == "gpt-5"
+
+
+def test_a_conversation_that_moves_to_another_api_is_replayed_in_each_one_s_format():
+    turns = [("user", "Line 0"), ("model", "Line 1"), ("user", "Line 2")]
+    body = {"contents": [{"role": role, "parts": [{"text": text}]} for role, text in turns]}
+    url = "https://api.example/v1beta/models/gemini-2.5-pro:generateContent"
+    logs = read(capture(exchange(0), exchange(1, url, body), exchange(2)))
+    replayed = [(log.format, len(simulate(log).requests)) for log in logs]
+    assert replayed == [("openai-chat", 2), ("gemini", 1)]
+
+
+def test_a_step_of_no_size_among_steps_with_usage_is_no_call():
+    nothing = {"prompt_tokens": 0, "completion_tokens": 0}
+    (log,) = read(trajectory(acts(1), acts(2, model_name="<synthetic>", metrics=nothing), acts(3)))
+    assert [step.model for step in log] == ["gpt-5", "gpt-5"]
+    (log,) = read(trajectory(acts(1, metrics=nothing), acts(2, metrics=nothing)))
+    assert len(log.steps) == 2
+
+
+def test_a_trajectory_s_cache_lasts_as_long_as_its_writes_show():
+    lives = {"ephemeral_1h_input_tokens": 2000, "ephemeral_5m_input_tokens": 0}
+    extra = {"cache_creation_input_tokens": 2000, "cache_creation": lives}
+    first = acts(1, model_name="claude-sonnet-4-5", metrics={"prompt_tokens": 2000, "extra": extra})
+    (log,) = read(trajectory(first, acts(1000, model_name="claude-sonnet-4-5")))
+    assert log.steps[0].reported.cache_write_long == 2000
+    for policy in Policy.off(), Policy():
+        assert simulate(log, policy).requests[1].cached == 2000
+
+
+def test_a_step_without_usage_keeps_a_size_after_the_history_has_shrunk():
+    long = {"results": [{"source_call_id": "c1", "content": "word " * 20_000}]}
+    extra = {"context_management": {"boundary": "replace"}}
+    summary = {"results": [{"content": "word " * 1000}]}
+    boundary = {"source": "system", "message": "", "observation": summary, "extra": extra}
+    (log,) = read(trajectory(acts(1, observation=long), acts(2), boundary, acts(3, metrics=None)))
+    assert simulate(log).requests[2].tokens == pytest.approx(100, abs=5)

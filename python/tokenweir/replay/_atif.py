@@ -3,9 +3,11 @@
 import json
 from collections.abc import Iterator
 
-from tokenweir._usage import Usage
+from tokenweir._models import lookup
+from tokenweir._usage import Usage, usages_in
 from tokenweir.replay._log import NO_RESULT, NO_TIMES, History, Json, Log, Step, next_time
 from tokenweir.replay._records import Record
+from tokenweir.replay._turns import with_markers
 
 _ROLES = {"system": "system", "user": "user", "agent": "assistant"}
 _SUMMED = "A step that stands for several model calls is billed as one."
@@ -30,24 +32,27 @@ def _logs(root: Record, name: str, source: str) -> Iterator[Log]:
     steps: list[Step] = []
     history, time, copied, has_times = History.of(), 0.0, 0, False
     notes = [_ELSEWHERE] * bool(root.value.get("continued_trajectory_ref"))
-    for record in root.each("steps"):
+    usages = [_reported(record) for record in root.each("steps")]
+    has_usage = any(usage and usage.prompt for usage in usages)
+    for record, usage in zip(root.each("steps"), usages, strict=True):
         step = record.value
         said, *observed = _messages(record, notes)
         calls, logged = record.tokens(step, "llm_call_count"), record.time()
+        # What an agent says itself, such as "Login expired", is exported as a call of no size.
+        is_local = calls == 0 or (has_usage and usage and usage.prompt == 0)
         if said["role"] == "assistant" and step.get("is_copied_context"):
             copied += 1
-        elif said["role"] == "assistant" and calls != 0:
+        elif said["role"] == "assistant" and not is_local:
             time, has_times = next_time(time, logged), has_times or logged is not None
             model = record.maybe(step, "model_name", str) or root.maybe(agent, "model_name", str)
-            metrics = record.usage(record.maybe(step, "metrics", dict))
-            usage = metrics and _reported(record, metrics, is_summed=(calls or 1) > 1)
             notes += [_SUMMED] * ((calls or 1) > 1)
             call_id = logged and f"atif:{root.value.get('session_id')}:{logged}:{history.length}"
-            call = history, metrics, [said], record.line, call_id or None, usage or None
+            call = history, step.get("metrics"), [said], record.line, call_id or None, usage
             steps.append(Step(time, "openai-chat", {"model": model or "", **tools}, *call))
         change = (record.maybe(step, "extra", dict) or {}).get("context_management")
         is_replaced = isinstance(change, dict) and change.get("boundary") == "replace"
         history = History.of(observed) if is_replaced else history.plus([said, *observed])
+    with_markers([step for step in steps if lookup(step.model).needs_markers])
     total = root.tokens(root.maybe(root.value, "final_metrics", dict) or {}, "total_prompt_tokens")
     notes += [NO_TIMES] * (not has_times)
     yield Log(name, "atif", steps, source, tuple(dict.fromkeys(notes)), copied, total=total)
@@ -92,8 +97,13 @@ def _text(record: Record, key: str, notes: list[str]) -> str:
     return "\n".join(filter(None, texts))
 
 
-def _reported(record: Record, metrics: Json, *, is_summed: bool) -> Usage:
-    figures = (metrics.get(f"{kind}_tokens") for kind in ("prompt", "completion", "cached"))
-    written = (record.maybe(metrics, "extra", dict) or {}).get("cache_creation_input_tokens")
-    prompt, output, read = figures
-    return Usage(prompt, output, read, written, summed=is_summed)
+def _reported(record: Record) -> Usage | None:
+    if not (metrics := record.usage(record.maybe(record.value, "metrics", dict))):
+        return None
+    prompt, output, read = (metrics.get(f"{k}_tokens") for k in ("prompt", "completion", "cached"))
+    # Cache writes are under `extra`, in Anthropic's words.
+    extra = {**(record.maybe(metrics, "extra", dict) or {}), "input_tokens": 0, "iterations": None}
+    (own,) = usages_in("anthropic", {"usage": extra})
+    summed = (record.tokens(record.value, "llm_call_count") or 1) > 1
+    long = own.cache_write_long
+    return Usage(prompt, output, read, own.cache_write, summed=summed, cache_write_long=long)

@@ -138,6 +138,13 @@ def in_dollars(cost: float, model: Model) -> float | None:
     return model.input_price and cost * model.input_price / _MILLION
 
 
+class Billed(NamedTuple):
+    prompt: int
+    read: int
+    written: int
+    written_long: int
+
+
 class Recorded(NamedTuple):
     """What the provider reported for the calls of a log that have usage, at list prices."""
 
@@ -158,24 +165,24 @@ def recorded(log: Log, model: str | None = None) -> Recorded:
         if not (usage := step.reported) or not usage.prompt:
             continue
         its_model = lookup(model or step.model, step.format)
-        calls.append((its_model, _figures(usage)))
+        calls.append((its_model, billed(usage)))
         others.append((its_model, usage.other_passes))
         passes = (step.usage or {}).get("iterations")
         for each in passes if isinstance(passes, list) else ():
             if isinstance(each, dict) and each.get("type") == "advisor_message":
-                others.append((lookup(str(each.get("model"))), _figures(read_usage(each))))
+                others.append((lookup(str(each.get("model"))), billed(read_usage(each))))
     costs = [(prices_of(its).cost(*figures), its) for its, figures in calls + others]
     dollars = [in_dollars(*each) for each in costs]
     return Recorded(
         requests=len(calls),
-        tokens=sum(figures[0] for _, figures in calls),
-        cached=sum(min(figures[:2]) for _, figures in calls),
+        tokens=sum(figures.prompt for _, figures in calls),
+        cached=sum(min(figures.prompt, figures.read) for _, figures in calls),
         cost=sum(cost for cost, _ in costs),
         dollars=None if None in dollars else sum(filter(None, dollars)),
         beside=sum(figures[0] for _, figures in others),
     )
 
 
-def _figures(usage: Usage | None) -> tuple[int, int, int, int]:
+def billed(usage: Usage | None) -> Billed:
     of = usage or Usage()
-    return of.prompt or 0, of.cache_read or 0, of.cache_write or 0, of.cache_write_long or 0
+    return Billed(of.prompt or 0, of.cache_read or 0, of.cache_write or 0, of.cache_write_long or 0)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tokenweir.replay._log import History, Json, Log
 from tokenweir.replay._records import Record
 from tokenweir.replay._shapes import is_message
-from tokenweir.replay._turns import Thread, Turn, blocks_of
+from tokenweir.replay._turns import Thread, Turn, blocks_of, with_markers
 
 _LOCAL_MODEL = "<synthetic>"
 
@@ -69,7 +69,7 @@ def read(records: list[Record], name: str) -> list[Log]:
         places[turn] = tips[source] = _Place(source, history, turn.ended)
     subagents = frozenset(_subagents(records))
     return [
-        Log(name, "claude-code", thread.steps(), source, subagents=subagents)
+        Log(name, "claude-code", with_markers(thread.steps), source, subagents=subagents)
         for source, thread in sorted(threads.items(), key=lambda each: each[0] != "main")
     ]
 

@@ -8,7 +8,9 @@ from urllib.parse import unquote
 
 from tokenweir._checks import Format
 from tokenweir._errors import TokenweirError
-from tokenweir._usage import usages_in
+from tokenweir._models import lookup
+from tokenweir._usage import Usage, usages_in
+from tokenweir.replay._billing import Billed, billed
 from tokenweir.replay._layouts import Facts, Found
 from tokenweir.replay._log import Json
 from tokenweir.replay._records import Record
@@ -22,6 +24,10 @@ _PATHS: dict[Format, str] = {
     "gemini": r"(?:/models/(.+))?:(?:streamG|g)enerateContent$",
     "bedrock-converse": r"/model/(.+)/converse(?:-stream)?$",
 }
+#: In Bedrock's binary streams: an event of Anthropic's in base64, and Converse's usage. What a
+#: model writes cannot match, since JSON escapes the quotes in it.
+_BEDROCK_CHUNK = re.compile(rb'"bytes": ?"((?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/=]{4}))"')
+_CONVERSE_USAGE = re.compile(rb'"usage": ?\{(?:[^{}]|\{[^{}]*\})*\}')
 
 
 def entries(record: Record) -> list[Record] | None:
@@ -47,16 +53,39 @@ def call_in(record: Record) -> Found | None:
         raise record.error("the request's body is missing or no JSON; capture bodies too") from None
     if not (body := request_in(sent)):
         return None
-    try:
-        usages = usages_in(format, _body(record, response, "content"))
-    except TokenweirError:
-        usages = []
-    # A stream reports the prompt first, and the output last.
-    sized = [replace(each, output=usages[-1].output) for each in usages if each.prompt]
+    reply = _body(record, response, "content")
+    usage = _usage(format, _as_events(reply) if path.endswith("-stream") else reply)
+    # A deployment or an alias may have any name, and then the reply tells the model.
+    names = [record.maybe(sent, "model", str), *match.groups(), usage.model if usage else None]
+    model = max(filter(None, names), key=lambda name: bool(lookup(name).input_limit), default=None)
+    if model and "model" in body:
+        body["model"] = model
     time = record.time(record.value, ["startedDateTime"])
-    model = record.maybe(sent, "model", str) or next(iter(match.groups()), None)
-    facts = Facts(record.line, time, None, model, f"har:{time}", sized[0] if sized else None)
+    facts = Facts(record.line, time, None, model, f"har:{time}", usage)
     return Found(record, body[history_key_of(body) or ""], facts, body, format, is_call=True)
+
+
+def _as_events(stream: bytes) -> bytes:
+    """Bedrock's frames are searched and not walked, as tools that save them as text damage them."""
+    events = [*map(base64.b64decode, _BEDROCK_CHUNK.findall(stream))]
+    events += [b"{%s}" % usage for usage in _CONVERSE_USAGE.findall(stream)]
+    return b"\n".join(b"data: " + event for event in events)
+
+
+def _usage(format: Format, reply: bytes) -> Usage | None:
+    try:
+        usages = usages_in(format, reply)
+    except TokenweirError:
+        return None
+    if not (sized := [each for each in usages if each.prompt]):
+        return None
+    first, last = sized[0], sized[-1]
+    if format != "anthropic":
+        return last
+    # Its stream opens with the prompt as sent, and ends with the sum of the call's passes.
+    passes = zip(billed(last), last.other_passes, billed(first), strict=True)
+    others = Billed(*(max(own + more - opening, 0) for own, more, opening in passes))
+    return replace(first, output=usages[-1].output, other_passes=others)
 
 
 def _body(record: Record, holder: Json, key: str) -> bytes:

@@ -1,7 +1,7 @@
 """Puts entries together into conversations, with each call once."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import accumulate, islice
 
 from tokenweir import _core
@@ -23,7 +23,7 @@ _Thread = list[Entry]
 def join(entries: list[Entry]) -> list[Log]:
     """The conversations, in the order of their first entries."""
     position = {entry: at for at, entry in enumerate(entries)}
-    threads = _threads(_in_order(entries))
+    threads = [part for thread in _threads(_in_order(entries)) for part in _by_format(thread)]
     threads.sort(key=lambda thread: position[thread[0]])
     openings = Counter(_opening(entry) for entry in entries if entry.is_request)
     in_file = Counter(thread[0].file for thread in threads)
@@ -102,9 +102,20 @@ def _threads(entries: list[Entry]) -> list[_Thread]:
     return threads
 
 
-def _log(thread: _Thread, name: str, is_alone: bool) -> Log:
+def _by_format(thread: _Thread) -> Iterable[_Thread]:
+    """A conversation that moves to another API goes on there as one of its own."""
     # The longest request shows the format best.
-    format = max(thread, key=lambda entry: len(entry.messages)).format
+    likeliest = max(thread, key=lambda entry: len(entry.messages)).format
+    parts: defaultdict[str, _Thread] = defaultdict(list)
+    for entry in thread:
+        if entry.is_format_guessed:
+            entry.format = likeliest
+        parts[entry.format].append(entry)
+    return parts.values()
+
+
+def _log(thread: _Thread, name: str, is_alone: bool) -> Log:
+    format = thread[0].format
     steps: list[Step] = []
     history, time, has_times, is_unrolled = History.of(), 0.0, False, False
     for entry, following in zip(thread, [*thread[1:], None], strict=True):

@@ -3,7 +3,7 @@
 from tokenweir._usage import Usage
 from tokenweir.replay._log import History, Json, Log
 from tokenweir.replay._records import Record
-from tokenweir.replay._turns import Thread, Turn, blocks_of
+from tokenweir.replay._turns import Thread, Turn, blocks_of, with_markers
 
 
 def recognises(value: Json) -> bool:
@@ -41,7 +41,7 @@ def read(records: list[Record], name: str) -> list[Log]:
             shift += start - 1
         if entry := record.maybe(value, "id", str):
             after[entry], indexes[entry] = history, index
-    return [Log(name, "pi", thread.steps())]
+    return [Log(name, "pi", with_markers(thread.steps))]
 
 
 def _take(record: Record, calls: dict[str, Turn]) -> Turn | None:

@@ -19,6 +19,7 @@ class Entry:
 
     file: str
     format: Format
+    is_format_guessed: bool
     parameters: Json
     messages: list[Json]
     facts: Facts
@@ -107,6 +108,7 @@ class PlainReader:
         return Entry(
             file=record.file,
             format=format,
+            is_format_guessed=not (found.format or _core.sniff(request or {"messages": messages})),
             parameters=parameters,
             messages=list(map(self._shared, hashes, messages)),
             facts=facts,

@@ -64,7 +64,8 @@ class Sizer:
             return tokens
         if self._unrecorded < 0:
             # The host sent less than it logged, so every part is taken to be smaller.
-            return self._scaled(tokens) + self._unrecorded * tokens // max(self.logged.tokens, 1)
+            reported, counted = self._last
+            return tokens * reported // counted
 
         loose = max(self._unrecorded - (self._fixed or 0), 0)
         self._summarised = min(self._summarised, loose) if has_summary else 0

@@ -73,11 +73,23 @@ def _cache_control(usage: Usage | None) -> Json | None:
     return {"type": "ephemeral"} if usage and usage.cache_write else None
 
 
+def with_markers(steps: list[Step]) -> list[Step]:
+    """Gives each step the cache marker that its usage shows, or else that of its neighbour."""
+    shown = [_cache_control(step.reported) for step in steps]
+    control = next(filter(None, shown), None)
+    if any(step.reported and step.reported.cache_read for step in steps):
+        control = control or {"type": "ephemeral"}
+    for step, own in zip(steps, shown, strict=True):
+        if control := own or control:
+            step.parameters["cache_control"] = control
+    return steps
+
+
 class Thread:
     """Collects the steps of one conversation."""
 
     def __init__(self) -> None:
-        self._steps: list[Step] = []
+        self.steps: list[Step] = []
 
     def add(self, history: History, turn: Turn, ready: float | None) -> History:
         """`ready` is when the input was complete. Returns the history after `turn`."""
@@ -88,19 +100,8 @@ class Thread:
             history = history.plus([{"role": "user", "content": UNRECORDED}])
             ready = None
         logged = min((time for time in (ready, turn.began) if time is not None), default=None)
-        time = next_time(self._steps[-1].time if self._steps else 0, logged)
+        time = next_time(self.steps[-1].time if self.steps else 0, logged)
         parameters = {"model": turn.model, "max_tokens": _MAX_TOKENS}
         call = turn.usage, messages[:1], turn.record.line, turn.id, turn.reported
-        self._steps.append(Step(time, "anthropic", parameters, history, *call))
+        self.steps.append(Step(time, "anthropic", parameters, history, *call))
         return history.plus(messages)
-
-    def steps(self) -> list[Step]:
-        """A request that wrote nothing to the cache is taken to ask for what its neighbour did."""
-        shown = [_cache_control(step.reported) for step in self._steps]
-        control = next(filter(None, shown), None)
-        if any(step.reported and step.reported.cache_read for step in self._steps):
-            control = control or {"type": "ephemeral"}
-        for step, own in zip(self._steps, shown, strict=True):
-            if control := own or control:
-                step.parameters["cache_control"] = control
-        return self._steps
