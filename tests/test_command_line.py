@@ -189,4 +189,4 @@ def test_it_runs_as_a_module_and_the_library_loads_none_of_it():
 
     assert python("-m", "tokenweir", "count").split()[0] == b"1"
     loaded = set(python("-c", "import sys, tokenweir; print(*sys.modules)").decode().split())
-    assert not loaded & {"click", "rich", "jinja2", "leather", "tokenweir.replay", "tokenweir.cli"}
+    assert not loaded & {"click", "rich", "jinja2", "tokenweir.replay", "tokenweir.cli"}

@@ -3,7 +3,6 @@
 import gc
 import logging
 import sys
-import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -183,13 +182,10 @@ def _present(
 
         show(report, every_request=every_request)
     if page and report.replays:
-        # leather warns of gaps in a line, and its import turns every library's warnings on.
-        with warnings.catch_warnings(record=True):
-            from tokenweir.cli._page import render
+        from tokenweir.cli._page import render
 
-            html = render(report)
         try:
-            page.write_text(html, encoding="utf-8")
+            page.write_text(render(report), encoding="utf-8")
         except OSError as error:
             complain(f"{page}: {error.strerror}")
             sys.exit(EXIT_BAD_INPUT)
