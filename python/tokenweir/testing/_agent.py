@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 from tokenweir import Format, InvalidOption
@@ -34,7 +35,7 @@ class Agent:
 
     def set_tools(self, *names: str) -> None:
         """Offers these tools from now on, and no others."""
-        tools = {name: f"Runs {name}." for name in names}
+        tools = [self._caller.tool(name, f"Runs {name}.") for name in dict.fromkeys(names)]
         self.parameters = self._caller.with_tools(self.parameters, tools)
 
     def request(self) -> Json:
@@ -43,7 +44,7 @@ class Agent:
 
     def send(self, client: Any, request: Mapping[str, Any]) -> Any:
         """Calls an SDK client's method for this format. Await the result if the client is async."""
-        return self._caller.send(client, request)
+        return attrgetter(self._caller.method)(client)(**request)
 
     def add_user(self, text: str, *images: bytes) -> None:
         """Each image is a PNG file."""

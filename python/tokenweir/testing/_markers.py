@@ -3,8 +3,9 @@
 import itertools
 from collections.abc import Iterable
 
-from tokenweir.testing._exchange import Json, Refused
-from tokenweir.testing._prompt import Block
+from tokenweir.testing._cache import PromptCache
+from tokenweir.testing._exchange import Json, Received, Refused
+from tokenweir.testing._prompt import Block, Prompt
 
 _MOST_BREAKPOINTS = 4
 _LOOK_BACK = 20
@@ -45,7 +46,20 @@ def mark_last(body: Json, blocks: list[Block]) -> None:
         blocks[-1] = blocks[-1]._replace(lifetime=lifetime)
 
 
-def in_sight(blocks: list[Block]) -> Iterable[int]:
+def use(cache: PromptCache, received: Received, prompt: Prompt) -> None:
+    cache.use(received, prompt, prompt.breakpoints(), _in_sight(prompt.blocks))
+
+
+def writes(received: Received) -> Json:
+    """By lifetime, as Anthropic reports them."""
+    long = received.cache_write_long
+    return {
+        "ephemeral_5m_input_tokens": received.cache_write - long,
+        "ephemeral_1h_input_tokens": long,
+    }
+
+
+def _in_sight(blocks: list[Block]) -> Iterable[int]:
     """The blocks within the look-back of a breakpoint. A run of calls or results counts as one."""
     steps = (
         block.kind not in ("call", "result") or block.kind != before.kind

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import tokenweir
+from tokenweir.testing import _aws
 from tokenweir.testing._cache import PromptCache
 from tokenweir.testing._exchange import Answer, Call, Json, Received, Refused, Reply, Respond
 from tokenweir.testing._facts import Facts, facts_of
 from tokenweir.testing._gateway import Markers, forwarded
 from tokenweir.testing._prompt import Prompt
-from tokenweir.testing._wire import EVENT_STREAM
+from tokenweir.testing._wire import EVENT_STREAM, replaced
 
 
 class Caller(ABC):
@@ -20,14 +21,19 @@ class Caller(ABC):
 
     default_model: ClassVar[str]
     history_key: ClassVar[str] = "messages"
+    #: The way from the SDK's client to the method that takes a request.
+    method: ClassVar[str]
 
     @abstractmethod
     def opening(self, model: str, system: str) -> Json:
         """The request before the user has spoken."""
 
     @abstractmethod
-    def with_tools(self, parameters: Json, tools: Mapping[str, str]) -> Json:
-        """A copy of `parameters` with these tools, given as descriptions by name, and no others."""
+    def tool(self, name: str, description: str) -> Json: ...
+
+    def with_tools(self, parameters: Json, tools: list[Json]) -> Json:
+        """A copy of `parameters` with these tools, and no others."""
+        return replaced(parameters, "tools", tools)
 
     @abstractmethod
     def user_message(self, text: str, images: Sequence[bytes]) -> Json: ...
@@ -45,9 +51,6 @@ class Caller(ABC):
     @abstractmethod
     def client(self, respond: Respond, sdk_class: Any, is_async: bool, options: Json) -> Any:
         """The real SDK's client, whose requests all go to `respond`."""
-
-    @abstractmethod
-    def send(self, client: Any, request: Mapping[str, Any]) -> Any: ...
 
 
 @dataclass
@@ -96,14 +99,19 @@ class Service(ABC):
     def betas_in(self, body: Json) -> Iterable[str]:
         return ()
 
+    def on_bedrock(self, received: Received) -> bool:
+        return False
+
     def stream(self, received: Received, reply: Json) -> Answer:
-        return Answer(
-            200, {"content-type": EVENT_STREAM}, [*self.events(received, reply)], self.ping
-        )
+        chunks = [*self.events(received, reply)]
+        if self.on_bedrock(received):
+            return Answer(200, {"content-type": _aws.EVENT_STREAM}, chunks)
+        return Answer(200, {"content-type": EVENT_STREAM}, chunks, self.ping)
 
     def error_headers(self, received: Received, status: int) -> dict[str, str]:
+        more = _aws.error_headers(status) if self.on_bedrock(received) else {}
         # A client that retries need not wait.
-        return {"retry-after-ms": "1"}
+        return {"retry-after-ms": "1", **more}
 
     def check_media(self, prompt: Prompt) -> None:
         most = prompt.facts.max_images
@@ -156,8 +164,3 @@ class Service(ABC):
             return Reply(text, (), reply.thinking, cut_off=True)
         calls = [replace(c, id=c.id or f"call_{next(self.serial)}") for c in reply.calls]
         return replace(reply, calls=calls)
-
-    def cache_everything(self, received: Received, prompt: Prompt, lifetime: int) -> None:
-        """An automatic cache keeps the first block, which holds the tools, and the whole."""
-        everywhere = range(len(prompt.blocks))
-        self.cache.use(received, prompt, dict.fromkeys((0, everywhere[-1]), lifetime), everywhere)

@@ -2,7 +2,7 @@
 
 import io
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from tokenweir import InvalidOption
@@ -25,18 +25,18 @@ _DEFAULT_MAX_TOKENS = 64_000
 
 
 class _Caller(Caller):
+    method = "converse"
     default_model = "us.anthropic.claude-opus-5-5"
 
     def opening(self, model: str, system: str) -> Json:
         return replaced({"modelId": model}, "system", system and [{"text": system}])
 
-    def with_tools(self, parameters: Json, tools: Mapping[str, str]) -> Json:
-        schema = {"inputSchema": {"json": {"type": "object"}}}
-        defined = [
-            {"toolSpec": {"name": name, "description": description, **schema}}
-            for name, description in tools.items()
-        ]
-        return replaced(parameters, "toolConfig", defined and {"tools": defined})
+    def tool(self, name: str, description: str) -> Json:
+        schema = {"json": {"type": "object"}}
+        return {"toolSpec": {"name": name, "description": description, "inputSchema": schema}}
+
+    def with_tools(self, parameters: Json, tools: list[Json]) -> Json:
+        return replaced(parameters, "toolConfig", tools and {"tools": tools})
 
     def user_message(self, text: str, images: Sequence[bytes]) -> Json:
         return {"role": "user", "content": [{"text": text}, *map(_content, images)]}
@@ -82,9 +82,6 @@ class _Caller(Caller):
         client = session.client("bedrock-runtime", **options)
         client.meta.events.register_last("before-send", send)
         return client
-
-    def send(self, client: Any, request: Mapping[str, Any]) -> Any:
-        return client.converse(**request)
 
 
 def _content(value: Any) -> Json:

@@ -1,7 +1,6 @@
 """Claude behind Chat Completions: a gateway hands `cache_control` on, and nothing else caches."""
 
 from tokenweir.testing import _markers
-from tokenweir.testing._cache import PromptCache
 from tokenweir.testing._exchange import Json, Received
 from tokenweir.testing._prompt import Prompt
 
@@ -47,16 +46,11 @@ def mark_request(prompt: Prompt) -> None:
             break
 
 
-def use(cache: PromptCache, received: Received, prompt: Prompt) -> None:
-    cache.use(received, prompt, prompt.breakpoints(), _markers.in_sight(prompt.blocks))
-
-
 def usage(received: Received, plain: Json) -> Json:
     """OpenRouter, whose names begin with the maker, adds nothing. LiteLLM adds the lifetimes."""
     if received.model.startswith("anthropic/"):
         return plain
-    written, long = received.cache_write, received.cache_write_long
-    lives = {"ephemeral_5m_input_tokens": written - long, "ephemeral_1h_input_tokens": long}
+    written, lives = received.cache_write, _markers.writes(received)
     details = {"cache_creation_tokens": written, "cache_creation_token_details": lives}
     return {
         **plain,

@@ -1,7 +1,7 @@
 """Gemini `generateContent`. Keys may be in camelCase or in snake_case."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from tokenweir.testing import _clients
@@ -26,19 +26,19 @@ def field(holder: Json, name: str) -> Any:
 
 
 class _Caller(Caller):
+    method = "models.generate_content"
     default_model = "gemini-3-pro-preview"
     history_key = "contents"
 
     def opening(self, model: str, system: str) -> Json:
         return {"model": model, "config": replaced({}, "system_instruction", system)}
 
-    def with_tools(self, parameters: Json, tools: Mapping[str, str]) -> Json:
+    def tool(self, name: str, description: str) -> Json:
         schema = {"parametersJsonSchema": {"type": "object"}}
-        defined = [
-            {"functionDeclarations": [{"name": name, "description": description, **schema}]}
-            for name, description in tools.items()
-        ]
-        return {**parameters, "config": replaced(parameters["config"], "tools", defined)}
+        return {"functionDeclarations": [{"name": name, "description": description, **schema}]}
+
+    def with_tools(self, parameters: Json, tools: list[Json]) -> Json:
+        return {**parameters, "config": super().with_tools(parameters["config"], tools)}
 
     def user_message(self, text: str, images: Sequence[bytes]) -> Json:
         return {"role": "user", "parts": [{"text": text}, *map(_image, images)]}
@@ -73,9 +73,6 @@ class _Caller(Caller):
         }
         options = {"api_key": "fake", "vertexai": False, **options}
         return (sdk_class or genai.Client)(http_options=http_options, **options)
-
-    def send(self, client: Any, request: Mapping[str, Any]) -> Any:
-        return client.models.generate_content(**request)
 
 
 def _image(image: bytes) -> Json:
@@ -121,7 +118,13 @@ class Gemini(Service):
         ]
 
     def events(self, received: Received, reply: Json) -> Iterator[bytes]:
-        return map(server_event, _chunks(reply))
+        (candidate,) = reply["candidates"]
+        parts = candidate["content"]["parts"]
+        for part in parts[:-1]:
+            content = {"role": "model", "parts": [part]}
+            yield server_event({"candidates": [{"index": 0, "content": content}]})
+        content = {"role": "model", "parts": parts[-1:]}
+        yield server_event({**reply, "candidates": [{**candidate, "content": content}]})
 
     def answer(self, received: Received, prompt: Prompt) -> Json:
         config = prompt.body.get("config") or field(prompt.body, "generation_config") or {}
@@ -139,7 +142,9 @@ class Gemini(Service):
         content = {"role": "model", "parts": thought + said}
         output = spoken + prompt.text(reply.thinking) + _signed(said)
 
-        self.cache_everything(received, prompt, _CACHE_SECONDS)
+        # The cache keeps the first block, which holds the tools, and the whole.
+        blocks = range(len(prompt.blocks))
+        self.cache.use(received, prompt, dict.fromkeys((0, blocks[-1]), _CACHE_SECONDS), blocks)
         finish = "MAX_TOKENS" if reply.cut_off else "STOP"
         return {
             "candidates": [{"index": 0, "content": content, "finishReason": finish}],
@@ -221,17 +226,6 @@ def _tokens(prompt: Prompt, part: Any) -> int:
     return prompt.text(part.get("text", part))
 
 
-def _chunks(reply: Json) -> Iterator[Json]:
-    candidate = reply["candidates"][0]
-    parts = candidate["content"]["parts"]
-    for part in parts[:-1]:
-        yield {"candidates": [{"index": 0, "content": {"role": "model", "parts": [part]}}]}
-    yield {
-        **reply,
-        "candidates": [{**candidate, "content": {"role": "model", "parts": parts[-1:]}}],
-    }
-
-
 def _check_pairing(turns: list[tuple[bool, list[Json]]]) -> None:
     waiting: list[Json] = []
     for at, (by_model, parts) in enumerate([*turns, (False, [])]):
@@ -256,17 +250,11 @@ def _check_computer_results(turns: list[tuple[bool, list[Json]]], tools: list[Js
         calls, answers = _found(asked, "function_call"), _found(given, "function_response")
         for call, answer in zip(calls, answers, strict=True):
             keys = (answer.get("response") or {}).keys()
-            if (
-                in_browser
-                and call["name"] not in own
-                and not keys & {"url", "current_url", "error"}
-            ):
-                raise Refused(f"The response to `{call['name']}` must hold the page's `url`.")
-            if (
-                "safety_decision" in (call.get("args") or ())
-                and "safety_acknowledgement" not in keys
-            ):
-                raise Refused(f"The response to `{call['name']}` needs `safety_acknowledgement`.")
+            name, arguments = call["name"], call.get("args") or ()
+            if in_browser and name not in own and not keys & {"url", "current_url", "error"}:
+                raise Refused(f"The response to `{name}` must hold the page's `url`.")
+            if "safety_decision" in arguments and "safety_acknowledgement" not in keys:
+                raise Refused(f"The response to `{name}` needs `safety_acknowledgement`.")
 
 
 def _is_ask(by_model: bool, parts: list[Json]) -> bool:

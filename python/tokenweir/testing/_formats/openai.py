@@ -1,7 +1,6 @@
 """What OpenAI's two APIs share: the client, sizes, errors, the cache and the shape of usage."""
 
 import json
-from collections.abc import Mapping
 from typing import Any
 
 from tokenweir.testing import _clients
@@ -19,11 +18,8 @@ _LOW_DETAIL_TOKENS = 85
 class OpenAiCaller(Caller):
     default_model = "gpt-5"
 
-    def functions(self, tools: Mapping[str, str]) -> list[Json]:
-        return [
-            {"name": name, "description": description, "parameters": {"type": "object"}}
-            for name, description in tools.items()
-        ]
+    def function(self, name: str, description: str) -> Json:
+        return {"name": name, "description": description, "parameters": {"type": "object"}}
 
     def client(self, respond: Respond, sdk_class: Any, is_async: bool, options: Json) -> Any:
         import openai

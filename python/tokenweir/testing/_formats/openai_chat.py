@@ -1,10 +1,11 @@
 """OpenAI Chat Completions."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from tokenweir import InvalidOption
+from tokenweir.testing import _markers
 from tokenweir.testing._exchange import Call, Json, Received, Refused
 from tokenweir.testing._formats import chat_claude, openai_cache
 from tokenweir.testing._formats.openai import (
@@ -20,19 +21,20 @@ from tokenweir.testing._formats.openai import (
     kind_of,
 )
 from tokenweir.testing._prompt import Prompt
-from tokenweir.testing._wire import halves, member, replaced, server_event, to_json
+from tokenweir.testing._wire import halves, member, server_event, to_json
 
 _ROLES = ("developer", "system", "user", "assistant", "tool", "function")
 
 
 class _Caller(OpenAiCaller):
+    method = "chat.completions.create"
+
     def opening(self, model: str, system: str) -> Json:
         messages = [{"role": "system", "content": system}] if system else []
         return {"model": model, "messages": messages}
 
-    def with_tools(self, parameters: Json, tools: Mapping[str, str]) -> Json:
-        defined = [{"type": "function", "function": each} for each in self.functions(tools)]
-        return replaced(parameters, "tools", defined)
+    def tool(self, name: str, description: str) -> Json:
+        return {"type": "function", "function": self.function(name, description)}
 
     def user_message(self, text: str, images: Sequence[bytes]) -> Json:
         shown = [{"type": "image_url", "image_url": {"url": image_url(each)}} for each in images]
@@ -54,9 +56,6 @@ class _Caller(OpenAiCaller):
         if any(isinstance(result["content"], bytes) for result in results):
             raise InvalidOption("a result in openai-chat cannot hold an image")
         return results
-
-    def send(self, client: Any, request: Mapping[str, Any]) -> Any:
-        return client.chat.completions.create(**request)
 
 
 class OpenAiChat(OpenAi):
@@ -113,7 +112,7 @@ class OpenAiChat(OpenAi):
             entry = {"id": call.id, "type": "function", "function": function}
             message.setdefault("tool_calls", []).append(entry)
         if prompt.facts.needs_markers:
-            chat_claude.use(self.cache, received, prompt)
+            _markers.use(self.cache, received, prompt)
         else:
             openai_cache.use(self.cache, received, prompt)
         usage = {

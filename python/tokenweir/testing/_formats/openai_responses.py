@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from tokenweir.testing._exchange import Call, Json, Received, Refused, Reply
@@ -50,14 +50,14 @@ _OUTPUT_TYPES = {"computer_call_output": dict, "shell_call_output": list}
 
 
 class _Caller(OpenAiCaller):
+    method = "responses.create"
     history_key = "input"
 
     def opening(self, model: str, system: str) -> Json:
         return replaced({"model": model}, "instructions", system)
 
-    def with_tools(self, parameters: Json, tools: Mapping[str, str]) -> Json:
-        defined = [{"type": "function", **each, "strict": False} for each in self.functions(tools)]
-        return replaced(parameters, "tools", defined)
+    def tool(self, name: str, description: str) -> Json:
+        return {"type": "function", **self.function(name, description), "strict": False}
 
     def user_message(self, text: str, images: Sequence[bytes]) -> Json:
         content = [{"type": "input_text", "text": text}, *map(_image, images)] if images else text
@@ -80,9 +80,6 @@ class _Caller(OpenAiCaller):
             }
             for call, output in outputs
         ]
-
-    def send(self, client: Any, request: Mapping[str, Any]) -> Any:
-        return client.responses.create(**request)
 
 
 def _image(image: bytes) -> Json:
@@ -185,27 +182,21 @@ class OpenAiResponses(OpenAi):
     def _compact(self, received: Received, prompt: Prompt) -> Json:
         """The user's messages come back whole, and all the rest as one sealed item."""
         text = self.generate(received, prompt, None, summary=True).text
-        output = []
-        for item in prompt.body["input"] if text else ():
-            if item.get("role") == "user":
-                content = item["content"]
-                parts = (
-                    [{"type": "input_text", "text": content}]
-                    if isinstance(content, str)
-                    else content
-                )
-                message = {
-                    "type": "message",
-                    "role": "user",
-                    "content": parts,
-                    "status": "completed",
-                }
-                output.append({"id": f"msg_{next(self.serial)}", **message})
+        output = [
+            {"id": f"msg_{next(self.serial)}", **_as_kept(item["content"])}
+            for item in prompt.body["input"]
+            if text and item.get("role") == "user"
+        ]
         if text:
             id = f"cmp_{next(self.serial)}"
             output.append({"type": "compaction", "id": id, "encrypted_content": _seal(text)})
         usage = self.spend(received, prompt, prompt.text(text))
         return {"object": "response.compaction", "output": output, "usage": usage}
+
+
+def _as_kept(content: Any) -> Json:
+    parts = [{"type": "input_text", "text": content}] if isinstance(content, str) else content
+    return {"type": "message", "role": "user", "content": parts, "status": "completed"}
 
 
 def _call(call: Call) -> Json:
@@ -291,23 +282,15 @@ def _events(reply: Json) -> Iterator[Json]:
             kind = "response.function_call_arguments"
             for half in halves(item["arguments"]):
                 yield {"type": f"{kind}.delta", **place, "delta": half}
-            yield {
-                "type": f"{kind}.done",
-                **place,
-                "name": item["name"],
-                "arguments": item["arguments"],
-            }
+            whole = {"name": item["name"], "arguments": item["arguments"]}
+            yield {"type": f"{kind}.done", **place, **whole}
         elif item["type"] == "message":
             part, place = item["content"][0], {**place, "content_index": 0}
             yield {"type": "response.content_part.added", **place, "part": {**part, "text": ""}}
+            kind = "response.output_text"
             for half in halves(part["text"]):
-                yield {"type": "response.output_text.delta", **place, "delta": half, "logprobs": []}
-            yield {
-                "type": "response.output_text.done",
-                **place,
-                "text": part["text"],
-                "logprobs": [],
-            }
+                yield {"type": f"{kind}.delta", **place, "delta": half, "logprobs": []}
+            yield {"type": f"{kind}.done", **place, "text": part["text"], "logprobs": []}
             yield {"type": "response.content_part.done", **place, "part": part}
         yield {"type": "response.output_item.done", "output_index": index, "item": item}
     yield {"type": f"response.{reply['status']}", "response": reply}

@@ -1,6 +1,6 @@
 """The agent's side."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tokenweir.testing import _clients
@@ -20,17 +20,14 @@ _ACCESS: dict[str, Json] = {
 
 
 class AnthropicCaller(Caller):
+    method = "messages.create"
     default_model = "claude-opus-5-5"
 
     def opening(self, model: str, system: str) -> Json:
         return replaced({"model": model, "max_tokens": 4096}, "system", system)
 
-    def with_tools(self, parameters: Json, tools: Mapping[str, str]) -> Json:
-        defined = [
-            {"name": name, "description": description, "input_schema": {"type": "object"}}
-            for name, description in tools.items()
-        ]
-        return replaced(parameters, "tools", defined)
+    def tool(self, name: str, description: str) -> Json:
+        return {"name": name, "description": description, "input_schema": {"type": "object"}}
 
     def user_message(self, text: str, images: Sequence[bytes]) -> Json:
         content = [{"type": "text", "text": text}, *map(_image, images)] if images else text
@@ -63,9 +60,6 @@ class AnthropicCaller(Caller):
         access = next((_ACCESS[end] for n in names for end in _ACCESS if n.endswith(end)), _KEY)
         options = {"base_url": _clients.BASE_URL, **access, **options}
         return _clients.stainless(sdk_class, respond, options)
-
-    def send(self, client: Any, request: Mapping[str, Any]) -> Any:
-        return client.messages.create(**request)
 
 
 def _image(image: bytes) -> Json:

@@ -73,9 +73,8 @@ def _check_refresh(received: Received, body: Json) -> None:
         "a forced tool_choice": (body.get("tool_choice") or {}).get("type") in ("any", "tool"),
         "compaction": body.get("compaction"),
     }
-    for name, is_set in conflicts.items():
-        if is_set:
-            raise Refused(f"max_tokens: 0 is not allowed together with {name}")
+    for name in filter(conflicts.get, conflicts):
+        raise Refused(f"max_tokens: 0 is not allowed together with {name}")
     received.is_refresh = True
 
 
@@ -89,9 +88,8 @@ def _check_compaction_request(received: Received, body: Json) -> None:
         "output_config.task_budget.remaining": (output.get("task_budget") or {}).get("remaining"),
         "tool_choice": (body.get("tool_choice") or {}).get("type") in ("any", "tool"),
     }
-    for path, is_set in conflicts.items():
-        if is_set:
-            raise Refused(f"{path}: not allowed together with compaction")
+    for path in filter(conflicts.get, conflicts):
+        raise Refused(f"{path}: not allowed together with compaction")
     if len(body["compaction"].get("instructions") or "") > _LONGEST_INSTRUCTIONS:
         raise Refused(f"compaction.instructions: at most {_LONGEST_INSTRUCTIONS} characters")
 
@@ -204,11 +202,7 @@ def check_citations(messages: list[Json]) -> None:
             for key, kind in _CITED.items():
                 if (at := citation.get(key)) is None:
                     continue
-                known = sources[kind]
-                if at >= len(known) or citation.get("source") not in (
-                    None,
-                    known[at].get("source"),
-                ):
-                    raise Refused(
-                        f"{path}.citations: `{key}` {at} is not the {kind} that it cites."
-                    )
+                known, named = sources[kind], citation.get("source")
+                if at >= len(known) or named not in (None, known[at].get("source")):
+                    cause = f"`{key}` {at} is not the {kind} that it cites."
+                    raise Refused(f"{path}.citations: {cause}")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import ClassVar
 
 from tokenweir.testing import _aws, _markers
-from tokenweir.testing._exchange import Answer, Json, Received, Refused, Reply
+from tokenweir.testing._exchange import Json, Received, Refused, Reply
 from tokenweir.testing._formats.anthropic import blocks, editing, rules, signatures
 from tokenweir.testing._formats.anthropic.caller import AnthropicCaller
 from tokenweir.testing._formats.anthropic.stream import events_of
@@ -113,7 +113,7 @@ class Anthropic(Service):
             raise Refused(f"{too_wide} for many-image requests: {_LONGEST_SIDE_OF_MANY} pixels")
 
     def answer(self, received: Received, prompt: Prompt) -> Json:
-        self.cache.use(received, prompt, prompt.breakpoints(), _markers.in_sight(prompt.blocks))
+        _markers.use(self.cache, received, prompt)
         edits = rules.edits_of(prompt.body)
         threshold = next((e for e in edits if e["type"].startswith("compact")), {})
         trigger = (threshold.get("trigger") or {}).get("value", 150_000)
@@ -197,18 +197,8 @@ class Anthropic(Service):
             else:
                 yield server_event(event, event["type"])
 
-    def stream(self, received: Received, reply: Json) -> Answer:
-        answer = super().stream(received, reply)
-        if self.on_bedrock(received):
-            return Answer(200, {"content-type": _aws.EVENT_STREAM}, answer.chunks)
-        return answer
-
     def too_long(self, received: Received, limit: int) -> Refused:
         return Refused(f"prompt is too long: {received.tokens} tokens > {limit} maximum")
-
-    def error_headers(self, received: Received, status: int) -> dict[str, str]:
-        more = _aws.error_headers(status) if self.on_bedrock(received) else {}
-        return super().error_headers(received, status) | more
 
     def error_body(self, received: Received, refused: Refused) -> Json:
         if self.on_bedrock(received):
@@ -228,10 +218,7 @@ def _usage(received: Received, output: int) -> Json:
         "input_tokens": received.tokens - received.cache_read - written,
         "cache_read_input_tokens": received.cache_read,
         "cache_creation_input_tokens": written,
-        "cache_creation": {
-            "ephemeral_5m_input_tokens": written - received.cache_write_long,
-            "ephemeral_1h_input_tokens": received.cache_write_long,
-        },
+        "cache_creation": _markers.writes(received),
         "output_tokens": output,
     }
 
