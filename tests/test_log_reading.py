@@ -194,6 +194,12 @@ def test_a_pi_compaction_keeps_the_entries_that_it_names():
     assert contents(last) == ["so far", [text("kept")], [text("ok")], [text("new")]]
 
 
+def test_a_pi_message_under_another_type_is_refused():
+    entry = {"type": "message", "message": {"role": "user", "content": "Go."}}
+    with pytest.raises(InvalidLog, match=r'line 2: .* "type" is not "message"'):
+        parse_logs(jsonl([entry, {**entry, "type": "Message"}]), "log")
+
+
 CHAT = [
     {"role": "system", "content": "Be brief."},
     {"role": "user", "content": "hi"},

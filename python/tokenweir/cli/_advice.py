@@ -1,18 +1,17 @@
-"""What the figures suggest: a setting of the dial, and faults in how the agent uses the cache."""
+"""The setting that the figures suggest, and why."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tokenweir import Policy
 from tokenweir.cli._comparison import SHORT, Replay, Spent
-from tokenweir.cli._text import plural
 
 #: A setting is suggested only if at most this share of the replies miss something, in the
 #: conversations that it edits.
 MOST_MISSES = 0.01
 #: A smaller share of the cost is no reason to change anything.
-_NEGLIGIBLE = 0.01
+NEGLIGIBLE = 0.01
 _OBSTACLES = {
     "no_results": "There are no tool results to clear.",
     "short": f"The prompts are too short to clear: they stay under {SHORT:,} tokens.",
@@ -26,16 +25,6 @@ _OBSTACLES = {
     ),
     "lean": "Too few results are old and large enough to repay a cache write.",
     "cache_writes": "What clearing saves goes on cache writes and on fetching again.",
-}
-_BROKEN = {
-    "system_or_tools": (
-        "changes its system prompt or tools",
-        "Keep them fixed, and put what changes, such as the time, in a new message.",
-    ),
-    "history": (
-        "changes messages that it has already sent",
-        "Only a history that is appended to stays cached.",
-    ),
 }
 
 
@@ -61,13 +50,6 @@ class Suggestion(NamedTuple):
     keep_warm: bool
 
 
-class Finding(NamedTuple):
-    #: `"no_cache_markers"`, `"system_or_tools"`, `"history"`, `"usage_differs"`, `"subagents"`,
-    #: `"unpriced"` or `"generated"`.
-    kind: str
-    text: str
-
-
 def settings(replays: Sequence[Replay]) -> list[Setting]:
     """Those of the dial, and then the default with `keep_warm`."""
     unmanaged = Spent.of(each.outcomes["none"] for each in replays)
@@ -91,18 +73,18 @@ def suggest(settings: Sequence[Setting], obstacle: str = "") -> Suggestion:
     """Of the settings that miss little, the one that misses least among those that save most."""
     default = next(each for each in settings if each.thrift == Policy().thrift)
     # Refreshes are paid calls, so they have to earn their place.
-    warm = [s for s in settings if s.keep_warm and s.net_saving >= default.net_saving + _NEGLIGIBLE]
+    warm = [s for s in settings if s.keep_warm and s.net_saving >= default.net_saving + NEGLIGIBLE]
     settings = [*(each for each in settings if not each.keep_warm), *warm]
     fewest = min(each.miss_rate for each in settings)
     safe = [each for each in settings if each.miss_rate <= max(MOST_MISSES, fewest)]
     most = max(each.net_saving for each in safe)
     best = min(
-        (each for each in safe if each.net_saving >= most - _NEGLIGIBLE),
+        (each for each in safe if each.net_saving >= most - NEGLIGIBLE),
         key=lambda each: (each.misses, each.keep_warm, abs(each.thrift - default.thrift)),
     )
     if fewest > MOST_MISSES:
         why = f"Every setting misses on over {MOST_MISSES:.0%} of requests, and this one least."
-    elif max(each.net_saving for each in settings) < _NEGLIGIBLE:
+    elif max(each.net_saving for each in settings) < NEGLIGIBLE:
         why = f"No setting saves much. {obstacle}"
     else:
         why = f"No setting saves much more with misses on at most {MOST_MISSES:.0%} of requests."
@@ -117,34 +99,3 @@ def suggest(settings: Sequence[Setting], obstacle: str = "") -> Suggestion:
     policy = "Policy()" if best is default else f"Policy({best.arguments})"
     reason = f"{best.net_saving:z.1%} net saving, {misses}. {why}"
     return Suggestion(best.thrift, policy, reason, best.keep_warm)
-
-
-def findings(replays: Sequence[Replay]) -> Iterator[Finding]:
-    unmanaged = Spent.of(each.outcomes["none"] for each in replays)
-    saving = Spent.of(each.with_markers for each in replays).saving(unmanaged)
-    if saving >= _NEGLIGIBLE:
-        lacking = [each for each in replays if each.outcomes["none"].lacks_markers]
-        where = f" in {plural(len(lacking), 'conversation')}" if len(replays) > 1 else ""
-        doubt = " If the agent sets markers that the log omits, that saving is not real."
-        yield Finding(
-            "no_cache_markers",
-            f"No message has a cache marker{where}, so the history is paid in full each time. "
-            f"The default policy places markers, which alone saves {saving:.1%}."
-            + doubt
-            * any(not each.recorded.requests for each in lacking),
-        )
-    for part, (deed, remedy) in _BROKEN.items():
-        breaks = [
-            (replay.name, each)
-            for replay in replays
-            for each in replay.outcomes["none"].breaks
-            if each.part == part
-        ]
-        share = sum(each.cost for _, each in breaks) / (unmanaged.cost or 1)
-        if share >= _NEGLIGIBLE:
-            name, first = breaks[0]
-            yield Finding(
-                part,
-                f"The agent {deed} on {plural(len(breaks), 'request')}, first at {name}, line "
-                f"{first.line}. The lost cache hits are {share:.1%} of the cost. {remedy}",
-            )

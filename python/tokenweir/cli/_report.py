@@ -4,8 +4,8 @@ import heapq
 from functools import cached_property
 
 from tokenweir.cli import _advice
-from tokenweir.cli._caveats import caveats
 from tokenweir.cli._comparison import Comparison, Figures, Replay, figures, recorded_figures
+from tokenweir.cli._findings import cache_faults, caveats
 from tokenweir.replay import Sent, summed
 
 SIMULATED = (
@@ -25,7 +25,7 @@ class Report:
         self.settings = _advice.settings(replays)
         self.dial = [each for each in self.settings if not each.keep_warm]
         self.caveats = list(caveats(replays))
-        self.findings = list(_advice.findings(replays))
+        self.findings = list(cache_faults(replays))
 
     @cached_property
     def suggestion(self) -> _advice.Suggestion:

@@ -72,9 +72,11 @@ def _messages(record: Record, notes: list[str]) -> list[Json]:
         call = {"id": call_id, "function": {"name": tool, "arguments": arguments}}
         said.setdefault("tool_calls", []).append({"type": "function", **call})
         results[call_id] = []
-    observation = record._replace(value=record.maybe(record.value, "observation", dict) or {})
+    observation = record.inside(
+        "observation", record.maybe(record.value, "observation", dict) or {}
+    )
     others: list[str] = []
-    for each in observation.inside("observation").each("results", is_needed=False):
+    for each in observation.each("results", is_needed=False):
         refs = each.each("subagent_trajectory_ref", is_needed=False)
         notes += [_ELSEWHERE for ref in refs if ref.value.get("trajectory_path")]
         answers = results.get(each.maybe(each.value, "source_call_id", str), others)

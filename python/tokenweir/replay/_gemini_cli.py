@@ -37,10 +37,8 @@ def read(records: list[Record], name: str) -> list[Log]:
             ready = record.time()
         elif message.get("type") == "gemini":
             if history.last is None or history.last["role"] != "user":
-                history, ready = (
-                    history.plus([{"role": "user", "parts": [{"text": UNRECORDED}]}]),
-                    None,
-                )
+                history = history.plus([{"role": "user", "parts": [{"text": UNRECORDED}]}])
+                ready = None
             calls = record.objects(message, "toolCalls") if message.get("toolCalls") else []
             added = _turn(record, calls)
             if node.id not in steps:
@@ -54,9 +52,8 @@ def read(records: list[Record], name: str) -> list[Log]:
             raise record.error(f'"type" is not one of user, gemini, {", ".join(_NOTICES)}')
         after[at] = history.plus(added), ready
     is_subagent = any(record.value.get("kind") == "subagent" for record in records)
-    return [
-        Log(name, "gemini-cli", list(steps.values()), "agent:gemini" if is_subagent else "main")
-    ]
+    source = "agent:gemini" if is_subagent else "main"
+    return [Log(name, "gemini-cli", list(steps.values()), source)]
 
 
 def _tree(records: list[Record]) -> tuple[list[_Node], dict[str, Record]]:
@@ -71,8 +68,7 @@ def _tree(records: list[Record]) -> tuple[list[_Node], dict[str, Record]]:
         written = [record] if "type" in value else []
         if "messages" in holder:
             tip, places = None, {}
-            listed = enumerate(record.objects(holder, "messages"))
-            written = [record.inside("messages").inside(at)._replace(value=m) for at, m in listed]
+            written = record.inside("messages", record.objects(holder, "messages")).items()
         elif "$rewindTo" in value:
             undone = places.get(record.need(value, "$rewindTo", str))
             tip = None if undone is None else nodes[undone].parent

@@ -33,7 +33,7 @@ _CONVERSE_USAGE = re.compile(rb'"usage": ?\{(?:[^{}]|\{[^{}]*\})*\}')
 def entries(record: Record) -> list[Record] | None:
     log = record.value.get("log") if isinstance(record.value, dict) else None
     is_capture = isinstance(log, dict) and "entries" in log
-    return record.inside("log")._replace(value=log).each("entries") if is_capture else None
+    return record.inside("log", log).each("entries") if is_capture else None
 
 
 def call_in(record: Record) -> Found | None:

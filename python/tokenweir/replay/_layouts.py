@@ -55,7 +55,7 @@ def history_in(record: Record) -> Found | None:
         model = text_under(["model_name"], [_under(value, "info", "config", "model")])
         total = record.tokens(_under(value, "info", "model_stats"), "tokens_sent")
         facts = Facts(record.line, model=model or text_under(["model"], [value]))
-        return Found(record.inside(key), value[key], facts, is_run=True, total=total)
+        return Found(record.inside(key, value[key]), value[key], facts, is_run=True, total=total)
     if not (request := request_in(value)):
         return None
     messages, facts = request[history_key_of(request) or ""], facts_of(record, value)

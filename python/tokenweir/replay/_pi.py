@@ -3,6 +3,7 @@
 from tokenweir._usage import Usage
 from tokenweir.replay._log import History, Json, Log
 from tokenweir.replay._records import Record
+from tokenweir.replay._shapes import is_message
 from tokenweir.replay._turns import Thread, Turn, blocks_of, with_markers
 
 
@@ -14,7 +15,10 @@ def read(records: list[Record], name: str) -> list[Log]:
     turns: dict[int, Turn] = {}
     calls: dict[str, Turn] = {}
     for index, record in enumerate(records):
-        if recognises(record.value) and (turn := _take(record, calls)):
+        if not recognises(record.value):
+            if is_message(record.value.get("message")):
+                raise record.error('it holds a message, and its "type" is not "message"')
+        elif turn := _take(record, calls):
             turns[index] = turn
 
     thread, history, ready = Thread(), History.of(), None

@@ -84,7 +84,10 @@ class PlainReader:
             if not (found.is_call or found.is_run):
                 check_plain(place, message)
         model = facts.model or next((each.model for each in about if each.model), None)
-        format = self._format or found.format or format_of(messages, request, model, facts.usage)
+        given = self._format or found.format
+        format, is_guess = (
+            (given, False) if given else format_of(messages, request, model, facts.usage)
+        )
         if key and _core.history_key(format) != key:
             raise record.error(
                 f'"{_core.history_key(format)}" is missing, so this is no {format} request'
@@ -108,7 +111,7 @@ class PlainReader:
         return Entry(
             file=record.file,
             format=format,
-            is_format_guessed=not (found.format or _core.sniff(request or {"messages": messages})),
+            is_format_guessed=is_guess,
             parameters=parameters,
             messages=list(map(self._shared, hashes, messages)),
             facts=facts,

@@ -92,7 +92,9 @@ class LogReader:
         """`read` for content that is already in memory."""
         _check_head(data[:HEAD_BYTES], name)
         values, cut_line = parse(decode(data, name, final=False), name)
-        records = list(_flattened(values))
+        # A file that is one list stands for its items.
+        is_list = len(values) == 1 and isinstance(values[0].value, list)
+        records = values[0].items() if is_list else values
         notes = [f"Line {cut_line} is cut off, and was left out."] if cut_line else []
         logs = _native_logs(records, name)
         entries: list[Entry] = []
@@ -139,14 +141,6 @@ def _check_head(head: bytes | bytearray, name: str) -> None:
     if len(head) > _SMALL_BYTES and not _LOG_WORDS.search(head):
         decode(head, name, final=False)
         raise NoRequests(name)
-
-
-def _flattened(records: list[Record]) -> Iterable[Record]:
-    """A file that is one list stands for its items."""
-    if len(records) == 1 and isinstance(records[0].value, list):
-        items = enumerate(records[0].value)
-        return (records[0].inside(at)._replace(value=value) for at, value in items)
-    return records
 
 
 def _native_logs(records: list[Record], name: str) -> list[Log] | None:

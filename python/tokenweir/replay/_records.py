@@ -45,9 +45,13 @@ class Record(NamedTuple):
     def place(self) -> str:
         return f"line {self.line}" + (f", {self.path.removeprefix('.')}" if self.path else "")
 
-    def inside(self, step: str | int) -> "Record":
+    def inside(self, step: str | int, value: Any) -> "Record":
+        """For `value`, which its own holds under `step`."""
         more = f"[{step}]" if isinstance(step, int) else f".{step[:40]}"
-        return Record(self.file, self.line, self.value, self.path + more)
+        return Record(self.file, self.line, value, self.path + more)
+
+    def items(self) -> list["Record"]:
+        return [self.inside(at, value) for at, value in enumerate(self.value)]
 
     def error(self, cause: str) -> InvalidLog:
         return InvalidLog(f"{self.file}, {self.place}: {cause}")
@@ -71,8 +75,7 @@ class Record(NamedTuple):
     def each(self, key: str, *, is_needed: bool = True) -> list["Record"]:
         """The objects that its value lists under `key`."""
         is_absent = not is_needed and self.value.get(key) is None
-        listed = enumerate([] if is_absent else self.objects(self.value, key))
-        return [self.inside(key).inside(at)._replace(value=value) for at, value in listed]
+        return self.inside(key, [] if is_absent else self.objects(self.value, key)).items()
 
     def usage(self, usage: Json | None, depth: int = 2) -> Json | None:
         """`usage` with its token counts checked, since one that is passed over skews the bill."""

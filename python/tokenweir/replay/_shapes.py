@@ -66,8 +66,8 @@ def text_under(keys: Sequence[str], holders: Iterable[Json]) -> str | None:
 
 def format_of(
     messages: Any, request: Json | None, model: str | None, usage: Json | None = None
-) -> Format:
-    """Of a request or bare messages: by what only one format has, else by usage or the model."""
+) -> tuple[Format, bool]:
+    """Of a request or bare messages, and whether it is a guess from usage or the model."""
     key = history_key_of(request)
     possible = [each for each in FORMATS if key in (None, _core.history_key(each))]
     sniffed = _core.sniff(request or {HISTORY_KEYS[0]: messages})
@@ -78,7 +78,7 @@ def format_of(
     answered = [each for each in possible if usages_in(each, usage)]
     likely = sniffed, *named, *answered, usual, *possible
     ranked = [each for each in likely if each and each in possible]
-    return next((each for each in ranked if _reads(each, messages)), ranked[0])
+    return next((each for each in ranked if _reads(each, messages)), ranked[0]), not sniffed
 
 
 def _reads(format: Format, messages: Any) -> bool:
@@ -102,7 +102,7 @@ def request_in_text(
     records, cut_line = parse(text, name)
     value = records[0].value if len(records) == 1 and not cut_line else None
     if isinstance(value, list) and value and all(map(is_message, value)):
-        format = format or format_of(value, None, model)
+        format = format or format_of(value, None, model)[0]
         return {_core.history_key(format): value}, format
     request = request_in(value)
     if format and isinstance(value, dict):
@@ -111,4 +111,5 @@ def request_in_text(
         raise InvalidLog(f"{name}: expected one JSON request body or list of messages")
     if not (request and (key := history_key_of(request))):
         return None
-    return request, format_of(request[key], request, model or text_under(["model"], [request]))
+    model = model or text_under(["model"], [request])
+    return request, format_of(request[key], request, model)[0]
