@@ -220,7 +220,7 @@ def figures(replays: Sequence[Replay], names: Iterable[str]) -> dict[str, Figure
         spent = Spent.of(each.gross[name] for each in replays)
         net = Spent.of(each.outcomes[name] for each in replays)
         cleared = summed(share for each in replays for share in each.outcomes[name].cleared)
-        missed = Counter(tool for sent in outcome.requests for tool in set(sent.missed))
+        missed = Counter(tool for sent in outcome.requests for tool in sorted(set(sent.missed)))
         sums[name] = {
             "requests": len(outcome.requests),
             "dollars": spent.dollars,
