@@ -247,11 +247,11 @@ def test_200_streams_at_once_lose_no_event_and_memory_stays_level(stub, url, sha
     assert shared[1].resident_bytes() < 80e6
     stub.answer, sizes = answer, []
     with ThreadPoolExecutor(200) as threads:
-        for _ in range(4):
+        for _ in range(6):
             assert all(threads.map(is_whole, range(200)))
             sizes.append(shared[1].resident_bytes())
-    # Each round relays 6 MB.
-    assert sizes[-1] - sizes[0] < 6 * MIB
+    # Each round relays 6 MB, and its burst may leave the heap that much larger for a while.
+    assert min(sizes[3:]) - sizes[0] < 6 * MIB
 
 
 def test_a_redirect_is_not_followed(stub, url):

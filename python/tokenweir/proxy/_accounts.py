@@ -1,7 +1,8 @@
 """What the proxy has spent and saved: in this process, as metrics, and in the store."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from typing import Any
 
 from tokenweir import Event, Plan, Totals
 from tokenweir._books import Books, report
-from tokenweir._metrics import of_event, of_step
+from tokenweir._metrics import Reading, of_event, of_step
 from tokenweir._workers import Workers
 from tokenweir.proxy._prometheus import Metrics
 from tokenweir.stores import MemoryStore, Store
@@ -41,9 +42,8 @@ class Accounts:
 
     def __init__(self, store: Store | None = None, *, is_shadow: bool = False) -> None:
         self.is_shadow = is_shadow
-        #: Of this process.
-        self.totals = Totals()
-        self.metrics = Metrics()
+        self.metrics, self._totals = Metrics(), Totals()
+        self._unsettled: deque[tuple[Totals, Iterable[Reading], dict[str, str]]] = deque()
         self._books = Books(MemoryStore() if store is None else store)
         self._lock, self._workers = Lock(), Workers("tokenweir-totals", 1)
 
@@ -54,10 +54,25 @@ class Accounts:
         self.metrics.add(of_event(event))
 
     def measure(self, added: Totals, variant: str | None, plan: Plan | None) -> None:
+        self._unsettled.append((added, of_step(added, variant, plan), self.payer_names()))
+        # A plan's request has yet to go out, so its figures wait for the next reply or reader.
+        if plan is None:
+            self.settle()
+
+    def settle(self) -> None:
+        """Brings the totals, the books and the metrics up to date."""
         with self._lock:
-            self.totals += added
-        self._books.add(added=added, is_shadow=self.is_shadow, **self.payer_names())
-        self.metrics.add(of_step(added, variant, plan))
+            while self._unsettled:
+                added, readings, names = self._unsettled.popleft()
+                self._totals += added
+                self._books.add(added=added, is_shadow=self.is_shadow, **names)
+                self.metrics.add(readings)
+
+    @property
+    def totals(self) -> Totals:
+        """Of this process."""
+        self.settle()
+        return self._totals
 
     def payer_names(self) -> dict[str, str]:
         payer = PAYER.get(Payer())
@@ -65,7 +80,7 @@ class Accounts:
 
     async def report(self, since: date | None) -> dict[str, Any]:
         """Of all workers. A store's error is raised."""
-        await self._with_store(self._books.write)
+        await self._write()
         found: dict[str, Any] = await self._with_store(lambda: report(self._books.store, since))
         return found
 
@@ -75,8 +90,7 @@ class Accounts:
 
         async def write() -> str | None:
             try:
-                if self._books.is_behind:
-                    await self._with_store(self._books.write)
+                await self._write()
             except Exception as error:
                 # Its message may quote the store's URL.
                 return type(error).__name__
@@ -97,6 +111,11 @@ class Accounts:
             writing.cancel()
             if failure := await write():
                 self.say(f"the latest totals were not stored ({failure})")
+
+    async def _write(self) -> None:
+        self.settle()
+        if self._books.is_behind:
+            await self._with_store(self._books.write)
 
     async def _with_store(self, work: Callable[[], Any]) -> Any:
         async with asyncio.timeout(_STORE_SECONDS):

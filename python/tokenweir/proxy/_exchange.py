@@ -28,6 +28,8 @@ from tokenweir.proxy._upstream import Outgoing, end_to_end, read_whole, send
 from tokenweir.proxy._watching import Watcher
 
 _UPLOAD_SECONDS = 120
+#: A larger body is never planned in a moment.
+_USUAL_BYTES = 2 << 20
 #: Others wait this long for a reply to be recorded. An overflow in a stream may set off a summary.
 _RECORDING_SECONDS = 1
 #: A model's name outlasts its request, in routes and totals.
@@ -134,7 +136,7 @@ class Exchange:
             return original.edited(None if plan.body == plain else plan.body, plan.headers)
 
         flow = send_or_fall_back(pool, planning(), original, self._send, outgoing)
-        return await run_in_threads(flow)
+        return await run_in_threads(flow, is_brief=len(plain) < _USUAL_BYTES)
 
     async def _send(self, outgoing: Outgoing) -> ClientResponse:
         reply = await send(self._caller.session, "POST", self._caller.url, outgoing)
@@ -159,7 +161,7 @@ class Exchange:
             return await self._relay(reply, watcher.see, left_out)
         finally:
             # Some clients leave as soon as they have the last event, so it has a task of its own.
-            task = asyncio.create_task(run_in_threads(recording()))
+            task = asyncio.create_task(run_in_threads(recording(), is_brief=True))
             waiting = asyncio.create_task(asyncio.wait([task], timeout=_RECORDING_SECONDS))
             self._setup.recordings[waiting] = self._payer.credential
             waiting.add_done_callback(self._setup.recordings.pop)

@@ -19,6 +19,7 @@ async def answer(request: web.BaseRequest, accounts: Accounts) -> web.Response:
         case "GET" | "HEAD", "health":
             return web.json_response({"status": "ok"})
         case "GET" | "HEAD", "metrics":
+            accounts.settle()
             encode, kind = choose_encoder(request.headers.get("accept", ""))
             body = encode(accounts.metrics.registry)
             return web.Response(body=body, headers={"content-type": kind})

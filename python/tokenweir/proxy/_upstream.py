@@ -92,6 +92,10 @@ class Upstream:
         return URL(self._base + target, encoded=True)
 
 
+#: For one look at one socket, epoll would cost four system calls.
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
+
+
 class _Connector(aiohttp.TCPConnector):
     """Looks at a kept connection before any byte goes out, so nothing has to be sent twice."""
 
@@ -112,7 +116,7 @@ def _is_quiet(connection: Connection) -> bool:
     """Between requests, all that there can be to read is the close that the loop has yet to see."""
     if connection.transport is None:
         return False
-    with selectors.DefaultSelector() as selector:
+    with _Selector() as selector:
         selector.register(connection.transport.get_extra_info("socket"), selectors.EVENT_READ)
         return not selector.select(0)
 
