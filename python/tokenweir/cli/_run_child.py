@@ -10,12 +10,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NoReturn
 
-
-class CannotStart(Exception):
-    def __init__(self, name: str, error: OSError) -> None:
-        self.message = f"{name}: {error.strerror}"
-        #: As a shell gives it.
-        self.status = 127 if isinstance(error, FileNotFoundError) else 126
+from tokenweir.cli._text import complain
 
 
 def _start(command: Sequence[str], env: Mapping[str, str]) -> subprocess.Popen[bytes]:
@@ -25,7 +20,9 @@ def _start(command: Sequence[str], env: Mapping[str, str]) -> subprocess.Popen[b
         # Only the files that we inherited stay open, such as a shell's `<(...)`.
         return subprocess.Popen([program or command[0], *command[1:]], env=env, close_fds=False)
     except OSError as error:
-        raise CannotStart(command[0], error) from None
+        complain(f"{command[0]}: {error.strerror}")
+        # As a shell gives it.
+        sys.exit(127 if isinstance(error, FileNotFoundError) else 126)
 
 
 async def run_child(command: Sequence[str], env: Mapping[str, str]) -> int:

@@ -11,7 +11,7 @@ from urllib.request import getproxies, proxy_bypass
 
 from tokenweir import InvalidOption, Policy
 from tokenweir.cli._journal import LastLine
-from tokenweir.cli._run_child import CannotStart, exit_as, run_child
+from tokenweir.cli._run_child import exit_as, run_child
 from tokenweir.cli._run_clients import OPENAI, Client, client_for
 from tokenweir.cli._serving import new_proxy, tune_process
 from tokenweir.cli._stores import open_store, own_store
@@ -49,11 +49,7 @@ def run_through_proxy(
                 tune_process()
                 return await run_child(client.command, client.env)
 
-    try:
-        status = asyncio.run(main())
-    except CannotStart as error:
-        complain(error.message)
-        exit_as(error.status)
+    status = asyncio.run(main())
     # The terminal may be gone, and the status is still the command's.
     with suppress(OSError):
         last_line.closing()

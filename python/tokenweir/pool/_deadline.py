@@ -51,8 +51,6 @@ class StoreCall(NamedTuple):
     operation: Callable[[], Any]
 
     def run(self) -> Any:
-        if self.timed.is_instant:
-            return self.operation()
         began, future = time.monotonic(), self.timed.begin(self.operation)
         try:
             return future.result(self.timed.timeout)
@@ -61,8 +59,6 @@ class StoreCall(NamedTuple):
             raise self.timed.failure(error, began) from None
 
     async def arun(self) -> Any:
-        if self.timed.is_instant:
-            return self.operation()
         import asyncio
 
         began, future = time.monotonic(), self.timed.begin(self.operation)

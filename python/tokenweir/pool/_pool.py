@@ -134,7 +134,7 @@ class WindowPool:
         **options: Unpack[CallOptions],
     ) -> Call:
         """As `ContextWindow.prepare_json`."""
-        request = self.read_body(format, body, model)
+        request = read_body(self._bodies, format, body, model)
         return run(self.call(format, request, conversation, options).preparing())
 
     async def aprepare_json(
@@ -146,7 +146,7 @@ class WindowPool:
         model: str | None = None,
         **options: Unpack[CallOptions],
     ) -> Call:
-        request = self.read_body(format, body, model)
+        request = read_body(self._bodies, format, body, model)
         return await arun(self.call(format, request, conversation, options).preparing())
 
     def compact(
@@ -212,10 +212,6 @@ class WindowPool:
     def announce(self, event: Event) -> None:
         """Tells the log, `on_event` and telemetry of an event that belongs to no window."""
         announce([event], self._parts.window_options.get("on_event"))
-
-    def read_body(self, format: Format, body: BodyLike, model: str | None = None) -> _core.Body:
-        """A request for `call`."""
-        return read_body(self._bodies, format, body, model)
 
     def call(
         self,

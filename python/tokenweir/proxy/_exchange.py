@@ -75,9 +75,8 @@ class Exchange:
         request, caller, route = self._request, self._caller, route_of(self._request)
         original = Outgoing(caller.headers, await self._read_body())
         if route is None:
-            return await self._relay(
-                await send(caller.session, request.method, caller.url, original)
-            )
+            reply = await send(caller.session, request.method, caller.url, original)
+            return await self._relay(reply)
         if route.is_from_agent:
             caller.headers["accept-encoding"] = "identity"
         try:

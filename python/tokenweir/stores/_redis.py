@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from tokenweir._checks import checked_duration
+from tokenweir._checks import checked_duration, require
 from tokenweir._errors import InvalidOption
 from tokenweir.stores._interface import DEFAULT_TTL, Record
 
@@ -52,8 +52,7 @@ class RedisStore:
         if not isinstance(server, redis.Redis):
             kind = f"{type(server).__module__}.{type(server).__name__}"
             raise InvalidOption(f"server must be a URL or a sync redis.Redis, not {kind}")
-        if not isinstance(prefix, str):
-            raise InvalidOption(f"prefix must be text, not {type(prefix).__name__}")
+        require(isinstance(prefix, str), "prefix", "text", prefix)
         self._client: Any = server
         self._write = server.register_script(_WRITE)
         self._prefix = prefix

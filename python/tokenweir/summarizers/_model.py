@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
-from tokenweir._checks import checked_limit
+from tokenweir._checks import checked_limit, require
 from tokenweir._engine.flow import Flow
 from tokenweir._errors import InvalidOption, SummaryFailed
 from tokenweir._refusals import is_output_too_large, read_refusal
@@ -44,10 +44,8 @@ class ModelSummarizer:
     ) -> None:
         if not isinstance(prompt, str) or not prompt.strip():
             raise InvalidOption("prompt must be text that is not blank")
-        if not isinstance(model, str | None):
-            raise InvalidOption(f"model must be text, not {type(model).__name__}")
-        if not isinstance(options, Mapping | None):
-            raise InvalidOption(f"options must be a mapping, not {type(options).__name__}")
+        require(isinstance(model, str | None), "model", "text", model)
+        require(isinstance(options, Mapping | None), "options", "a mapping", options)
         self.client, self.model, self.prompt = client, model, prompt
         self.sdk = sdk_of(client)
         self._input_limit, self._options = checked_limit(input_limit), dict(options or {})
