@@ -58,14 +58,13 @@ impl Output {
     fn telling(&self, kind: Kind, body: &str) -> String {
         let mut lines = Vec::new();
         if kind != Kind::Result || self.failed {
-            let outcome = Outcome::of(body, self.failed);
             // An action's one failed row may be in any language.
             let odd_lines = if kind == Kind::Check { 3 } else { usize::from(kind == Kind::Action) };
-            let telling = Telling::of(body, &outcome, odd_lines);
-            if kind == Kind::Action && outcome.errors.is_empty() {
+            let telling = Telling::of(body, &Outcome::of(body, self.failed), odd_lines);
+            if kind == Kind::Action && telling.errors.is_empty() {
                 lines.extend(body.lines().find(|line| line.contains(char::is_alphanumeric)));
             }
-            lines.extend(outcome.errors.into_iter().chain(telling.others).chain(telling.last));
+            lines.extend(telling.errors.into_iter().chain(telling.others).chain(telling.last));
         }
         let mut seen = HashSet::default();
         lines.retain(|line| seen.insert(line.trim()));

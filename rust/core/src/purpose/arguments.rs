@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use bumpalo::Bump;
+use smallvec::SmallVec;
 
 use super::words::{Name, Sense, words};
 use super::{files, sql};
@@ -25,6 +26,7 @@ pub fn code(arguments: Json<'_>) -> Option<&str> {
 
 pub struct Arguments<'a> {
     all: Json<'a>,
+    keys: Keys<'a>,
     /// Text, a list of words, or a list of commands. Free text counts as one.
     pub command: Json<'a>,
     pub path: Cow<'a, str>,
@@ -35,20 +37,17 @@ pub struct Arguments<'a> {
 
 impl<'a> Arguments<'a> {
     pub fn of(all: Json<'a>) -> Self {
+        let keys = Keys::of(all);
         let command = match all.get("commands") {
             // OpenAI's shell tool takes whole commands, where a list under `command` is their words.
             Json::List(_) => all,
             _ if all.text().is_some() => all,
-            _ => under(all, &["command", "cmd", "commands"]),
+            _ => keys.under(&["command", "cmd", "commands"]),
         };
-        let text = |keys| flat(under(all, keys));
-        Self {
-            all,
-            command,
-            path: text(&["path", "file", "filepath", "filename", "paths", "files"]),
-            url: text(&["url", "uri"]),
-            sought: text(&["sql", "statement", "pattern", "regex", "query"]),
-        }
+        let path = flat(keys.under(&["path", "file", "filepath", "filename", "paths", "files"]));
+        let url = flat(keys.under(&["url", "uri"]));
+        let sought = flat(keys.under(&["sql", "statement", "pattern", "regex", "query"]));
+        Self { all, keys, command, path, url, sought }
     }
 
     pub fn command_text(&self) -> Cow<'a, str> {
@@ -76,7 +75,7 @@ impl<'a> Arguments<'a> {
     /// Words that are addressed to someone who reads them.
     fn brief(&self) -> Cow<'a, str> {
         let keys = ["question", "questions", "prompt", "task", "instructions", "goal", "brief"];
-        flat(under(self.all, &keys))
+        flat(self.keys.under(&keys))
     }
 
     pub fn has_brief(&self) -> bool {
@@ -84,7 +83,7 @@ impl<'a> Arguments<'a> {
     }
 
     pub fn has_method(&self) -> bool {
-        !under(self.all, &["method", "verb"]).is_null()
+        !self.keys.under(&["method", "verb"]).is_null()
     }
 
     /// The files in a patch, or the one whose new text is given.
@@ -92,7 +91,7 @@ impl<'a> Arguments<'a> {
         let values = self.all.entries().iter().map(|entry| entry.1).chain([self.all]);
         let texts = values.chain(self.command.items().iter().copied()).filter_map(Json::text);
         let mut edited: Vec<String> = texts.flat_map(files::patched).map(Into::into).collect();
-        let has_text = || !under(self.all, &["content", "new", "diff", "edits"]).is_null();
+        let has_text = || !self.keys.under(&["content", "new", "diff", "edits"]).is_null();
         let is_edit = || (tool_edits && self.command.text() != Some("view")) || has_text();
         if edited.is_empty() && !self.path.is_empty() && is_edit() {
             edited.push(self.path.to_string());
@@ -152,17 +151,24 @@ fn only_read(value: Json) -> bool {
     value.entries().iter().all(agrees) && value.items().iter().all(|&item| only_read(item))
 }
 
-/// The value under the shortest key that has the earliest of `wanted` as a word.
-fn under<'a>(arguments: Json<'a>, wanted: &[&str]) -> Json<'a> {
-    let with = |wanted: &&str| {
-        let set = arguments.entries().iter().filter(|(key, value)| {
-            key.len() >= wanted.len() && !matches!(value, Json::Null | Json::Bool(_))
-        });
-        let matching =
-            set.filter(|(key, _)| words(key).any(|word| word.eq_ignore_ascii_case(wanted)));
-        matching.min_by_key(|(key, _)| (key.len(), *key))
-    };
-    wanted.iter().find_map(with).map_or(Json::Null, |entry| entry.1)
+/// Each word in the key of an argument that has a value, with that argument.
+struct Keys<'a>(SmallVec<[(&'a str, &'a (&'a str, Json<'a>)); 8]>);
+
+impl<'a> Keys<'a> {
+    fn of(arguments: Json<'a>) -> Self {
+        let all = arguments.entries().iter();
+        let set = all.filter(|(_, value)| !matches!(value, Json::Null | Json::Bool(_)));
+        Self(set.flat_map(|entry| words(entry.0).map(move |word| (word, entry))).collect())
+    }
+
+    /// The value under the shortest key that has the earliest of `wanted` as a word.
+    fn under(&self, wanted: &[&str]) -> Json<'a> {
+        let with = |wanted: &&str| {
+            let matching = self.0.iter().filter(|(word, _)| word.eq_ignore_ascii_case(wanted));
+            matching.map(|(_, entry)| entry).min_by_key(|(key, _)| (key.len(), *key))
+        };
+        wanted.iter().find_map(with).map_or(Json::Null, |entry| entry.1)
+    }
 }
 
 fn flat(value: Json<'_>) -> Cow<'_, str> {

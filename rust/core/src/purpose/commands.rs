@@ -107,19 +107,27 @@ const LEADING_OPTIONS: [&str; 7] = ["-C", "-c", "-n", "-R", "--context", "--pref
 const BARE_OPTIONS: &str = "-- -0 -r -y -q -s -E -m -I{} --yes --quiet --silent --no-pager \
     --locked --frozen --offline --no-sync --no-install --no-optional-locks";
 
-type Entry = (Vec<&'static str>, Rule);
+#[derive(Default)]
+struct Program {
+    /// The words behind its name in each of its entries.
+    entries: Vec<(Vec<&'static str>, Rule)>,
+    unsafe_options: Vec<&'static str>,
+}
 
-static BY_PROGRAM: LazyLock<HashMap<&str, Vec<Entry>>> = LazyLock::new(|| {
-    let mut entries = HashMap::<_, Vec<Entry>>::default();
+static BY_NAME: LazyLock<HashMap<&str, Program>> = LazyLock::new(|| {
+    let mut all = HashMap::<_, Program>::default();
     for (rule, list) in PROGRAMS {
         for mut words in list.split(", ").map(|entry| entry.split(' ')) {
-            entries
-                .entry(words.next().unwrap_or_default())
-                .or_default()
-                .push((words.collect(), rule));
+            let program = all.entry(words.next().unwrap_or_default()).or_default();
+            program.entries.push((words.collect(), rule));
         }
     }
-    entries
+    for (names, options) in UNSAFE_OPTIONS {
+        for name in names.split(' ') {
+            all.entry(name).or_default().unsafe_options.extend(options.split(' '));
+        }
+    }
+    all
 });
 
 /// `None` unless the stage is known to be safe.
@@ -129,12 +137,14 @@ pub fn judge<'a>(mut words: &[&'a str], is_piped: bool) -> Option<Stage<'a>> {
     loop {
         let (path, arguments) = words.split_first()?;
         let program = installed(path)?;
-        let (rule, rest) = BY_PROGRAM
-            .get(program)?
+        let Program { entries, unsafe_options } = BY_NAME.get(program)?;
+        let (rule, rest) = entries
             .iter()
             .filter(|(entry, _)| !(is_open_ended && entry.contains(&"$")))
             .find_map(|(entry, rule)| Some((*rule, after(entry, arguments)?)))?;
-        if !matches!(rule, Rule::Wraps | Rule::RunsShell) && !only_reads(program, arguments) {
+        if !matches!(rule, Rule::Wraps | Rule::RunsShell)
+            && !only_reads(program, unsafe_options, arguments)
+        {
             return None;
         }
         return match rule {
@@ -230,28 +240,25 @@ fn after<'w, 'a>(entry: &[&str], arguments: &'w [&'a str]) -> Option<&'w [&'a st
     Some(rest)
 }
 
-fn only_reads(program: &str, arguments: &[&str]) -> bool {
-    let own =
-        UNSAFE_OPTIONS.iter().filter(|(programs, _)| programs.split(' ').any(|p| p == program));
-    let listed = || own.clone().flat_map(|(_, options)| options.split(' '));
+fn only_reads(program: &str, unsafe_options: &[&str], arguments: &[&str]) -> bool {
     let is_unsafe = |at: usize| {
         let (word, next) = (arguments[at], arguments.get(at + 1).copied());
         // The letters of `-sSX` are options too, but not those of `-count=1`.
         let name = word.split('=').next().unwrap_or(word);
         let letters =
             name.strip_prefix('-').filter(|rest| !rest.starts_with('-') && program != "go");
-        let matches = |option: &str| match option.strip_prefix('-') {
+        let matches = |option: &&str| match option.strip_prefix('-') {
             Some(letter) if letter.len() == 1 => {
-                name == option || letters.is_some_and(|all| all.contains(letter))
+                name == *option || letters.is_some_and(|all| all.contains(letter))
             }
             _ => name.starts_with(option),
         };
         let is_get =
             matches!((word, next), ("-X" | "--request" | "--method", Some("GET")) | ("-XGET", _));
         let is_discarded = matches!((word, next), ("-o" | "--output", Some("/dev/null")));
-        is_option(word) && !is_get && !is_discarded && (says_change(name) || listed().any(matches))
+        !is_get && !is_discarded && (says_change(name) || unsafe_options.iter().any(matches))
     };
-    !(0..arguments.len()).any(is_unsafe)
+    !(0..arguments.len()).filter(|&at| is_option(arguments[at])).any(is_unsafe)
         && !arguments.iter().any(|word| is_device(word))
         && match program {
             "sed" => sed_scripts(arguments).all(sed_only_prints),
@@ -317,7 +324,7 @@ fn runs_checks(program: &str, arguments: &[&str]) -> bool {
             return false;
         }
         let is_setting = is_option(word) || word.contains('=') || word.parse::<u32>().is_ok();
-        if !std::mem::replace(&mut is_value, LEADING_OPTIONS[..1].contains(word)) && !is_setting {
+        if !std::mem::replace(&mut is_value, *word == "-C") && !is_setting {
             targets.push(Name::of(word));
         }
     }

@@ -10,8 +10,10 @@ pub fn file_name(path: &str) -> &str {
 
 /// Words that end as a file's name does.
 pub fn named_in(text: &str) -> impl Iterator<Item = &str> {
-    let is_part = |c: char| c.is_alphanumeric() || "_-./\\@~+(".contains(c);
-    text.split(move |c| !is_part(c)).filter(|word| {
+    let is_part = |c: char| {
+        matches!(c, '_' | '-' | '.' | '/' | '\\' | '@' | '~' | '+' | '(') || c.is_alphanumeric()
+    };
+    text.split(move |c| !is_part(c)).filter(|word| word.as_bytes().contains(&b'.')).filter(|word| {
         file_name(word).rsplit_once('.').is_some_and(|(stem, ending)| {
             let is_in_one_case = |is_letter: fn(&u8) -> bool| {
                 ending.bytes().next().is_some_and(|first| is_letter(&first))

@@ -7,6 +7,7 @@ mod arguments;
 mod commands;
 mod declared;
 mod files;
+mod plain;
 mod reach;
 mod results;
 mod script;

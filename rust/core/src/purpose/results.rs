@@ -2,9 +2,8 @@
 
 use std::sync::LazyLock;
 
-use aho_corasick::AhoCorasick;
-
 use super::words::{Sense, sense};
+use crate::salient::{Phrases, head};
 
 /// A host reports a person's decision within this many bytes of a result's start.
 const OPENING: usize = 160;
@@ -12,8 +11,8 @@ const OPENING: usize = 160;
 const LONGEST_TYPED: usize = 2000;
 
 /// How hosts pass on, inside any result, what the user typed while the tool ran.
-static INTERJECTION: LazyLock<Option<AhoCorasick>> = LazyLock::new(|| {
-    crate::salient::fast_search(&["he user sent ", "he user said", "<user_message>", "<feedback>"])
+static INTERJECTION: LazyLock<Phrases> = LazyLock::new(|| {
+    Phrases::new(&["he user sent ", "he user said", "<user_message>", "<feedback>"])
 });
 
 /// Any call may be refused, and the refusal then stands in place of its output.
@@ -29,17 +28,17 @@ pub enum Signs {
 
 impl Signs {
     pub fn is_guidance(text: &str) -> bool {
-        let opening = crate::salient::head(text, OPENING);
+        let opening = head(text, OPENING);
         opening.starts_with("---\nname:")
             || opening.starts_with("<skill")
             || reports_decision(opening.trim_start().lines().next().unwrap_or_default())
-            || INTERJECTION.as_ref().is_some_and(|signs| signs.is_match(text))
+            || INTERJECTION.first_in(text.as_bytes()).is_some()
     }
 
     pub fn of(text: &str) -> Self {
         if Self::is_guidance(text) {
             Self::Guidance
-        } else if !is_prose(crate::salient::head(text, LONGEST_TYPED)) {
+        } else if !is_prose(head(text, LONGEST_TYPED)) {
             Self::None
         } else if text.len() > LONGEST_TYPED {
             Self::LongProse
@@ -52,19 +51,24 @@ impl Signs {
 fn reports_decision(line: &str) -> bool {
     // Source code and search hits name users too, but after a line number or inside a path.
     let is_listing = line.starts_with(|c: char| c.is_ascii_digit() || c == '/');
-    let senses: Vec<Sense> = line.split(|c: char| !c.is_alphanumeric()).map(sense).collect();
-    let is_decision = |near: &[Sense]| {
-        near.iter().copied().collect::<Sense>().contains(Sense::PERSON | Sense::DECIDED)
+    let mut near = [Sense::empty(); 4];
+    let ends_decision = |(at, word): (usize, &str)| {
+        near[at % near.len()] = sense(word);
+        near.into_iter().collect::<Sense>().contains(Sense::PERSON | Sense::DECIDED)
     };
-    !is_listing && senses.windows(senses.len().clamp(1, 4)).any(is_decision)
+    !is_listing && line.split(|c: char| !c.is_alphanumeric()).enumerate().any(ends_decision)
 }
 
 /// Whether a text reads as sentences, in any script, and not as code, a table or a log.
 fn is_prose(text: &str) -> bool {
-    let is_wordy =
-        |byte: &u8| byte.is_ascii_alphabetic() || !byte.is_ascii() || b" ,.'".contains(byte);
+    // With no branch and a narrow sum, this compiles to vector instructions.
+    let is_wordy = |byte: u8| {
+        let is_sign = (byte == b' ') | (byte == b',') | (byte == b'.') | (byte == b'\'');
+        is_sign | ((byte | 0x20).wrapping_sub(b'a') < 26) | !byte.is_ascii()
+    };
+    let wordy = text.bytes().fold(0u16, |sum, byte| sum.wrapping_add(is_wordy(byte).into()));
     let has_sentences = || text.contains([',', '.', '!', '?']) || !text.is_ascii();
-    text.bytes().filter(is_wordy).count() * 100 >= text.len() * 90 && has_sentences()
+    usize::from(wordy) * 100 >= text.len() * 90 && has_sentences()
 }
 
 /// Whether a short answer to a read only points to an earlier one.

@@ -1,8 +1,12 @@
 //! Splits a command into its stages. It is safe only if each of them is.
 
+use std::borrow::Cow;
+
+use smallvec::SmallVec;
 use tree_sitter::Node;
 
 use super::commands::{Stage, is_device, judge, says_change};
+use super::plain::{self, unquoted};
 use super::syntax::{self, Grammar};
 use super::{Intent, Purpose};
 use crate::json::Json;
@@ -17,7 +21,8 @@ pub fn read(command: Json, intent: &mut Intent) {
     let read = match command {
         Json::Null => Some(()),
         Json::Text(text) => read_text(text, intent, MOST_SHELLS),
-        Json::List(words) => (words.iter().map(|word| word.text()).collect::<Option<Vec<_>>>())
+        Json::List(words) => (words.iter().map(|word| word.text().map(Cow::from)))
+            .collect::<Option<Vec<_>>>()
             .and_then(|words| read_stage(&words, false, intent, MOST_SHELLS)),
         _ => (command.get("commands").items().iter())
             .try_for_each(|each| read_text(each.text()?, intent, MOST_SHELLS)),
@@ -33,13 +38,17 @@ fn read_text(source: &str, intent: &mut Intent, shells: usize) -> Option<()> {
     if source.len() > LONGEST || source.contains("<<") {
         return None;
     }
+    let Some(stages) = plain::stages(source) else { return read_parsed(source, intent, shells) };
+    stages.iter().try_for_each(|stage| read_stage(&stage.words, stage.is_piped, intent, shells))
+}
+
+fn read_parsed(source: &str, intent: &mut Intent, shells: usize) -> Option<()> {
     let tree = syntax::parse(Grammar::Shell, source)?;
     syntax::walk(&tree, |node, place| match node.kind() {
         "command" => {
             let words = words_of(node, source)?;
-            let words: Vec<&str> = words.iter().map(String::as_str).collect();
             // Outside a loop's head, `read` waits for what someone types.
-            if words.first() == Some(&"read") && place.parent?.kind() == "while_statement" {
+            if words.first()? == "read" && place.parent?.kind() == "while_statement" {
                 return Some(());
             }
             read_stage(&words, matches!(place.previous, "|" | "|&"), intent, shells)
@@ -56,11 +65,18 @@ fn read_text(source: &str, intent: &mut Intent, shells: usize) -> Option<()> {
     })
 }
 
-fn words_of(command: Node, source: &str) -> Option<Vec<String>> {
+fn words_of<'a>(command: Node, source: &'a str) -> Option<Vec<Cow<'a, str>>> {
     let mut cursor = command.walk();
     let arguments = command.children_by_field_name("argument", &mut cursor);
-    let unquoted = |word| Some(shlex::split(syntax::text(word, source))?.join(" "));
-    command.child_by_field_name("name").into_iter().chain(arguments).map(unquoted).collect()
+    // Behind a long pipeline, the grammar can take the next line for more arguments.
+    let is_on_same_line = |word: &Node| {
+        let before = source.get(..word.start_byte()).unwrap_or("\n").trim_end_matches([' ', '\t']);
+        (!before.ends_with('\n') || before.ends_with("\\\n"))
+            && !syntax::text(*word, source).starts_with('\n')
+    };
+    let arguments = arguments.map(|word| Some(word).filter(is_on_same_line));
+    let words = [command.child_by_field_name("name")].into_iter().chain(arguments);
+    words.map(|word| unquoted(syntax::text(word?, source))).collect()
 }
 
 /// The grammar takes the words behind a redirection for more of its targets, so there may be one.
@@ -77,8 +93,14 @@ fn is_harmless_redirect(redirect: Node, source: &str) -> bool {
     }
 }
 
-fn read_stage(words: &[&str], is_piped: bool, intent: &mut Intent, shells: usize) -> Option<()> {
-    match judge(words, is_piped)? {
+fn read_stage(
+    words: &[Cow<str>],
+    is_piped: bool,
+    intent: &mut Intent,
+    shells: usize,
+) -> Option<()> {
+    let words: SmallVec<[&str; 8]> = words.iter().map(AsRef::as_ref).collect();
+    match judge(&words, is_piped)? {
         Stage::Shell(inner) => return read_text(inner, intent, shells.checked_sub(1)?),
         Stage::Moves => intent.may_move = true,
         Stage::Finds => intent.finds = true,

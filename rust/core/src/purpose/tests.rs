@@ -121,6 +121,7 @@ fn a_command_is_safe_if_each_stage_is() {
         "psql prod -c 'select 1'",
         "awk 'NR > 3 { print $1 }' a.txt",
         "cargo fmt --all -- --check",
+        "cat a \\\n  b",
         "set -euo pipefail; git --no-pager log | while read -r a; do echo $a; done",
         "find . -print0 | xargs -0 -n 1 wc -l",
         "curl -H 'Accept: text/plain' $BASE/orders",
@@ -141,6 +142,11 @@ fn a_command_is_safe_if_each_stage_is() {
         "cat a &",
         "cat 'a",
         "ls\nrm a",
+        "cat a | sort | head -3\nrm b 2>/dev/null",
+        "cat $a | sort | head -3\nrm b 2>/dev/null",
+        "cat $a | sort | head -3 # all\n  rm b 2>/dev/null",
+        "cat a\n\\rm b",
+        "cat a 2>/dev/null.log",
         "echo $(rm a)",
         "echo \"`rm a`\"",
         "X=$(rm a) ls",
@@ -280,4 +286,64 @@ fn odd_text_neither_panics_nor_stalls() {
         assert!(!intent("exec", &format!("tools.pay({text}")).purposes.is_safe());
     }
     assert!(command(&format!("{}ls{}", "( ".repeat(900), " )".repeat(900))).purposes.is_safe());
+}
+
+#[test]
+fn plain_commands_read_as_the_grammar_reads_them() {
+    let programs =
+        ["cat a.py", "ls", "grep -n", "rm", "cd", "sed", "pytest", "git", "sh -c", "done"];
+    let pieces = [
+        " ",
+        " ",
+        " ",
+        " ",
+        "a",
+        "é",
+        "-i",
+        "diff",
+        "7",
+        "=",
+        "*",
+        "~",
+        "?",
+        ":",
+        "@",
+        "%",
+        "+",
+        ",",
+        "'ls; rm a'",
+        "'ls'",
+        "'$x\\'",
+        "\"a \\\" |\"",
+        "\"\\$x\"",
+        "\"# a\n\"",
+        "''",
+        "--fix",
+        "2>&1",
+        " 2>/dev/null",
+        ">/dev/null",
+    ];
+    let operators = [" | ", "|", " && ", "||", "; ", " ; "];
+    let (mut seed, mut compared) = (1u64, 0);
+    let mut below = |end: usize| {
+        seed = crate::identity::pair(seed, 0);
+        seed as usize % end
+    };
+    for _ in 0..5000 {
+        let mut text = String::new();
+        for stage in 0..=below(5) {
+            text.push_str(if stage > 0 { operators[below(operators.len())] } else { "" });
+            text.extend([programs[below(programs.len())], " "]);
+            (0..below(5)).for_each(|_| text.push_str(pieces[below(pieces.len())]));
+        }
+        let [mut split, mut parsed] = [Intent::default(), Intent::default()];
+        shell::read(Json::Text(&text.replace(" ; ", "\n")), &mut split);
+        // A comment leaves a command to the grammar.
+        shell::read(Json::Text(&format!("{text} #")), &mut parsed);
+        if plain::stages(&text).is_some() {
+            assert_eq!(split, parsed, "{text}");
+            compared += 1;
+        }
+    }
+    assert!(compared > 1000);
 }

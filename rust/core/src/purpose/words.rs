@@ -133,20 +133,24 @@ const WORDS: [(Sense, &str); 32] = [
     (Sense::MODE, "mode target"),
 ];
 
-static SENSES: LazyLock<HashMap<&[u8], Sense>> = LazyLock::new(|| {
+static SENSES: LazyLock<HashMap<u128, Sense>> = LazyLock::new(|| {
     let mut senses = HashMap::<_, Sense>::default();
     for (sense, words) in WORDS {
-        words.split(' ').for_each(|word| *senses.entry(word.as_bytes()).or_default() |= sense);
+        words.split(' ').for_each(|word| *senses.entry(packed(word)).or_default() |= sense);
     }
     senses
 });
 
+/// The last 16 bytes in lower case, as one number. Every listed word is shorter.
+fn packed(word: &str) -> u128 {
+    word.bytes().fold(0, |all, byte| all << 8 | u128::from(byte.to_ascii_lowercase()))
+}
+
 /// A plural is no verb: `list_commits` commits nothing.
 pub fn sense(word: &str) -> Sense {
     const VERBS: Sense = Sense::GETS.union(Sense::LOOKS).union(Sense::EDITS).union(Sense::CHANGES);
-    let lower: SmallVec<[u8; 24]> = word.bytes().map(|byte| byte.to_ascii_lowercase()).collect();
-    let listed = |word: &[u8]| SENSES.get(word).copied().unwrap_or_default();
-    listed(&lower) | lower.strip_suffix(b"s").map_or(Sense::empty(), |one| listed(one) - VERBS)
+    let (word, listed) = (packed(word), |word| SENSES.get(&word).copied().unwrap_or_default());
+    listed(word) | if word as u8 == b's' { listed(word >> 8) - VERBS } else { Sense::empty() }
 }
 
 /// The words of `snake_case`, `kebab-case` or `camelCase`.

@@ -6,25 +6,7 @@ use std::cmp::Reverse;
 
 use foldhash::HashMap;
 
-const DEFINING: [&str; 15] = [
-    "def",
-    "defp",
-    "defmodule",
-    "class",
-    "fn",
-    "func",
-    "function",
-    "type",
-    "struct",
-    "enum",
-    "trait",
-    "interface",
-    "module",
-    "const",
-    "static",
-];
-const QUALIFYING: [&str; 9] =
-    ["pub", "export", "default", "async", "public", "private", "protected", "abstract", "final"];
+use super::scanning::lines;
 
 fn is_in_name(c: char) -> bool {
     c.is_alphanumeric() || c == '_'
@@ -34,36 +16,47 @@ fn first_name(text: &str) -> &str {
     &text[..text.find(|c| !is_in_name(c)).unwrap_or(text.len())]
 }
 
+/// What stands before the line's first colon or blank, and the rest.
+fn first_field(line: &str) -> (&str, &str) {
+    let end = line.bytes().position(|byte| matches!(byte, b':' | b' ' | b'\t'));
+    line.split_at(end.unwrap_or(line.len()))
+}
+
 /// What a file defines, and its headings.
 pub fn outline(text: &str) -> impl Iterator<Item = &str> {
-    text.lines().filter_map(|line| {
+    lines(text).filter_map(|line| {
         // Hosts put a number and a tab or an arrow before each line, and a search the path too.
-        let is_path = |(path, _): &(&str, &str)| path.contains('.') && !path.contains([' ', '\t']);
-        let numbered = line.split_once(':').filter(is_path).map_or(line, |(_, hit)| hit);
+        let (path, hit) = first_field(line);
+        let numbered = hit.strip_prefix(':').filter(|_| path.contains('.')).unwrap_or(line);
         let numbered = numbered.trim_start().trim_start_matches(|c: char| c.is_ascii_digit());
         let line = numbered.strip_prefix(['\t', '→', ':']).unwrap_or(line);
         let line = line.strip_prefix(['+', '-']).unwrap_or(line);
-        let (mut rest, is_outermost) = (line.trim_start(), !line.starts_with([' ', '\t']));
-        if let Some(heading) = line.strip_prefix("## ") {
-            return Some(heading.trim());
-        }
-        while QUALIFYING.contains(&first_name(rest)) {
-            rest = rest.split_once(' ')?.1;
-        }
-        let name = match first_name(rest) {
-            "const" | "static" if !is_outermost => "",
-            word if DEFINING.contains(&word) => {
+        let heading = line.strip_prefix("## ").map(str::trim);
+        heading.or_else(|| defined_by(line).filter(|name| name.len() > 2))
+    })
+}
+
+fn defined_by(line: &str) -> Option<&str> {
+    let (mut rest, is_outermost) = (line.trim_start(), !line.starts_with([' ', '\t']));
+    loop {
+        match first_name(rest) {
+            "pub" | "export" | "default" | "async" | "public" | "private" | "protected"
+            | "abstract" | "final" => rest = rest.split_once(' ')?.1,
+            "const" | "static" if !is_outermost => return None,
+            word @ ("def" | "defp" | "defmodule" | "class" | "fn" | "func" | "function"
+            | "type" | "struct" | "enum" | "trait" | "interface" | "module" | "const"
+            | "static") => {
                 let named = rest[word.len()..].strip_prefix(' ')?;
                 // Go puts a method's receiver first.
-                first_name(if named.starts_with('(') { named.split_once(") ")?.1 } else { named })
+                let named = if named.starts_with('(') { named.split_once(") ")?.1 } else { named };
+                return Some(first_name(named));
             }
             _ if is_outermost && line.ends_with(") {") => {
-                rest.split_once('(')?.0.rsplit(|c| !is_in_name(c)).next()?
+                return rest.split_once('(')?.0.rsplit(|c| !is_in_name(c)).next();
             }
-            _ => "",
-        };
-        (name.len() > 2).then_some(name)
-    })
+            _ => return None,
+        }
+    }
 }
 
 pub fn links(text: &str) -> impl Iterator<Item = &str> {
@@ -106,14 +99,14 @@ pub fn ids(text: &str) -> impl Iterator<Item = &str> {
 
 /// The paths that stand alone on a line, or before a hit as in `src/a.py:12:`.
 pub fn hit_files(text: &str) -> impl Iterator<Item = &str> {
-    text.lines().filter_map(|line| {
-        let path = match line.split_once(':') {
-            Some((path, rest)) => {
-                Some(path).filter(|_| rest.starts_with(|c: char| c.is_ascii_digit()))?
-            }
-            None => Some(line).filter(|line| line.contains('/') && !line.ends_with('-'))?,
+    lines(text).filter_map(|line| {
+        let (path, rest) = first_field(line);
+        let is_path = match rest.as_bytes() {
+            [] => path.contains('/') && !path.ends_with('-'),
+            [b':', b'0'..=b'9', ..] => path.contains(['.', '/']),
+            _ => false,
         };
-        (path.contains(['.', '/']) && !path.contains([' ', '\t', '"'])).then_some(path)
+        (is_path && !path.contains('"')).then_some(path)
     })
 }
 
