@@ -100,6 +100,25 @@ def test_a_summariser_reads_an_answer_that_was_cleared(format):
     assert "[cleared: " in wording(job.request)
 
 
+def test_a_summariser_is_sent_no_empty_reply_in_place_of_stale_thinking():
+    jobs = []
+    run = Run(model=BOUND_CLAUDE, summarizer=lambda job: jobs.append(job) or STORY)
+    run.call(answer := f"Spare the quinces. {prose(200)}", tool="ask_user")
+    run.loop(8).finish("Go on.")
+    run.clock.advance(minutes=61)
+    assert answer not in wording(run.sent(run.prepare()))
+    thought = {"type": "thinking", "thinking": "Hm.", "signature": "s"}
+    run.messages.append({"role": "assistant", "content": [thought, thought]})
+    run.agent.add_user("Well?")
+    for _ in range(12):
+        run.messages.append({"role": "assistant", "content": prose(300)})
+        run.agent.add_user("Go on.")
+    run.window.compact(run.agent.request())
+    (job,) = jobs
+    assert answer in wording(job.request) and "Well?" in wording(job.request)
+    assert all(message["content"] for message in job.request["messages"])
+
+
 @recorded.needs_data
 def test_support_runs_keep_their_errors_and_the_ids_of_their_last_call():
     needed = kept = summaries = 0

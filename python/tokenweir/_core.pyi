@@ -69,12 +69,7 @@ class Status:
     guesses: int
     max_output: int | None
     cache_seconds: int | None
-    callers_cache_seconds: int | None
-    longest_breakpoint: int
-    has_tools: bool
     has_edits: bool
-    has_reply: bool
-    caches_by_default: bool
     history_on_server: bool
     is_repeat: bool
     history_changed: bool
@@ -101,17 +96,12 @@ class Survey:
 
 @final
 class Outcome:
-    refs: list[str]
-    call_ids: list[str]
-    tools: list[str]
+    refs: tuple[str, ...]
+    call_ids: tuple[str, ...]
+    tools: tuple[str, ...]
     status: Status
     unbound_status: Status | None
     unbound_messages: int
-
-@final
-class Obstacle:
-    template: str
-    tokens: int
 
 @final
 class Room:
@@ -265,7 +255,7 @@ class Session:
     def drop_for(self, unit: str, most: int) -> tuple[str, int, list[Outcome]]: ...
     def shorten_for(self, unit: str, most: int) -> list[Outcome]: ...
     def room_under(self, space: Space, unit: str, most: int) -> Room | None: ...
-    def largest(self, gauge: Gauge) -> Obstacle: ...
+    def largest(self, gauge: Gauge) -> tuple[str, int]: ...
     def checkpoint(self) -> Checkpoint: ...
     def roll_back(self, checkpoint: Checkpoint) -> Status: ...
     def find_room(self, space: Space, ceiling: int) -> Room | None: ...

@@ -27,10 +27,10 @@ def fit_tokens(engine: Engine, start: int) -> None:
     if engine.tokens > limit:
         engine.report_edits("shortened", "too_large", core.shorten_to_fit(engine.space, target))
     if engine.tokens > limit:
-        largest = core.largest(engine.gauge)
+        words, tokens = core.largest(engine.gauge)
         raise ContextOverflow(
             f"the request needs {engine.tokens:,} tokens and the limit is {limit:,}: "
-            + largest.template.format(f"{largest.tokens:,}")
+            + words.format(f"{tokens:,}")
             + _veto_note(engine, start)
         )
 

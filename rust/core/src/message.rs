@@ -48,6 +48,14 @@ impl<'a> Message<'a> {
         }
     }
 
+    /// The same for a call.
+    pub fn call(&self, part: u32) -> Option<&Call<'a>> {
+        match &self.parts.get(part as usize)?.content {
+            Content::Call(call) => Some(call),
+            _ => None,
+        }
+    }
+
     /// The text inside, if the message opens as our summaries do. Anyone can write that.
     pub fn summary(&self) -> Option<&'a str> {
         match (self.role, &self.parts.first()?.content) {

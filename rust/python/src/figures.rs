@@ -1,6 +1,7 @@
 //! The core's figures and choices, as Python objects.
 
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 use tokenweir_core::edits::batch::{Aim, Terms};
 use tokenweir_core::session;
 
@@ -19,12 +20,10 @@ macro_rules! figures {
 figures! {
     Status {
         tokens: u64, message_tokens: u64, unedited_tokens: u64, bytes: u64, results: usize,
-        has_bulk: bool, begins_turn: bool,
-        estimated: bool, guesses: u32, max_output: Option<u64>,
-        cache_seconds: Option<u32>, caches_by_default: bool, history_on_server: bool,
+        has_bulk: bool, begins_turn: bool, estimated: bool, guesses: u32, max_output: Option<u64>,
+        cache_seconds: Option<u32>, history_on_server: bool,
         is_repeat: bool, history_changed: bool, preamble_changed: bool, root_changed: bool,
-        callers_cache_seconds: Option<u32>, longest_breakpoint: u32, has_tools: bool,
-        has_edits: bool, has_reply: bool, edited: bool, drops_stale_thinking: bool,
+        has_edits: bool, edited: bool, drops_stale_thinking: bool,
         is_summarised: bool, summary_source_missing: bool, is_reworded: bool, kept_bytes: usize,
         duplicates: Vec<usize>, end_hashes: [(u64, Option<u64>); 3],
     }
@@ -37,15 +36,14 @@ figures! {
         identity.cut: u64, prompt.cut: u64, start.cut: usize, gain.cut: i64, tail_tokens.cut: u64,
         cached_tail_tokens.cut: u64,
     }
-    Obstacle { template: String, tokens: u64 }
     Checkpoint {}
 }
 
 #[pyclass(frozen, get_all, module = "tokenweir._core")]
 pub struct Outcome {
-    refs: Vec<String>,
-    call_ids: Vec<String>,
-    tools: Vec<String>,
+    refs: Py<PyTuple>,
+    call_ids: Py<PyTuple>,
+    tools: Py<PyTuple>,
     status: Py<Status>,
     /// Set if reasoning that is tied to the prefix was at risk: the status once that is settled.
     unbound_status: Option<Py<Status>>,
@@ -56,9 +54,9 @@ impl Outcome {
     pub fn new(py: Python<'_>, outcome: session::Outcome) -> PyResult<Self> {
         let session::Outcome { touched, status, unbound } = outcome;
         Ok(Self {
-            refs: touched.refs.iter().map(ToString::to_string).collect(),
-            call_ids: touched.call_ids,
-            tools: touched.tools,
+            refs: PyTuple::new(py, touched.refs.iter().map(ToString::to_string))?.unbind(),
+            call_ids: PyTuple::new(py, touched.call_ids)?.unbind(),
+            tools: PyTuple::new(py, touched.tools)?.unbind(),
             status: Py::new(py, Status(status))?,
             unbound_messages: unbound.as_ref().map_or(0, |unbound| unbound.messages),
             unbound_status: unbound

@@ -27,7 +27,7 @@ mod _core {
         cache::{Cache, Prices, Route, Tariff},
         count::count,
         edits::{Edits, KeptAttachment, Revision},
-        figures::{Checkpoint, Goal, Obstacle, Outcome, Room, Shown, Status, Survey},
+        figures::{Checkpoint, Goal, Outcome, Room, Shown, Status, Survey},
         formats::{
             caps, families, format_names, history_key, model_key, model_name, prefix_hashes,
             read_call, read_usage, recent_hashes, refresh_of, sniff, tool_definition, tool_result,

@@ -14,7 +14,7 @@ use crate::Traversed;
 use crate::cache::Cache;
 use crate::edits::Edits;
 use crate::errors::{guarded, guarded_on, raise};
-use crate::figures::{Checkpoint, Goal, Obstacle, Outcome, Room, Shown, Status, Survey};
+use crate::figures::{Checkpoint, Goal, Outcome, Room, Shown, Status, Survey};
 use crate::formats::format_named;
 use crate::gauge::Gauge;
 use crate::objects::{read, to_python};
@@ -53,23 +53,13 @@ pub struct Session {
 
 /// The gauge, the input limit and the policy that shares it out.
 #[pyclass(frozen, module = "tokenweir._core")]
-pub struct Space {
-    gauge: tokenweir_core::gauge::Gauge,
-    figures: [f64; 4],
-}
+pub struct Space(session::Space);
 
 #[pymethods]
 impl Space {
     #[new]
     fn new(gauge: &Gauge, limit: f64, keep_tail: f64, summary_tokens: f64, advise_at: f64) -> Self {
-        Self { gauge: gauge.0.clone(), figures: [limit, keep_tail, summary_tokens, advise_at] }
-    }
-}
-
-impl Space {
-    fn get(&self) -> session::Space<'_> {
-        let [limit, keep_tail, summary_tokens, advise_at] = self.figures;
-        session::Space { gauge: &self.gauge, limit, keep_tail, summary_tokens, advise_at }
+        Self(session::Space { gauge: gauge.0.clone(), limit, keep_tail, summary_tokens, advise_at })
     }
 }
 
@@ -183,7 +173,7 @@ impl Session {
     }
 
     fn shorten_newest(&mut self, py: Python<'_>, space: &Space) -> PyResult<Vec<Outcome>> {
-        self.edit(py, |core| core.shorten_newest(space.get()))
+        self.edit(py, |core| core.shorten_newest(&space.0))
     }
 
     fn shorten_to_fit(
@@ -192,7 +182,7 @@ impl Session {
         space: &Space,
         target: i64,
     ) -> PyResult<Vec<Outcome>> {
-        self.edit(py, |core| core.shorten_to_fit(space.get(), target))
+        self.edit(py, |core| core.shorten_to_fit(&space.0, target))
     }
 
     fn drop_media_under(&mut self, py: Python<'_>, cap: u64) -> PyResult<Vec<Outcome>> {
@@ -227,11 +217,11 @@ impl Session {
 
     fn room_under(&mut self, space: &Space, unit: &str, most: u32) -> PyResult<Option<Room>> {
         let unit = unit_named(unit)?;
-        self.run(|core| Ok(core.room_under(space.get(), unit, most)?.map(Room)))
+        self.run(|core| Ok(core.room_under(&space.0, unit, most)?.map(Room)))
     }
 
-    fn largest(&mut self, gauge: &Gauge) -> PyResult<Obstacle> {
-        self.run(|core| Ok(Obstacle(core.largest(&gauge.0))))
+    fn largest(&mut self, gauge: &Gauge) -> PyResult<(String, u64)> {
+        self.run(|core| Ok(core.largest(&gauge.0)))
     }
 
     fn checkpoint(&mut self) -> PyResult<Checkpoint> {
@@ -243,7 +233,7 @@ impl Session {
     }
 
     fn find_room(&mut self, py: Python<'_>, space: &Space, ceiling: i64) -> PyResult<Option<Room>> {
-        self.run_long(py, |core| Ok(core.find_room(space.get(), ceiling)?.map(Room)))
+        self.run_long(py, |core| Ok(core.find_room(&space.0, ceiling)?.map(Room)))
     }
 
     fn before_cut(

@@ -5,8 +5,7 @@
 mod literals;
 mod refetch;
 
-use std::collections::{HashMap, HashSet};
-
+use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 use serde_json::{Value, json};
 use smallvec::SmallVec;
 

@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Edit, Op, Packed};
+use super::{Edit, Op, packed};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(into = "SavedBatches", try_from = "SavedBatches")]
+#[serde(into = "SavedBatches", from = "SavedBatches")]
 pub struct Batches {
     /// The latest number.
     pub count: u32,
@@ -65,26 +65,18 @@ impl Batches {
     }
 }
 
+/// A list is smaller than a map.
 #[derive(Serialize, Deserialize)]
-struct SavedBatches(u32, Option<u32>, Packed, Vec<Occasion>);
+struct SavedBatches(u32, Option<u32>, #[serde(with = "packed")] Vec<[u32; 3]>, Vec<Occasion>);
 
 impl From<Batches> for SavedBatches {
-    fn from(batches: Batches) -> Self {
-        let runs = Packed::from_records(batches.runs.into_iter());
-        Self(batches.count, batches.of_summary, runs, batches.occasions)
+    fn from(Batches { count, of_summary, runs, occasions }: Batches) -> Self {
+        Self(count, of_summary, runs, occasions)
     }
 }
 
-impl TryFrom<SavedBatches> for Batches {
-    type Error = &'static str;
-
-    fn try_from(saved: SavedBatches) -> Result<Self, Self::Error> {
-        let SavedBatches(count, of_summary, parts, occasions) = saved;
-        Ok(Self {
-            count,
-            of_summary,
-            runs: parts.records().ok_or("cannot be unpacked")?,
-            occasions,
-        })
+impl From<SavedBatches> for Batches {
+    fn from(SavedBatches(count, of_summary, runs, occasions): SavedBatches) -> Self {
+        Self { count, of_summary, runs, occasions }
     }
 }

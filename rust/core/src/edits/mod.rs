@@ -6,7 +6,8 @@ mod basis;
 pub mod batch;
 mod batches;
 pub mod notes;
-mod rewrite;
+pub mod packed;
+pub mod rewrite;
 mod state;
 pub mod stub;
 pub mod working_set;
@@ -14,10 +15,9 @@ pub mod working_set;
 use std::ops::Range;
 
 pub use basis::Basis;
-pub use rewrite::{MARKER_CHARS, patches};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-pub use state::{Hash, LastRequest, Packed, Saved};
+pub use state::{Hash, LastRequest, Saved};
 
 use crate::identity;
 use crate::ledger::{Holds, Ledger, Pins};
@@ -90,11 +90,14 @@ pub struct Summary {
     pub bridged: bool,
 }
 
-#[derive(Clone, Debug, Default)]
-#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Decisions {
     /// Sorted.
+    #[serde(serialize_with = "state::write_edits", deserialize_with = "state::read_edits")]
     edits: Vec<Edit>,
+    /// The `stub::WORDING` in which the stubs were sent. Version 2 has none.
+    #[serde(default)]
+    pub wording: u32,
     /// One hash a span of edited messages, newest first. A hash for each would not be small state.
     guards: Vec<Hash>,
     pub summary: Option<Summary>,
@@ -105,9 +108,9 @@ pub struct Decisions {
     pub has_stale_thinking: bool,
     /// The provider carries out the clearing of results.
     pub cleared_by_server: bool,
-    /// The stubs were sent in another `stub::WORDING`.
-    pub has_old_stubs: bool,
+    #[serde(default)]
     pub breakpoints: Placed,
+    #[serde(default)]
     pub batches: batches::Batches,
 }
 
@@ -145,9 +148,7 @@ impl Decisions {
     }
 
     pub fn hides(&self, message: usize) -> bool {
-        let hides =
-            |s: &Summary| s.range.contains(&message) && s.kept.binary_search(&message).is_err();
-        self.summary.as_ref().is_some_and(hides)
+        self.summary.as_ref().is_some_and(|summary| summary.hides(message))
     }
 
     /// The first history position at which `other` gives another request.
@@ -183,10 +184,8 @@ impl Decisions {
     }
 
     pub fn summarise(&mut self, summary: Summary, history: &Ledger) {
+        self.edits.retain(|edit| !summary.hides(edit.message as usize));
         self.summary = Some(summary);
-        let mut edits = std::mem::take(&mut self.edits);
-        edits.retain(|edit| !self.hides(edit.message as usize));
-        self.edits = edits;
         self.batches.add(&[], &self.edits);
         self.batches.of_summary = Some(self.batches.count);
         self.renew_guards(history);
@@ -249,6 +248,10 @@ impl Decisions {
 }
 
 impl Summary {
+    pub fn hides(&self, message: usize) -> bool {
+        self.range.contains(&message) && self.kept.binary_search(&message).is_err()
+    }
+
     /// Leading system messages are outside `range`, so they may change on every request.
     fn fits(&self, history: &Ledger) -> bool {
         let is_sent = |at: usize| at >= self.range.end || self.kept.binary_search(&at).is_ok();

@@ -14,6 +14,11 @@ use crate::purpose::{self, Declaration, Declarations, Intent, Purpose, Purposes,
 /// A call that names more files than this is about none of them.
 const MOST_FILES: usize = 16;
 
+/// Files are told apart by their names alone, since calls write their folders in many ways.
+pub fn file_key(path: &str) -> u32 {
+    identity::of_text(purpose::file_name(path)) as u32
+}
+
 /// A call, as the note on its result needs it.
 #[derive(Default)]
 pub struct Asked {
@@ -74,7 +79,7 @@ impl Note {
         Self {
             request: *request,
             call_id: identity::of_text(result.id),
-            files: files.iter().map(|f| identity::of_text(purpose::file_name(f)) as u32).collect(),
+            files: files.iter().map(|file| file_key(file)).collect(),
             purposes,
             declared,
             is_excluded,

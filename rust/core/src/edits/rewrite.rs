@@ -3,13 +3,15 @@
 use bumpalo::Bump;
 use serde_json::Value;
 
+use super::stub::Stub;
 use super::{Edit, Op};
 use crate::counting;
 use crate::formats::{Format, Meter, Rewrite};
 use crate::json::{Json, Patch, Step};
-use crate::ledger::{Slot, Tools, longest_text};
+use crate::ledger::{Slot, longest_text};
 use crate::marker::{self, Original};
 use crate::message::{Content, Message, Part, ToolResult};
+use crate::purpose::Intent;
 use crate::source::read_json_in;
 
 /// Argument values up to this many bytes stay: they say what the call was about.
@@ -17,81 +19,78 @@ const LONGEST_KEPT_ARGUMENT: usize = 200;
 /// Room in a field for the marker between the two ends of a shortened text.
 pub const MARKER_CHARS: u32 = 100;
 
-/// `slots` are the message's own, and `stubs` its stubs by part, both in order. An edit
-/// that does not suit its part is passed over.
-pub fn patches(
-    format: &dyn Format,
-    (message, follows_system): (&Message, bool),
-    edits: &[Edit],
-    (slots, stubs): (&[Slot], &[(u32, String)]),
-    tools: &Tools,
-) -> Vec<Patch> {
-    let strips = edits.iter().any(|edit| edit.op == Op::StripReasoning);
-    let is_reasoning = |content: &Content| matches!(content, Content::Reasoning { .. });
-    // Providers refuse an empty message, and a system message with no reply after it.
-    let is_emptied = strips && message.parts.iter().all(|part| is_reasoning(&part.content));
-    if is_emptied && !follows_system && !format.facts().roles_alternate {
+/// Providers refuse an empty message, so one that held only reasoning is left with a marker, or
+/// is removed if it `may_go`.
+pub fn without_reasoning(format: &dyn Format, message: &Message, may_go: bool) -> Vec<Patch> {
+    let is_reasoning = |part: &Part| matches!(part.content, Content::Reasoning { .. });
+    let is_emptied = message.parts.iter().all(is_reasoning);
+    if is_emptied && may_go {
         return vec![Patch { path: Vec::new(), value: None }];
     }
-    let uncites = edits.iter().any(|edit| edit.op == Op::StripCitations);
-    let mut patches = if uncites { format.without_citations(message) } else { Vec::new() };
-    for (at, part) in message.parts.iter().enumerate().rev() {
-        let mut rewrite = |rewrite: Rewrite| patches.extend(format.rewrite(message, part, rewrite));
-        if strips && is_reasoning(&part.content) {
-            rewrite(if is_emptied && at == 0 {
-                Rewrite::Media(marker::NO_REASONING)
-            } else {
-                Rewrite::Remove
-            });
-        }
-        let own = edits[edits.partition_point(|edit| (edit.part as usize) < at)..].iter();
-        let own = own.take_while(|edit| edit.part as usize == at && edit.op < Op::StripReasoning);
-        let slot = slots.binary_search_by_key(&at, |slot| slot.part as usize).map(|n| slots[n]);
-        let (Some(edit), Ok(slot)) = (own.last(), slot) else { continue };
-        let original = Original { reference: slot.reference, chars: slot.chars };
+    let remove = |(at, part)| match at {
+        0 if is_emptied => format.rewrite(message, part, Rewrite::Media(marker::NO_REASONING)),
+        _ => format.rewrite(message, part, Rewrite::Remove),
+    };
+    let reasoning = message.parts.iter().enumerate().rev().filter(|(_, part)| is_reasoning(part));
+    reasoning.flat_map(remove).collect()
+}
+
+/// The part that `slot` stands for.
+pub struct Target<'a> {
+    pub format: &'a dyn Format,
+    pub message: &'a Message<'a>,
+    pub slot: &'a Slot,
+    pub tool: &'a str,
+}
+
+impl Target<'_> {
+    /// Carries out the last of the part's `edits`, unless it does not suit the part. A stub needs
+    /// the `intent` of its call.
+    pub fn patches(&self, edits: &[Edit], intent: Option<&Intent>) -> Option<Vec<Patch>> {
+        let Self { format, message, slot, tool } = *self;
+        let (part, original) = (message.parts.get(slot.part as usize)?, slot.original());
+        let Edit { op, names_recall, .. } = *edits.last()?;
+        let rewrite = |rewrite: Rewrite| format.rewrite(message, part, rewrite);
         let sized = |chars: usize| Original { chars: chars as u32, ..original };
-        let (tool, names_recall) = (tools.name(slot.tool), edit.names_recall);
         let cleared = |name, what, original| marker::cleared(name, what, original, names_recall);
-        match (&part.content, edit.op) {
-            (Content::Result(result), Op::Shorten { chars, attachments }) if !result.fixed => {
-                let text =
-                    marker::shortened(&result.text(), chars as usize, original, names_recall);
-                patches.extend(shortened(
-                    format,
-                    (message, part, result),
-                    &text,
-                    attachments as usize,
-                ));
+        // A caller who adopted the request has only what shortening left, so a stub starts from that.
+        let text_of = |result: &ToolResult<'_>| match edits[0] {
+            Edit { op: Op::Shorten { chars, .. }, names_recall, .. } => {
+                Some(marker::shortened(&result.text(), chars as usize, original, names_recall))
             }
-            (Content::Result(result), Op::Clear) if !result.fixed => {
-                rewrite(Rewrite::Result(&cleared(tool, "result", original)));
+            _ => None,
+        };
+        Some(match (&part.content, op) {
+            (Content::Result(ToolResult { fixed: true, .. }), _) => return None,
+            (Content::Call(call), _) if call.fixed => return None,
+            (Content::Result(result), Op::Shorten { attachments, .. }) => {
+                shortened(format, (message, part, result), &text_of(result)?, attachments as usize)
             }
-            (Content::Result(result), Op::Stub { .. }) if !result.fixed => {
-                if let Ok(found) = stubs.binary_search_by_key(&edit.part, |stub| stub.0) {
-                    rewrite(Rewrite::Result(&stubs[found].1));
-                }
+            (Content::Result(_), Op::Clear) => {
+                rewrite(Rewrite::Result(&cleared(tool, "result", original)))
             }
-            (Content::Call(call), Op::Clear) if !call.fixed => {
+            (Content::Result(result), Op::Stub { is_superseded }) => {
+                let text = text_of(result).map_or_else(|| result.text(), Into::into);
+                let stub = Stub { tool, intent: intent?, original, is_superseded, names_recall };
+                rewrite(Rewrite::Result(&stub.write(result, &text)))
+            }
+            (Content::Call(call), Op::Clear) => {
                 let marker = cleared(tool, "arguments", sized(call.readable().chars().count()));
-                rewrite(Rewrite::Arguments(shrunk(call.arguments, &marker)));
+                rewrite(Rewrite::Arguments(shrunk(call.arguments, &marker)))
             }
-            (Content::Call(call), Op::Shorten { chars, .. }) if !call.fixed => {
+            (Content::Call(call), Op::Shorten { chars, .. }) => {
                 let original = sized(call.readable().chars().count());
                 let cut = |text: &str, keep| marker::shortened(text, keep, original, names_recall);
-                rewrite(Rewrite::Arguments(shortened_arguments(
-                    call.arguments,
-                    chars as usize,
-                    &cut,
-                )));
+                let arguments = shortened_arguments(call.arguments, chars as usize, &cut);
+                rewrite(Rewrite::Arguments(arguments))
             }
             (Content::Media(media), Op::Clear) => {
                 let original = sized(part.content.encoded_size());
-                rewrite(Rewrite::Media(&cleared(media.kind.name(), "data", original)));
+                rewrite(Rewrite::Media(&cleared(media.kind.name(), "data", original)))
             }
-            _ => {}
-        }
+            _ => return None,
+        })
     }
-    patches
 }
 
 impl Op {

@@ -63,7 +63,7 @@ fn reports_decision(line: &str) -> bool {
 fn is_prose(text: &str) -> bool {
     // With no branch and a narrow sum, this compiles to vector instructions.
     let is_wordy = |byte: u8| {
-        let is_sign = (byte == b' ') | (byte == b',') | (byte == b'.') | (byte == b'\'');
+        let is_sign = matches!(byte, b' ' | b',' | b'.' | b'\'');
         is_sign | ((byte | 0x20).wrapping_sub(b'a') < 26) | !byte.is_ascii()
     };
     let wordy = text.bytes().fold(0u16, |sum, byte| sum.wrapping_add(is_wordy(byte).into()));

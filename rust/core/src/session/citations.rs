@@ -4,7 +4,7 @@
 use super::Session;
 use crate::edits::{Edit, Op};
 use crate::error::Result;
-use crate::ledger::{Holds, Traits};
+use crate::ledger::{Holds, Slot, Traits};
 use crate::source::Source;
 
 impl<S: Source> Session<S> {
@@ -22,10 +22,9 @@ impl<S: Source> Session<S> {
     }
 
     fn lost_source(&self, at: usize) -> bool {
-        let edits = self.decisions.edits_of(at).iter().filter(|edit| edit.op < Op::StripReasoning);
-        let is_edited = |part| edits.clone().any(|edit| edit.part == part);
-        let mut slots = self.history.ledger.slots_of(at);
+        let mut edits = self.decisions.edits_of(at).iter().filter(|e| e.op < Op::StripReasoning);
+        let is_source = |slot: &Slot| slot.traits.contains(Traits::SOURCE);
         self.decisions.hides(at)
-            || slots.any(|slot| slot.traits.contains(Traits::SOURCE) && is_edited(slot.part))
+            || edits.any(|edit| self.history.slot(at, edit.part).is_some_and(is_source))
     }
 }

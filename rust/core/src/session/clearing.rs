@@ -1,4 +1,4 @@
-//! Carries out edits to single parts: clearing, shortening and dropping media.
+//! Carries out edits to single parts: clearing and shortening.
 
 mod server;
 mod undoing;
@@ -29,8 +29,7 @@ impl<S: Source> Session<S> {
         };
         self.set_cleared_by_server(by_server);
         self.refresh()?;
-        let touched = self.apply(&slots)?;
-        self.conclude(touched)
+        self.carry_out(&slots)
     }
 
     /// Shortens the largest results, or only those that the model has not seen. Those that
@@ -47,45 +46,24 @@ impl<S: Source> Session<S> {
         let room = (size as usize).saturating_sub(MARKER_TOKENS);
         let mut chosen = Vec::new();
         for slots in slots.chunk_by(|a, b| a.message == b.message) {
-            self.read_sent(slots[0].message as usize, |raw| {
-                let message = self.format().parse(raw)?;
-                for slot in slots {
-                    if let Some(result) = message.result(slot.part) {
-                        let op =
-                            self.reader.with_meter(|meter| Op::shorten(result, room, meter))?;
-                        chosen.push((*slot, op));
-                    }
-                }
-                Ok(())
-            })?;
+            self.parse_sent(slots[0].message as usize, |message| {
+                self.reader.with_meter(|meter| {
+                    let op =
+                        |slot: &Slot| Some(Op::shorten(message.result(slot.part)?, room, meter));
+                    chosen.extend(slots.iter().filter_map(|slot| Some((*slot, op(slot)?))));
+                })
+            })??;
         }
-        let touched = self.apply(&chosen)?;
-        self.conclude(touched)
+        self.carry_out(&chosen)
     }
 
-    /// Drops the oldest media, until about `excess` bytes are gone.
-    pub fn drop_media(&mut self, mut excess: u64) -> Result<Outcome> {
-        let before = self.ledger().bytes();
-        self.stop_server_clearing()?;
-        let ledger = self.ledger();
-        excess = excess.saturating_sub(before.saturating_sub(ledger.bytes()));
-        let mut chosen = Vec::new();
-        for slots in
-            ledger.droppable_media(&self.decisions.pins).chunk_by(|a, b| a.message == b.message)
-        {
-            let each = u64::from(ledger.rows()[slots[0].message as usize].bytes)
-                .div_ceil(slots.len() as u64);
-            for slot in slots.iter().take(excess.div_ceil(each) as usize) {
-                excess = excess.saturating_sub(each);
-                chosen.push((*slot, Op::Clear));
-            }
-        }
-        let touched = self.apply(&chosen)?;
+    pub(super) fn carry_out(&mut self, chosen: &[(Slot, Op)]) -> Result<Outcome> {
+        let touched = self.apply(chosen)?;
         self.conclude(touched)
     }
 
     /// `chosen` are slots of the view.
-    pub(super) fn apply(&mut self, chosen: &[(Slot, Op)]) -> Result<Touched> {
+    fn apply(&mut self, chosen: &[(Slot, Op)]) -> Result<Touched> {
         // The bare markers of the classic policy have one wording.
         let names_recall = self.preamble.offers_recall || !self.clearable.working_set;
         let edit = |&(slot, op): &(Slot, Op)| {

@@ -1,19 +1,15 @@
 //! What the model can no longer see.
 
-use std::collections::VecDeque;
-
-use foldhash::HashMap;
 use serde::Serialize;
 
 use super::Session;
 use crate::edits::Op;
+use crate::edits::notes::Asked;
 use crate::error::Result;
-use crate::ledger::{Kind, NO_PARTNER, Slot, Traits, call_key};
-use crate::message::Content;
-use crate::purpose::Intent;
+use crate::ledger::{Kind, Slot, Traits};
 use crate::source::Source;
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Hidden {
     /// `result`, `arguments` or `media`; or `messages` for all else behind a summary.
     pub what: &'static str,
@@ -34,32 +30,22 @@ impl<S: Source> Session<S> {
     /// In the order of the history.
     pub fn explain(&self) -> Result<Vec<Hidden>> {
         let (history, decisions) = (&self.history.ledger, &self.decisions);
-        let (mut found, mut subjects) = (Vec::new(), HashMap::default());
+        let (mut found, mut calls) = (Vec::new(), (None, Vec::new()));
         let occasion = |batch: Option<u32>| {
             let found = batch.and_then(|batch| decisions.batches.occasion(batch));
             found.map(|(at_ms, reason)| (at_ms as f64 / 1000.0, reason.to_owned())).unzip()
         };
         for slot in (0..history.len()).flat_map(|at| history.slots_of(at)) {
-            let call = match slot.kind {
-                Kind::Result => slot.partner,
-                Kind::Call => slot.message,
-                Kind::Media => NO_PARTNER,
-            };
-            let hidden = self.how_hidden(slot);
-            // Ids repeat, so every result takes its turn.
-            if call != NO_PARTNER && !subjects.contains_key(&(call, slot.kind as u8)) {
-                subjects.insert((call, slot.kind as u8), self.subjects_in(call as usize)?);
-            }
-            let waiting = subjects.get_mut(&(call, slot.kind as u8));
-            let subject = waiting.and_then(|by_id| by_id.get_mut(&slot.key)?.pop_front());
-            let Some((how, batch)) = hidden else { continue };
+            let Some((how, batch)) = self.how_hidden(slot) else { continue };
+            let call = if slot.kind == Kind::Call { Some(slot) } else { history.call_of(slot) };
+            let subject = call.map(|call| self.subject(call, &mut calls)).transpose()?;
             let (when, why) = occasion(batch);
             let is_original = !slot.traits.intersects(Traits::CLEARED | Traits::SHORTENED);
             found.push(Hidden {
                 what: ["result", "arguments", "media"][slot.kind as usize],
                 how,
                 message: slot.message as usize,
-                tool: (call != NO_PARTNER).then(|| self.reader.tools.name(slot.tool).into()),
+                tool: call.map(|call| self.reader.tools.name(call.tool).into()),
                 subject: subject.filter(|subject| !subject.is_empty()),
                 tokens: is_original.then_some(slot.tokens.into()),
                 r#ref: Some(slot.reference.to_string()),
@@ -71,22 +57,11 @@ impl<S: Source> Session<S> {
             let hidden = summary.range.clone().filter(|&at| decisions.hides(at));
             let all: u64 = hidden.map(|at| history.tokens_in(at..at + 1, &self.preamble)).sum();
             let listed = found.iter().filter(|each| each.how == "summarised");
-            let rest = all.saturating_sub(listed.filter_map(|each| each.tokens).sum());
+            let tokens = Some(all.saturating_sub(listed.filter_map(|each| each.tokens).sum()));
             let (when, why) = occasion(decisions.batches.of_summary);
-            found.insert(
-                found.partition_point(|each| each.message < summary.range.start),
-                Hidden {
-                    what: "messages",
-                    how: "summarised",
-                    message: summary.range.start,
-                    tool: None,
-                    subject: None,
-                    tokens: Some(rest),
-                    r#ref: None,
-                    when,
-                    why,
-                },
-            );
+            let (what, how, message) = ("messages", "summarised", summary.range.start);
+            let rest = Hidden { what, how, message, tokens, when, why, ..Hidden::default() };
+            found.insert(found.partition_point(|each| each.message < message), rest);
         }
         Ok(found)
     }
@@ -97,8 +72,8 @@ impl<S: Source> Session<S> {
             return (slot.kind == Kind::Result)
                 .then_some(("summarised", decisions.batches.of_summary));
         }
-        let own = decisions.edits_of(at).iter().rev().filter(|edit| edit.part == slot.part);
-        let edited = own.into_iter().find_map(|edit| match edit.op {
+        let mut own = decisions.edits_of(at).iter().rev().filter(|edit| edit.part == slot.part);
+        let edited = own.find_map(|edit| match edit.op {
             Op::Shorten { .. } => Some("shortened"),
             op => op.clears().then_some("cleared"),
         });
@@ -109,16 +84,14 @@ impl<S: Source> Session<S> {
         }
     }
 
-    /// What each call in the history's message at `at` is about, by its id.
-    fn subjects_in(&self, at: usize) -> Result<HashMap<u32, VecDeque<String>>> {
-        self.history.source.read(at, |raw| {
-            let mut by_id = HashMap::<_, VecDeque<_>>::default();
-            for part in &self.format().parse(raw)?.parts {
-                if let Content::Call(call) = &part.content {
-                    by_id.entry(call_key(call.id)).or_default().push_back(Intent::of(call).subject);
-                }
-            }
-            Ok(by_id)
-        })
+    /// What `call` is about. `last` holds the calls of the message that was read last.
+    fn subject(&self, call: &Slot, last: &mut (Option<usize>, Vec<Asked>)) -> Result<String> {
+        let at = call.message as usize;
+        if last.0 != Some(at) {
+            *last = (Some(at), self.history.parse(at, self.format(), Asked::all)?);
+        }
+        let calls = self.history.ledger.slots_in(Kind::Call, at..at + 1);
+        let asked = last.1.get(calls.partition_point(|other| other.part < call.part));
+        Ok(asked.map(|asked| asked.intent.subject.clone()).unwrap_or_default())
     }
 }

@@ -3,7 +3,7 @@
 use super::{Outcome, PlannedCut, Session};
 use crate::error::Result;
 use crate::gauge::{Gauge, Measured};
-use crate::ledger::{Kind, Unit};
+use crate::ledger::Kind;
 use crate::source::Source;
 
 /// A summary is asked to take at most this share of the limit, and of what it replaces.
@@ -25,17 +25,12 @@ const DIGEST_SHARE: f64 = 0.04;
 const NEWEST_SHARE: f64 = 0.5;
 /// Where shortening aims when the compaction target is out of its reach.
 const BARELY_FITS: f64 = 0.98;
-/// Each drop of media breaks the cache, so it goes down to this share of the cap.
-const SHARE_AFTER_DROP: f64 = 0.7;
-/// With more images than this, a smaller cap on their size may hold.
-const MANY_IMAGES: u32 = 20;
 /// Sizes after an edit are estimates, so one pass may fall short.
 const PASSES: usize = 4;
 
 /// The input limit, and the policy's fields that share it out.
-#[derive(Clone, Copy)]
-pub struct Space<'a> {
-    pub gauge: &'a Gauge,
+pub struct Space {
+    pub gauge: Gauge,
     pub limit: f64,
     pub keep_tail: f64,
     pub summary_tokens: f64,
@@ -57,37 +52,9 @@ pub struct Room {
     pub last_budget: i64,
 }
 
-/// A cap on a request's bulk.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cap {
-    On(Unit),
-    /// On the side of an image, in a request with many.
-    SideOfMany,
-}
-
-impl Cap {
-    pub const NAMES: [(&str, Self); 7] = [
-        ("media", Self::On(Unit::Media)),
-        ("images", Self::On(Unit::Images)),
-        ("documents", Self::On(Unit::Documents)),
-        ("pages", Self::On(Unit::Pages)),
-        ("image_side", Self::On(Unit::ImageSide)),
-        ("characters", Self::On(Unit::Characters)),
-        ("side_of_many", Self::SideOfMany),
-    ];
-
-    pub fn named(name: &str) -> Option<Self> {
-        Self::NAMES.iter().find(|entry| entry.0 == name).map(|entry| entry.1)
-    }
-
-    pub fn name(self) -> &'static str {
-        Self::NAMES.iter().find(|entry| entry.1 == self).map_or("", |entry| entry.0)
-    }
-}
-
 impl<S: Source> Session<S> {
     /// The provider's count of the view, less `shed` local tokens.
-    fn gauged(&self, gauge: &Gauge, shed: i64) -> i64 {
+    pub(super) fn gauged(&self, gauge: &Gauge, shed: i64) -> i64 {
         let (ledger, preamble) = (self.ledger(), &self.preamble);
         gauge.tokens(Measured {
             local: ledger.tokens(preamble) as i64 - shed,
@@ -96,9 +63,9 @@ impl<S: Source> Session<S> {
     }
 
     /// A cut with the usual tail, or with the shortest if the summary needs the space.
-    pub fn find_room(&mut self, space: Space, ceiling: i64) -> Result<Option<Room>> {
+    pub fn find_room(&mut self, space: &Space, ceiling: i64) -> Result<Option<Room>> {
         let to_local = |tokens: f64| space.gauge.to_local(tokens) as f64;
-        let (tokens, limit) = (self.gauged(space.gauge, 0) as f64, to_local(space.limit));
+        let (tokens, limit) = (self.gauged(&space.gauge, 0) as f64, to_local(space.limit));
         let messages = self.ledger().tokens_in(0..self.ledger().len(), &self.preamble) as f64;
         let tail = (limit * space.keep_tail).min(messages * SHARE_OF_MESSAGES);
         let most = (messages + to_local(space.limit - tokens)) * SHARE_FOR_KEEPING;
@@ -116,7 +83,7 @@ impl<S: Source> Session<S> {
             if wanted < SMALLEST_SUMMARY {
                 continue;
             }
-            let floor = self.gauged(space.gauge, cut.gain);
+            let floor = self.gauged(&space.gauge, cut.gain);
             // The margin covers framing that changes with the new neighbours.
             let free = (to_local((ceiling - floor) as f64) * 0.95) as i64 - 8;
             let (budget, is_enough) =
@@ -133,8 +100,8 @@ impl<S: Source> Session<S> {
     }
 
     /// Shortens unseen results that no summary of the rest could make room for.
-    pub fn shorten_newest(&mut self, space: Space) -> Result<Option<Outcome>> {
-        let Space { gauge, limit, advise_at, .. } = space;
+    pub fn shorten_newest(&mut self, space: &Space) -> Result<Option<Outcome>> {
+        let Space { ref gauge, limit, advise_at, .. } = *space;
         let leaves_room = |room: Room| room.floor as f64 + limit * DIGEST_SHARE <= limit;
         if self.find_room(space, 0)?.is_some_and(leaves_room) {
             return Ok(None);
@@ -147,35 +114,26 @@ impl<S: Source> Session<S> {
     }
 
     /// Shortens results until the request is at `target`, or else just under the limit.
-    pub fn shorten_to_fit(&mut self, space: Space, target: i64) -> Result<Vec<Outcome>> {
+    pub fn shorten_to_fit(&mut self, space: &Space, target: i64) -> Result<Vec<Outcome>> {
         let (checkpoint, mut passes) = (self.checkpoint(), Vec::new());
         for size in [target, (space.limit * BARELY_FITS) as i64] {
             if !std::mem::take(&mut passes).is_empty() {
                 self.roll_back(&checkpoint)?;
             }
             passes = self.shed_in_passes(|session| {
-                let excess = session.gauged(space.gauge, 0) - size;
+                let excess = session.gauged(&space.gauge, 0) - size;
                 let local = space.gauge.to_local(excess as f64) + 16;
                 (excess > 0).then(|| session.shorten(local as u64, false))
             })?;
-            if self.gauged(space.gauge, 0) <= size {
+            if self.gauged(&space.gauge, 0) <= size {
                 break;
             }
         }
         Ok(passes)
     }
 
-    /// Drops the oldest media until the request is well under `cap` bytes.
-    pub fn drop_media_under(&mut self, cap: u64) -> Result<Vec<Outcome>> {
-        self.shed_in_passes(|session| {
-            let bytes = session.ledger().bytes() + session.preamble.bytes;
-            let excess = (bytes as f64 - cap as f64 * SHARE_AFTER_DROP) as u64;
-            (excess > 0).then(|| session.drop_media(excess))
-        })
-    }
-
     /// Repeats `pass` until it has no more to do, or touches nothing.
-    fn shed_in_passes(
+    pub(super) fn shed_in_passes(
         &mut self,
         mut pass: impl FnMut(&mut Self) -> Option<Result<Outcome>>,
     ) -> Result<Vec<Outcome>> {
@@ -189,70 +147,8 @@ impl<S: Source> Session<S> {
         Ok(passes)
     }
 
-    pub fn amount(&self, cap: Cap) -> u32 {
-        let bulk = self.ledger().bulk();
-        match cap {
-            Cap::On(unit) => bulk[unit],
-            Cap::SideOfMany if bulk[Unit::Images] > MANY_IMAGES => bulk[Unit::ImageSide],
-            Cap::SideOfMany => 0,
-        }
-    }
-
-    /// The cap that a refusal points to. It names `unit`, and perhaps a figure.
-    pub fn blamed(&self, unit: Unit, stated: u32) -> (Cap, u32) {
-        let bulk = self.ledger().bulk();
-        match unit {
-            // We cannot see the size of an image behind a link.
-            Unit::ImageSide if bulk[Unit::Images] > MANY_IMAGES => {
-                let is_size = (1..bulk[unit]).contains(&stated);
-                if is_size {
-                    (Cap::SideOfMany, stated)
-                } else {
-                    (Cap::On(Unit::Images), MANY_IMAGES)
-                }
-            }
-            Unit::Images if (bulk[unit]..bulk[Unit::Media]).contains(&stated) => {
-                (Cap::On(Unit::Media), stated)
-            }
-            _ if unit.is_size() || (1..bulk[unit]).contains(&stated) => (Cap::On(unit), stated),
-            _ => (Cap::On(unit), (f64::from(bulk[unit]) * SHARE_AFTER_DROP) as u32),
-        }
-    }
-
-    /// Drops the media that the model has seen and that are over a cap. Of many images either the
-    /// large ones go, or all but a few: whichever keeps more. Returns the cap that it went by.
-    pub fn drop_for(&mut self, cap: Cap, most: u32) -> Result<(Cap, u32, Option<Outcome>)> {
-        let lowered = |most: u32| f64::from(most) * SHARE_AFTER_DROP;
-        let outcome = match cap {
-            Cap::On(Unit::Characters) => None,
-            Cap::On(unit) if unit.is_size() => Some(self.drop_over(unit, most)?),
-            Cap::On(unit) => Some(self.drop_over(unit, lowered(most) as u32)?),
-            Cap::SideOfMany => {
-                let (checkpoint, outcome) =
-                    (self.checkpoint(), self.drop_over(Unit::ImageSide, most)?);
-                let bulk = self.ledger().bulk();
-                if bulk[Unit::ImageSide] <= most
-                    && f64::from(bulk[Unit::Images]) >= lowered(MANY_IMAGES)
-                {
-                    return Ok((Cap::On(Unit::ImageSide), most, Some(outcome)));
-                }
-                self.roll_back(&checkpoint)?;
-                return self.drop_for(Cap::On(Unit::Images), MANY_IMAGES);
-            }
-        };
-        Ok((cap, most, outcome))
-    }
-
-    /// A result that must be a screenshot can only go with its call. This is the cut that takes
-    /// enough calls for a cap on a sum.
-    pub fn room_under(&mut self, space: Space, unit: Unit, most: u32) -> Result<Option<Room>> {
-        let share = SHARE_AFTER_DROP * f64::from(most) / f64::from(self.amount(Cap::On(unit)));
-        let ceiling = (self.gauged(space.gauge, 0) as f64 * share) as i64;
-        if unit.is_size() { Ok(None) } else { self.find_room(space, ceiling) }
-    }
-
-    /// What stands in the way of a request that does not fit, in words.
-    pub fn largest(&self, gauge: &Gauge) -> Obstacle {
+    /// What stands in the way of a request that does not fit: words with `{}` for a size, and that.
+    pub fn largest(&self, gauge: &Gauge) -> (String, u64) {
         let ledger = self.ledger();
         let local = ledger.tokens(&self.preamble);
         let fixed = local.saturating_sub(ledger.tokens_in(0..ledger.len(), &self.preamble));
@@ -261,7 +157,7 @@ impl<S: Source> Session<S> {
         let (at, tokens) = rows
             .max_by_key(|(_, row)| row.tokens)
             .map_or((0, 0), |(at, row)| (at, row.tokens.into()));
-        let (template, tokens) = if unseen > fixed.max(tokens) {
+        if unseen > fixed.max(tokens) {
             ("the provider counts {} tokens more than the request shows".to_owned(), unseen)
         } else if fixed >= tokens {
             ("the system prompt and tools take {}".to_owned(), fixed)
@@ -276,13 +172,6 @@ impl<S: Source> Session<S> {
                 .sum();
             let detail = if 2 * in_calls > tokens { ", most in call arguments" } else { "" };
             (format!("{place} takes {{}}{detail}"), tokens)
-        };
-        Obstacle { template, tokens }
+        }
     }
-}
-
-pub struct Obstacle {
-    /// `{}` stands for `tokens`.
-    pub template: String,
-    pub tokens: u64,
 }

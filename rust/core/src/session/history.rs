@@ -6,10 +6,12 @@ use foldhash::{HashMap, HashSet};
 use super::archive::{Archive, is_derived};
 use crate::edits::Decisions;
 use crate::error::Result;
+use crate::formats::Format;
 use crate::identity;
 use crate::json::Json;
 use crate::ledger::{Kind, Ledger, Reader, Reading, Slot, Traits};
 use crate::marker::Ref;
+use crate::message::Message;
 use crate::resting::Resting;
 use crate::source::{Difference, Differences, Search, Source};
 
@@ -51,6 +53,23 @@ impl<S: Source> History<S> {
             ledger: Resting::new(reader.ledger()),
             archive: Archive::default(),
         }
+    }
+
+    pub fn parse<T>(
+        &self,
+        at: usize,
+        format: &dyn Format,
+        visit: impl FnOnce(&Message) -> T,
+    ) -> Result<T> {
+        self.source.read(at, |raw| Ok(visit(&format.parse(raw)?)))
+    }
+
+    /// The slot for a part of the message at `at`.
+    pub fn slot(&self, at: usize, part: u32) -> Option<&Slot> {
+        [Kind::Result, Kind::Call, Kind::Media].into_iter().find_map(|kind| {
+            let slots = self.ledger.slots_in(kind, at..at + 1);
+            slots.binary_search_by_key(&part, |slot| slot.part).ok().map(|found| &slots[found])
+        })
     }
 
     pub fn compare(

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::{Outcome, Ownership, Session, Touched};
-use crate::edits::{Decisions, Edit, Op};
+use crate::edits::stub::WORDING;
+use crate::edits::{Decisions, Op};
 use crate::error::{Error, Result};
 use crate::formats::Preamble;
 use crate::ledger::Reading;
@@ -70,13 +71,15 @@ impl<S: Source> Session<S> {
 
     /// Stubs that were stored in another wording are sent in today's, which is an edit.
     fn note_new_wording(&mut self) {
-        let is_stub = |edit: &&Edit| matches!(edit.op, Op::Stub { .. });
-        let edits = if self.decisions.has_old_stubs { self.decisions.edits() } else { &[] };
-        let first = edits.iter().find(is_stub).map(|edit| edit.message as usize);
-        self.is_reworded = first.is_some();
-        first.inspect(|&first| self.note_edit(first));
-        if self.decisions.has_old_stubs {
-            self.decide().has_old_stubs = false;
+        self.is_reworded = false;
+        if self.decisions.wording == WORDING {
+            return;
+        }
+        self.decide().wording = WORDING;
+        let mut edits = self.decisions.edits().iter();
+        if let Some(first) = edits.find(|edit| matches!(edit.op, Op::Stub { .. })) {
+            self.note_edit(first.message as usize);
+            self.is_reworded = true;
         }
     }
 
@@ -99,7 +102,7 @@ impl<S: Source> Session<S> {
             Some(loaded) => {
                 self.replace_decisions(loaded.decisions);
                 (self.sent, self.edited_from) = (loaded.sent, None);
-                loaded.reported
+                loaded.reasoning
             }
             None if !is_append && !self.decisions.is_empty() => self.reported(),
             None => Vec::new(),
@@ -127,7 +130,9 @@ impl<S: Source> Session<S> {
             // The history has our edits in it, so losing the decisions changed nothing.
             self.edited_from = None;
         } else if let (Some(summary), None) = (&earlier.summary, &self.decisions.summary) {
-            self.forget_hidden_reasoning(summary)?;
+            // State has no sizes for what a summary hid, and a live window must count as a restored one.
+            let hidden = summary.range.start..summary.range.end.min(self.history.ledger.len());
+            self.set_reported(hidden.filter(|&at| summary.hides(at)).map(|at| (at, None)))?;
         }
         if is_loaded || is_adopted { self.apply_reported(reported, is_adopted) } else { Ok(()) }
     }

@@ -32,25 +32,27 @@ mod view;
 use std::sync::Arc;
 
 pub use self::caching::Caching;
+pub use self::caps::Cap;
 pub use self::choosing::{Clearable, Goal, Question, Survey, Verdicts};
 pub use self::findings::Status;
-pub use self::fitting::{Cap, Obstacle, Room, Space};
+pub use self::fitting::{Room, Space};
 use self::history::History;
 pub use self::intake::Intake;
 pub use self::recall::Recalled;
+use self::rewritten::{CallId, Rewriter};
 pub use self::saving::Checkpoint;
-use self::saving::Loaded;
 pub use self::separation::{Ownership, Shown};
 pub use self::summary::PlannedCut;
 use self::view::View;
 use crate::counting::framing::Framing;
 use crate::counting::vocabulary::Tokenizer;
-use crate::edits::{Decisions, Hash, LastRequest};
+use crate::edits::{Decisions, Hash, LastRequest, Saved};
 use crate::error::Result;
 use crate::formats::{Format, Preamble, Style};
 use crate::json::Json;
 use crate::ledger::{Kind, Ledger, Reader, call_key};
 use crate::marker::Ref;
+use crate::message::Message;
 use crate::source::Source;
 
 #[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
@@ -72,7 +74,7 @@ pub struct Session<S: Source> {
     /// The first history position that our decisions changed since `sent`.
     edited_from: Option<usize>,
     /// Saved state, until there is a request to check it against.
-    loaded: Option<Loaded>,
+    loaded: Option<Saved>,
     /// The counts of the preamble, and of the history, are for the reader and the source as they are.
     is_preamble_counted: bool,
     is_history_counted: bool,
@@ -205,8 +207,16 @@ impl<S: Source> Session<S> {
         self.view.read(&self.history.source, at, visit)
     }
 
-    fn refresh(&mut self) -> Result<Vec<rewritten::CallId>> {
-        self.view.extend(&self.history, &self.decisions, &mut self.reader)
+    fn parse_sent<T>(&self, at: usize, visit: impl FnOnce(&Message) -> T) -> Result<T> {
+        self.read_sent(at, |raw| Ok(visit(&self.format().parse(raw)?)))
+    }
+
+    /// Brings the view up to date. Returns the ids in the parts that it rewrote.
+    fn refresh(&mut self) -> Result<Vec<CallId>> {
+        let Self { history, decisions, reader, .. } = self;
+        let mut rewriter = Rewriter { history, decisions, reader, call_ids: Vec::new() };
+        self.view.extend(&mut rewriter)?;
+        Ok(rewriter.call_ids)
     }
 
     fn note_edit(&mut self, position: usize) {

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use super::Session;
 use crate::change::Change;
+use crate::edits::rewrite::without_reasoning;
 use crate::error::Result;
 use crate::formats::Rewrite;
 use crate::json::Patch;
 use crate::ledger::{Holds, Kind, Slot, Traits};
-use crate::marker::NO_REASONING;
-use crate::message::{Content, Message};
+use crate::message::Message;
 use crate::purpose::{Intent, Signs};
 use crate::source::{SentMessage, Source};
 
@@ -35,10 +35,7 @@ impl<S: Source> Session<S> {
         for slot in ledger.slots_in(Kind::Result, range).iter().filter(is_cleared) {
             let Some(call) = ledger.call_of(slot) else { continue };
             let purposes = self.read_own(call.message as usize, |message| {
-                let Content::Call(call) = &message.parts.get(call.part as usize)?.content else {
-                    return None;
-                };
-                Some(Intent::of(call).purposes)
+                Some(Intent::of(message.call(call.part)?).purposes)
             })?;
             let at = slot.message as usize;
             let found = self.read_own(at, |message| {
@@ -60,16 +57,8 @@ impl<S: Source> Session<S> {
         let drops_reasoning = is_stale && self.preamble.can_drop_reasoning;
         for (at, entry) in entries.iter_mut().enumerate().filter(|_| is_stale && !drops_reasoning) {
             if ledger.rows()[at].holds.contains(Holds::REASONING) {
-                let patches = self.read_own(at, |message| {
-                    let parts = message.parts.iter().rev();
-                    let stale =
-                        parts.filter(|part| matches!(part.content, Content::Reasoning { .. }));
-                    let rewrite = || match message.parts.len() {
-                        1 => Rewrite::Media(NO_REASONING),
-                        _ => Rewrite::Remove,
-                    };
-                    Some(stale.flat_map(|part| format.rewrite(message, part, rewrite())).collect())
-                })?;
+                let patches =
+                    self.read_own(at, |own| Some(without_reasoning(format, own, false)))?;
                 patch(entry, patches.unwrap_or_default());
             }
         }
@@ -83,7 +72,7 @@ impl<S: Source> Session<S> {
         visit: impl FnOnce(&Message) -> Option<T>,
     ) -> Result<Option<T>> {
         let Some(origin) = self.view.origin(at) else { return Ok(None) };
-        self.history.source.read(origin, |raw| Ok(visit(&self.format().parse(raw)?)))
+        self.history.parse(origin, self.format(), visit)
     }
 }
 

@@ -3,12 +3,11 @@
 use foldhash::{HashMap, HashSet};
 
 use super::Session;
-use crate::edits::notes::Note;
+use crate::edits::notes::{Note, file_key};
 use crate::error::Result;
-use crate::identity;
 use crate::json::Json;
 use crate::ledger::Slot;
-use crate::message::{Call, Content};
+use crate::message::{Call, Message};
 use crate::purpose::{self, Intent, Purpose, with_arguments};
 use crate::salient::Outcome;
 use crate::source::Source;
@@ -94,9 +93,8 @@ impl<S: Source> Session<S> {
             if is_action && !may_be_all {
                 let reached = self.read_call(slot, |call| {
                     let intent = Intent::of(call);
-                    let id = |file| identity::of_text(purpose::file_name(file)) as u32;
                     let files = purpose::reach(call.name, &intent.subject)?;
-                    Some(files.into_iter().map(id).collect::<Vec<_>>())
+                    Some(files.into_iter().map(file_key).collect::<Vec<_>>())
                 })?;
                 may_be_all = reached.is_none();
                 for file in reached.into_iter().flatten() {
@@ -110,19 +108,14 @@ impl<S: Source> Session<S> {
 
     fn read_call<T: Default>(&self, result: &Slot, read: impl FnOnce(&Call) -> T) -> Result<T> {
         let Some(call) = self.ledger().call_of(result) else { return Ok(T::default()) };
-        self.read_sent(call.message as usize, |raw| {
-            Ok(match self.format().parse(raw)?.parts.get(call.part as usize).map(|p| &p.content) {
-                Some(Content::Call(call)) => read(call),
-                _ => T::default(),
-            })
-        })
+        let read = |message: &Message| message.call(call.part).map(read).unwrap_or_default();
+        self.parse_sent(call.message as usize, read)
     }
 
     fn has_failed(&self, slot: &Slot) -> Result<bool> {
-        self.read_sent(slot.message as usize, |raw| {
-            let message = self.format().parse(raw)?;
+        self.parse_sent(slot.message as usize, |message| {
             let result = message.result(slot.part);
-            Ok(result.is_some_and(|result| Outcome::of(&result.text(), result.is_error).failed))
+            result.is_some_and(|result| Outcome::of(&result.text(), result.is_error).failed)
         })
     }
 }

@@ -1,7 +1,7 @@
 //! Reasoning: its size, which only usage tells, and its validity after an edit.
 
 use super::Session;
-use crate::edits::{Edit, Op, Summary};
+use crate::edits::{Edit, Op};
 use crate::error::Result;
 use crate::ledger::Holds;
 use crate::message::Role;
@@ -94,13 +94,6 @@ impl<S: Source> Session<S> {
         let thinking = reply.filter(|(_, row)| row.holds.contains(Holds::REASONING));
         let positions: Vec<_> = thinking.filter_map(|(at, _)| self.view.origin(at)).collect();
         self.set_reported(positions.into_iter().map(|at| (at, Some(std::mem::take(&mut hidden)))))
-    }
-
-    /// State has no sizes for what a summary hid, and a live window must count as a restored one.
-    pub(super) fn forget_hidden_reasoning(&mut self, lost: &Summary) -> Result<()> {
-        let hidden = lost.range.start..lost.range.end.min(self.history.ledger.len());
-        let hidden = hidden.filter(|at| lost.kept.binary_search(at).is_err());
-        self.set_reported(hidden.map(|at| (at, None)))
     }
 
     /// In the form that `Saved::reasoning` describes.

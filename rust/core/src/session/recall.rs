@@ -102,7 +102,7 @@ impl<S: Source> History<S> {
         visit: impl FnOnce(&Message) -> T,
     ) -> Result<T> {
         match place {
-            Place::History(at) => self.source.read(at, |raw| Ok(visit(&format.parse(raw)?))),
+            Place::History(at) => self.parse(at, format, visit),
             Place::Archive(at) => {
                 S::read_held(&self.archive.messages[at].0, |raw| Ok(visit(&format.parse(raw)?)))
             }

@@ -5,22 +5,26 @@ use std::sync::Arc;
 
 use bumpalo::Bump;
 use serde_json::Value;
+use smallvec::SmallVec;
 
 use super::history::History;
 use crate::change::Change;
 use crate::edits::notes::Asked;
-use crate::edits::stub::Stub;
-use crate::edits::{Edit, Op, patches};
+use crate::edits::rewrite::{Target, without_reasoning};
+use crate::edits::{Decisions, Edit, Op};
 use crate::error::Result;
 use crate::json::Json;
-use crate::ledger::{Kind, Ledger, Reader, Reading};
-use crate::marker;
-use crate::message::{Content, Message, Role};
+use crate::ledger::{Kind, Reader, Reading};
+use crate::message::{Message, Role};
 use crate::source::Source;
+
+/// Room for the outline of a usual message.
+const ARENA_BYTES: usize = 900;
 
 #[derive(serde::Serialize, serde::Deserialize)]
 pub struct Rewritten {
-    recipe: u64,
+    /// A hash of all that it depends on but the message itself.
+    pub recipe: u64,
     /// `None` if the caller's own message is sent, and the provider clears it.
     pub change: Option<Arc<Change>>,
     /// What the model reads. `None` if nothing is left of the message.
@@ -30,145 +34,113 @@ pub struct Rewritten {
 /// The message and part that an edit touched, and the id of its call.
 pub type CallId = (u32, u32, String);
 
-/// The edits to one message.
-#[derive(Clone, Copy, Hash)]
-pub struct Recipe<'a> {
-    pub at: usize,
-    pub edits: &'a [Edit],
-    pub by_server: bool,
-}
-
-impl Recipe<'_> {
-    fn follows_system(&self, history: &Ledger) -> bool {
-        self.at > 0 && history.rows()[self.at - 1].role == Role::System
-    }
-
-    /// Covers all that a rewrite depends on but the message itself.
-    fn hash(&self, history: &Ledger) -> u64 {
-        let calls = history.slots_of(self.at).filter_map(|slot| history.call_of(slot));
-        let calls = calls.fold(0u64, |all, call| all.rotate_left(7) ^ u64::from(call.reference));
-        foldhash::quality::FixedState::default().hash_one((
-            self,
-            calls,
-            self.follows_system(history),
-        ))
-    }
-
-    /// The message's stubs, by part.
-    fn stubs<S: Source>(
-        &self,
-        message: &Message,
-        history: &History<S>,
-        reader: &mut Reader,
-    ) -> Result<Vec<(u32, String)>> {
-        let (ledger, format) = (&history.ledger, reader.format);
-        let results = ledger.slots_in(Kind::Result, self.at..self.at + 1);
-        let mut stubs = Vec::new();
-        for edits in self.edits.chunk_by(|a, b| a.part == b.part) {
-            let part = edits[0].part;
-            let (
-                Some(&Edit { op: Op::Stub { is_superseded }, names_recall, .. }),
-                Ok(slot),
-                Some(result),
-            ) = (
-                edits.iter().rfind(|edit| edit.op.clears()),
-                results.binary_search_by_key(&part, |slot| slot.part).map(|at| &results[at]),
-                message.result(part),
-            )
-            else {
-                continue;
-            };
-            let asked = reader.notes.asked(ledger, slot, |at| {
-                history.source.read(at, |raw| Ok(Asked::all(&format.parse(raw)?)))
-            })?;
-            let (mut text, original) = (result.text(), slot.original());
-            // A caller who adopted the request has only what shortening left.
-            if let Edit { op: Op::Shorten { chars, .. }, names_recall, .. } = edits[0] {
-                text = marker::shortened(&text, chars as usize, original, names_recall).into();
-            }
-            let (tool, intent) = (reader.tools.name(slot.tool), &asked.intent);
-            let stub = Stub { tool, intent, original, is_superseded, names_recall };
-            stubs.push((part, stub.write(result, &text)));
-        }
-        Ok(stubs)
-    }
-}
-
 impl Rewritten {
     /// A message that is not from the history.
     pub fn own(message: Value, reader: &mut Reader) -> Result<Self> {
         let reading = Some(reader.read(Json::from_value(&message, &Bump::new()))?);
         Ok(Self { recipe: 0, change: Some(Change::Put(message).into()), reading })
     }
+}
 
-    pub fn follows(&self, recipe: Recipe, history: &Ledger) -> bool {
-        self.recipe == recipe.hash(history)
+/// Carries out the edits to one message after another.
+pub struct Rewriter<'a, S: Source> {
+    pub history: &'a History<S>,
+    pub decisions: &'a Decisions,
+    pub reader: &'a mut Reader,
+    pub call_ids: Vec<CallId>,
+}
+
+impl<S: Source> Rewriter<'_, S> {
+    /// For `edits` to the message at `at`.
+    pub fn recipe(&self, at: usize, edits: &[Edit]) -> u64 {
+        let ledger = &*self.history.ledger;
+        let calls = ledger.slots_in(Kind::Result, at..at + 1).iter();
+        let calls = calls.filter_map(|slot| ledger.call_of(slot));
+        let calls = calls.fold(0u64, |all, call| all.rotate_left(7) ^ u64::from(call.reference));
+        let recipe = (edits, calls, self.follows_system(at), self.decisions.cleared_by_server);
+        foldhash::quality::FixedState::default().hash_one(recipe)
     }
 
-    pub fn new<S: Source>(
-        recipe: Recipe,
-        history: &History<S>,
-        reader: &mut Reader,
-        call_ids: &mut Vec<CallId>,
-    ) -> Result<Self> {
-        let rewrite = |raw: Json| Self::of(raw, recipe, history, reader, call_ids);
-        history.source.read(recipe.at, rewrite)
+    fn follows_system(&self, at: usize) -> bool {
+        at > 0 && self.history.ledger.rows()[at - 1].role == Role::System
     }
 
-    fn of<S: Source>(
-        raw: Json,
-        recipe: Recipe,
-        history: &History<S>,
-        reader: &mut Reader,
-        call_ids: &mut Vec<CallId>,
-    ) -> Result<Self> {
-        let Recipe { at, edits, by_server } = recipe;
-        let message = reader.format.parse(raw)?;
-        let (stubs, history) = (recipe.stubs(&message, history, reader)?, &history.ledger);
-        let original = history.reading(at);
-        let content = |edit: &Edit| message.parts.get(edit.part as usize).map(|part| &part.content);
-        call_ids.extend(edits.iter().filter_map(|edit| match content(edit)? {
-            Content::Result(result) => Some((edit.message, edit.part, result.id.to_owned())),
-            Content::Call(call) => Some((edit.message, edit.part, call.id.to_owned())),
-            _ => None,
-        }));
-        let change_for = |edits: &[Edit], reader: &Reader| {
-            let message = (&message, recipe.follows_system(history));
-            Change::of(patches(
-                reader.format,
-                message,
-                edits,
-                (&original.slots, &stubs),
-                &reader.tools,
-            ))
-        };
-        let (mut change, arena) = (change_for(edits, reader), Bump::new());
-        let edited = change.as_ref().map_or(Some(raw), |change| change.applied(raw, &arena));
-        let mut reading = edited.map(|edited| reader.read(edited)).transpose()?;
+    pub fn rewrite(&mut self, at: usize, edits: &[Edit]) -> Result<Rewritten> {
+        let history = self.history;
+        history.parse(at, self.reader.format, |message| {
+            self.call_ids.extend(edits.iter().filter_map(|&Edit { message: at, part, .. }| {
+                let id = message.result(part).map(|result| result.id);
+                Some((at, part, id.or_else(|| Some(message.call(part)?.id))?.to_owned()))
+            }));
+            let mut change = self.change(at, message, edits)?;
+            let mut reading = self.reading(at, message.raw, change.as_ref(), edits)?;
+            let is_servers =
+                |edit: &Edit| edit.op == Op::Clear && message.result(edit.part).is_some();
+            if let Some(reading) = &mut reading
+                && self.decisions.cleared_by_server
+                && edits.iter().any(is_servers)
+            {
+                let ours: Vec<Edit> = edits.iter().copied().filter(|e| !is_servers(e)).collect();
+                change = self.change(at, message, &ours)?;
+                reading.row.bytes = history.ledger.rows()[at].bytes;
+                reading.bulky = history.ledger.bulky_parts(at).to_vec();
+            }
+            Ok(Rewritten { recipe: self.recipe(at, edits), change: change.map(Arc::new), reading })
+        })?
+    }
 
-        if let Some(reading) = &mut reading {
-            // Removing reasoning moves the calls, and later edits address the caller's parts.
-            let calls = reading.slots.iter_mut().filter(|slot| slot.kind == Kind::Call);
-            let mut bulky = reading.bulky.iter_mut().peekable();
-            for (call, own) in calls.zip(history.slots_in(Kind::Call, at..at + 1)) {
-                while let Some(bulky) = bulky.next_if(|bulky| bulky.part <= call.part) {
-                    bulky.part = if bulky.part == call.part { own.part } else { bulky.part };
-                }
-                call.part = own.part;
-            }
-            for slot in &mut reading.slots {
-                let found = edits.binary_search_by_key(&(slot.part, Op::Clear), |e| (e.part, e.op));
-                slot.gain *= u32::from(found.is_err());
-            }
-            let is_ours = |edit: &&Edit| {
-                edit.op != Op::Clear || !matches!(content(edit), Some(Content::Result(_)))
-            };
-            if by_server && !edits.iter().all(|edit| is_ours(&edit)) {
-                let ours: Vec<Edit> = edits.iter().filter(is_ours).copied().collect();
-                (change, reading.row.bytes) = (change_for(&ours, reader), original.row.bytes);
-                reading.bulky.clone_from(&original.bulky);
-            }
+    fn change(&mut self, at: usize, message: &Message, edits: &[Edit]) -> Result<Option<Change>> {
+        let (history, format, mut patches) = (self.history, self.reader.format, Vec::new());
+        let has = |op| edits.iter().any(|edit| edit.op == op);
+        if has(Op::StripCitations) {
+            patches.extend(format.without_citations(message));
         }
-        Ok(Self { recipe: recipe.hash(history), change: change.map(Arc::new), reading })
+        if has(Op::StripReasoning) {
+            // Providers refuse a system message with no reply after it.
+            let may_go = !self.follows_system(at) && !format.facts().roles_alternate;
+            patches.extend(without_reasoning(format, message, may_go));
+        }
+        let mut change = Change::of(patches);
+        let of_parts: SmallVec<[Edit; 2]> =
+            edits.iter().copied().filter(|edit| edit.op < Op::StripReasoning).collect();
+        for edits in of_parts.chunk_by(|a, b| a.part == b.part).rev() {
+            let Some(slot) = history.slot(at, edits[0].part) else { continue };
+            let read = |at| history.parse(at, format, Asked::all);
+            let is_stub = edits.iter().any(|edit| matches!(edit.op, Op::Stub { .. }));
+            let asked = is_stub.then(|| self.reader.notes.asked(&history.ledger, slot, read));
+            let intent = asked.transpose()?.map(|asked| &asked.intent);
+            let target = Target { format, message, slot, tool: self.reader.tools.name(slot.tool) };
+            change = Change::amended(change, target.patches(edits, intent).unwrap_or_default());
+        }
+        Ok(change)
+    }
+
+    /// The count after `change`; `None` if that removes the message.
+    fn reading(
+        &mut self,
+        at: usize,
+        raw: Json,
+        change: Option<&Change>,
+        edits: &[Edit],
+    ) -> Result<Option<Reading>> {
+        let arena = Bump::with_capacity(ARENA_BYTES);
+        let edited = change.map_or(Some(raw), |change| change.applied(raw, &arena));
+        let Some(mut reading) = edited.map(|edited| self.reader.read(edited)).transpose()? else {
+            return Ok(None);
+        };
+        // Removing reasoning moves the calls, and later edits address the caller's parts.
+        let calls = reading.slots.iter_mut().filter(|slot| slot.kind == Kind::Call);
+        let mut bulky = reading.bulky.iter_mut().peekable();
+        for (call, own) in calls.zip(self.history.ledger.slots_in(Kind::Call, at..at + 1)) {
+            while let Some(bulky) = bulky.next_if(|bulky| bulky.part <= call.part) {
+                bulky.part = if bulky.part == call.part { own.part } else { bulky.part };
+            }
+            call.part = own.part;
+        }
+        for slot in &mut reading.slots {
+            let found = edits.binary_search_by_key(&(slot.part, Op::Clear), |e| (e.part, e.op));
+            slot.gain *= u32::from(found.is_err());
+        }
+        Ok(Some(reading))
     }
 }

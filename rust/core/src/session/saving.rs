@@ -6,18 +6,11 @@ use bumpalo::Bump;
 use serde_json::Value;
 
 use super::{Session, Status};
-use crate::edits::{Decisions, LastRequest, Packed, Saved};
+use crate::edits::{Decisions, Saved};
 use crate::error::{Error, Result};
 use crate::json::Json;
 use crate::ledger::Holds;
 use crate::source::Source;
-
-pub(super) struct Loaded {
-    pub decisions: Decisions,
-    pub sent: Option<LastRequest>,
-    /// In the form that `Saved::reasoning` describes.
-    pub reported: Vec<[u32; 3]>,
-}
 
 pub struct Checkpoint {
     decisions: Arc<Decisions>,
@@ -29,38 +22,42 @@ pub struct Checkpoint {
 
 impl<S: Source> Session<S> {
     pub fn save(&self) -> Value {
-        let (decisions, sent, reported) = match &self.loaded {
-            Some(loaded) => (&loaded.decisions, loaded.sent, loaded.reported.clone()),
-            None => (&*self.decisions, self.sent, self.reported()),
+        let saved = match &self.loaded {
+            Some(loaded) => serde_json::to_value(loaded),
+            None => serde_json::to_value(self.saved(self.reported())),
         };
-        let saved = Saved::new(decisions, sent, Packed::from_records(reported.into_iter()));
-        serde_json::to_value(saved).unwrap_or_default()
+        saved.unwrap_or_default()
+    }
+
+    fn saved(&self, reasoning: Vec<[u32; 3]>) -> Saved {
+        Saved { decisions: Decisions::clone(&self.decisions), sent: self.sent, reasoning }
     }
 
     /// `saved` is JSON text. It takes effect with the next request, and counts are kept.
     pub fn load(&mut self, saved: &str) -> Result<()> {
         let saved: Saved = serde_json::from_str(saved)
             .map_err(|_| Error::Damaged("a field is missing or has the wrong type"))?;
-        let (sent, reported) = (saved.sent, saved.reported_reasoning().map_err(Error::Damaged)?);
-        let decisions = saved.decisions().map_err(Error::Damaged)?;
-        for message in decisions.summary.iter().flat_map(|summary| &summary.messages) {
+        if let Some(damage) = saved.decisions.damage() {
+            return Err(Error::Damaged(damage));
+        }
+        for message in saved.decisions.summary.iter().flat_map(|summary| &summary.messages) {
             if self.format().parse(Json::from_value(message, &Bump::new())).is_err() {
                 return Err(Error::Damaged("its summary is no message"));
             }
         }
-        self.loaded = Some(Loaded { decisions, sent, reported });
+        self.loaded = Some(saved);
         Ok(())
     }
 
     /// Forgets all but the decisions, as a new process would. It mends a session after a panic.
     pub fn start_over(&mut self) {
         let fresh = Self::new(self.format(), self.reader.tokenizer.clone());
-        let old = std::mem::replace(self, fresh);
-        self.reader.framing = old.reader.framing;
-        self.loses_reasoning = old.loses_reasoning;
-        (self.clearable, self.binds_reasoning) = (old.clearable, old.binds_reasoning);
-        let decisions = Arc::unwrap_or_clone(old.decisions);
-        self.loaded = old.loaded.or(Some(Loaded { decisions, sent: old.sent, reported: vec![] }));
+        let loaded = self.loaded.take().or_else(|| Some(self.saved(Vec::new())));
+        let Self { clearable, binds_reasoning, loses_reasoning, marker_style, reader, .. } =
+            std::mem::replace(self, fresh);
+        (self.clearable, self.binds_reasoning) = (clearable, binds_reasoning);
+        (self.loses_reasoning, self.marker_style) = (loses_reasoning, marker_style);
+        (self.reader.framing, self.loaded) = (reader.framing, loaded);
     }
 
     pub fn checkpoint(&self) -> Checkpoint {

@@ -5,15 +5,14 @@ use std::sync::Arc;
 use bumpalo::Bump;
 use serde_json::Value;
 
+use super::{Outcome, Session, Shown, Touched};
 use crate::digest::Digest;
 use crate::edits::{Hash, Summary};
+use crate::error::{Error, Result};
+use crate::json::Json;
 use crate::ledger::{Cut, CutRules, Holds, Kind, Opening};
 use crate::marker::{self, Ref};
 use crate::message::Role;
-
-use super::{Outcome, Session, Shown, Touched};
-use crate::error::{Error, Result};
-use crate::json::Json;
 use crate::source::Source;
 
 /// Which messages of the view a summary is to replace.
@@ -134,17 +133,15 @@ impl<S: Source> Session<S> {
         let range = cut.map_or(ledger.head()..ledger.len(), |cut| cut.range.clone());
         let is_exempt = self.exemption();
         for at in range.start.max(ledger.first_read())..range.end.min(ledger.len()) {
-            self.read_sent(at, |raw| {
-                let message = format.parse(raw)?;
+            self.parse_sent(at, |message| {
                 if cut.is_some_and(|cut| cut.kept.binary_search(&at).is_ok()) {
-                    digest.add_staying(&message);
+                    digest.add_staying(message);
                 } else {
                     let exempt =
                         ledger.slots_in(Kind::Result, at..at + 1).iter().filter(|s| is_exempt(s));
                     let exempt: Vec<Ref> = exempt.map(|slot| slot.reference).collect();
-                    digest.add(&message, &exempt, &mut recall);
+                    digest.add(message, &exempt, &mut recall);
                 }
-                Ok(())
             })?;
         }
         Ok(digest)

@@ -178,7 +178,9 @@ fn a_session_that_starts_over_after_a_panic_keeps_its_decisions() {
 fn an_edit_of_an_unknown_kind_is_damage() {
     let (mut host, _) = cleared(2);
     let mut saved = host.session.save();
-    saved["edits"] = json!(crate::edits::Packed::new(&[2, 0, 99, 0, 0]));
+    saved["edits"] =
+        crate::edits::packed::serialize(&[[2, 0, 99, 0, 0]], serde_json::value::Serializer)
+            .unwrap();
     assert!(matches!(host.session.load(&saved.to_string()), Err(Error::Damaged(_))));
 }
 

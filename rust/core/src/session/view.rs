@@ -8,9 +8,8 @@ use bumpalo::Bump;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
-use super::history::History;
-use super::rewritten::{CallId, Recipe, Rewritten};
-use crate::edits::{Decisions, Summary};
+use super::rewritten::{Rewriter, Rewritten};
+use crate::edits::{Edit, Summary};
 use crate::error::Result;
 use crate::json::Json;
 use crate::ledger::{Ledger, Reader};
@@ -191,73 +190,59 @@ impl View {
     }
 
     /// Brings the view up to the end of the history. After an error, a second call resumes.
-    pub fn extend<S: Source>(
-        &mut self,
-        history: &History<S>,
-        decisions: &Decisions,
-        reader: &mut Reader,
-    ) -> Result<Vec<CallId>> {
-        let mut call_ids = Vec::new();
+    pub fn extend<S: Source>(&mut self, rewriter: &mut Rewriter<S>) -> Result<()> {
+        let (history, decisions) = (&*rewriter.history.ledger, rewriter.decisions);
         if decisions.is_empty() {
             *self = Self::default();
-            return Ok(call_ids);
+            return Ok(());
         }
-        let (len, by_server) = (history.ledger.len(), decisions.cleared_by_server);
-        let hidden = decisions.summary.as_ref().map_or(0, |summary| summary.range.len());
         if !std::mem::replace(&mut self.is_edited, true) {
-            self.ledger = history.ledger.empty_like(len.saturating_sub(hidden)).into();
+            let hidden = decisions.summary.as_ref().map_or(0, |summary| summary.range.len());
+            self.ledger = history.empty_like(history.len().saturating_sub(hidden)).into();
         }
         // From here on the ledger is awake, and grows with the messages.
-        self.ledger(&history.ledger);
+        self.ledger(history);
         if let Some(summary) = decisions.summary.as_ref().filter(|_| self.summarised == 0) {
-            self.open_with(summary, history, decisions, reader, &mut call_ids)
-                .inspect_err(|_| self.rewind(0))?;
+            self.open_with(summary, rewriter).inspect_err(|_| self.rewind(0))?;
         }
         let mut later = decisions.edits_from(self.covered);
-        while self.covered < len {
-            let (at, edits);
-            at = self.covered;
-            (edits, later) =
-                later.split_at(later.iter().take_while(|e| e.message as usize == at).count());
-            self.push(Recipe { at, edits, by_server }, history, reader, &mut call_ids)?;
-            self.covered += 1;
+        for at in self.covered..history.len() {
+            let own = later.iter().take_while(|edit| edit.message as usize == at).count();
+            self.push(at, &later[..own], rewriter)?;
+            (self.covered, later) = (at + 1, &later[own..]);
         }
-        Ok(call_ids)
+        Ok(())
     }
 
     /// Pushes all that comes before the summary's tail.
     fn open_with<S: Source>(
         &mut self,
         summary: &Summary,
-        history: &History<S>,
-        decisions: &Decisions,
-        reader: &mut Reader,
-        call_ids: &mut Vec<CallId>,
+        rewriter: &mut Rewriter<S>,
     ) -> Result<()> {
+        let (history, decisions) = (&*rewriter.history.ledger, rewriter.decisions);
         (self.summarised, self.covered) = (summary.range.end, summary.range.end);
-        let by_server = decisions.cleared_by_server;
-        let recipe = |at| Recipe { at, edits: decisions.edits_of(at), by_server };
         for (at, rewrite) in self.messages.rewrites.iter_mut().enumerate().take(summary.range.end) {
-            rewrite.take_if(|_| decisions.hides(at));
+            rewrite.take_if(|_| summary.hides(at));
         }
         for at in 0..summary.range.start {
-            self.push(recipe(at), history, reader, call_ids)?;
+            self.push(at, decisions.edits_of(at), rewriter)?;
         }
-        let said = summary.messages.iter().map(|message| self.push_own(message.clone(), reader));
+        let said = summary.messages.iter().map(|own| self.push_own(own.clone(), rewriter.reader));
         let said = said.collect::<Result<Vec<u64>>>()?;
         // A provider's summary may repeat the user's messages itself.
-        let is_unsaid = |at: &usize| !said.contains(&history.ledger.rows()[*at].identity);
+        let is_unsaid = |at: &usize| !said.contains(&history.rows()[*at].identity);
         for at in summary.kept.iter().copied().filter(is_unsaid).chain([summary.range.end]) {
             let bridged = self.ledger.get().filter(|_| summary.bridged);
-            if let Some(role) = bridged.and_then(|sent| sent.missing_turn(&history.ledger, at)) {
+            if let Some(role) = bridged.and_then(|sent| sent.missing_turn(history, at)) {
                 let bridge = match role {
-                    Role::User => reader.format.user_message(marker::USER_BRIDGE),
-                    _ => reader.format.assistant_message(marker::ASSISTANT_BRIDGE),
+                    Role::User => rewriter.reader.format.user_message(marker::USER_BRIDGE),
+                    _ => rewriter.reader.format.assistant_message(marker::ASSISTANT_BRIDGE),
                 };
-                self.push_own(bridge, reader)?;
+                self.push_own(bridge, rewriter.reader)?;
             }
             if at < summary.range.end {
-                self.push(recipe(at), history, reader, call_ids)?;
+                self.push(at, decisions.edits_of(at), rewriter)?;
             }
         }
         Ok(())
@@ -287,17 +272,16 @@ impl View {
 
     fn push<S: Source>(
         &mut self,
-        recipe: Recipe,
-        history: &History<S>,
-        reader: &mut Reader,
-        call_ids: &mut Vec<CallId>,
+        at: usize,
+        edits: &[Edit],
+        rewriter: &mut Rewriter<S>,
     ) -> Result<()> {
         let Some(ledger) = self.ledger.get_mut() else { return Ok(()) };
         let Messages { sent, rewrites, .. } = &mut *self.messages;
-        let (at, origin) = (recipe.at, Some(recipe.at as u32));
-        if recipe.edits.is_empty() {
+        let (history, origin) = (&*rewriter.history.ledger, Some(at as u32));
+        if edits.is_empty() {
             rewrites.get_mut(at).map(Option::take);
-            ledger.push(&history.ledger.reading(at));
+            ledger.push(&history.reading(at));
             sent.push(SentMessage { origin, change: None });
             return Ok(());
         }
@@ -305,11 +289,11 @@ impl View {
             rewrites.resize_with(at + 1, || None);
         }
         let rewritten = match &mut rewrites[at] {
-            Some(known) if known.follows(recipe, &history.ledger) => known,
-            stale => stale.insert(Rewritten::new(recipe, history, reader, call_ids)?.into()),
+            Some(known) if known.recipe == rewriter.recipe(at, edits) => known,
+            stale => stale.insert(rewriter.rewrite(at, edits)?.into()),
         };
         if let Some(reading) = &mut rewritten.reading {
-            reading.row.set_report(history.ledger.rows()[at].report());
+            reading.row.set_report(history.rows()[at].report());
             ledger.push(reading);
             let change = rewritten.change.clone();
             self.send(SentMessage { origin, change });

@@ -102,14 +102,11 @@ impl<S: Source> Session<S> {
     /// The history position of the first cleared result that is sent. Who clears makes no
     /// difference to dropped media, nor behind the summary.
     fn first_cleared(&self) -> Option<usize> {
-        let (history, summary) = (&self.history.ledger, self.decisions.summary.as_ref());
         let is_sent_result = |edit: &&Edit| {
-            let at = edit.message as usize;
-            let mut results = history.slots_in(Kind::Result, at..at + 1).iter();
+            let slot = self.history.slot(edit.message as usize, edit.part);
             edit.op.clears()
-                && summary
-                    .is_none_or(|hides| !hides.range.contains(&at) || hides.kept.contains(&at))
-                && results.any(|slot| slot.part == edit.part)
+                && !self.decisions.hides(edit.message as usize)
+                && slot.is_some_and(|slot| slot.kind == Kind::Result)
         };
         self.decisions.edits().iter().find(is_sent_result).map(|edit| edit.message as usize)
     }

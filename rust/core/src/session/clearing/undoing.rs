@@ -73,9 +73,7 @@ impl<S: Source> Session<S> {
 
     /// The history's slot for a result in the view.
     fn in_history(&self, result: &Slot) -> Option<&Slot> {
-        let at = self.view.origin(result.message as usize)?;
-        let results = self.history.ledger.slots_in(Kind::Result, at..at + 1);
-        results.binary_search_by_key(&result.part, |slot| slot.part).ok().map(|n| &results[n])
+        self.history.slot(self.view.origin(result.message as usize)?, result.part)
     }
 
     /// The edit that cleared a result of the history.
@@ -93,11 +91,9 @@ impl<S: Source> Session<S> {
         };
         let (history, format, mut call_ids) = (&self.history, self.format(), Vec::new());
         for slots in results.chunk_by(|a, b| a.message == b.message) {
-            history.source.read(slots[0].message as usize, |raw| {
-                let message = format.parse(raw)?;
+            history.parse(slots[0].message as usize, format, |message| {
                 let found = slots.iter().filter_map(|slot| message.result(slot.part));
                 call_ids.extend(found.map(|result| result.id.to_owned()));
-                Ok(())
             })?;
         }
         let edits: Vec<Edit> = results.iter().filter_map(|slot| self.clearing_of(slot)).collect();
