@@ -100,9 +100,10 @@ def test_a_summariser_reads_an_answer_that_was_cleared(format):
     assert "[cleared: " in wording(job.request)
 
 
-def test_a_summariser_is_sent_no_empty_reply_in_place_of_stale_thinking():
+def test_a_summariser_is_sent_no_stale_thinking_where_a_reply_has_nothing_else():
     jobs = []
-    run = Run(model=BOUND_CLAUDE, summarizer=lambda job: jobs.append(job) or STORY)
+    options = {"model": BOUND_CLAUDE, "parameters": {"thinking": {"type": "disabled"}}}
+    run = Run(summarizer=lambda job: jobs.append(job) or STORY, **options)
     run.call(answer := f"Spare the quinces. {prose(200)}", tool="ask_user")
     run.loop(8).finish("Go on.")
     run.clock.advance(minutes=61)
@@ -115,8 +116,10 @@ def test_a_summariser_is_sent_no_empty_reply_in_place_of_stale_thinking():
         run.agent.add_user("Go on.")
     run.window.compact(run.agent.request())
     (job,) = jobs
-    assert answer in wording(job.request) and "Well?" in wording(job.request)
-    assert all(message["content"] for message in job.request["messages"])
+    sent = job.request["messages"]
+    assert answer in wording(job.request)
+    reply = sent[sent.index({"role": "user", "content": "Well?"}) - 1]
+    assert reply["content"] == [{"type": "text", "text": "[thinking removed]"}]
 
 
 @recorded.needs_data
