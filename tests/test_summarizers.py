@@ -427,6 +427,17 @@ def test_headers_do_not_go_to_another_models_service():
     assert run.writer.received[0].body["inference_geo"] == "us"
 
 
+def test_only_betas_go_to_another_service_with_the_same_model():
+    headers = {"anthropic-beta": "mine", "x-gateway-key": "s3cret"}
+    run = Run("anthropic", extra_headers=headers)
+    request = filled(run)
+    run.window.summarizer = ModelSummarizer(run.writer.client(), request["model"])
+    run.window.compact(request)
+    (asked,) = run.writer.received
+    assert len(asked.body["messages"]) > 1 and asked.betas == {"mine"}
+    assert "x-gateway-key" not in asked.headers
+
+
 def test_all_pieces_share_one_timeout():
     timeouts = []
     writer = FakeProvider("openai-chat", lambda _: time.sleep(0.2) or "notes")
