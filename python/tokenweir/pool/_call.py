@@ -242,8 +242,9 @@ class Call:
         if access.troubles:
             self.plan = replace(self.plan, events=access.announce(self._entry) + self.plan.events)
         if parts.telemetry is not None:
-            self._tally.added.seconds = time.perf_counter() - began
-            parts.measure(self._entry, self._tally.added, self.plan)
+            added = self._tally.added
+            added.seconds = time.perf_counter() - began
+            parts.measure(self._entry, added, self.plan)
         if parts.on_plan is not None:
             notify(parts.on_plan, self.plan)
         return self

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from contextlib import closing
+from functools import reduce
+from operator import add
 from typing import Any, Protocol, runtime_checkable
 
 from tokenweir._engine.planning import Steps
@@ -37,13 +39,18 @@ class Tally:
     this is entered only with the lock held."""
 
     def __init__(self, window: ContextWindow) -> None:
-        self._window, self.added = window, Totals()
+        self._window = window
+        self._steps: list[Totals] = []
+
+    @property
+    def added(self) -> Totals:
+        return reduce(add, self._steps)
 
     def __enter__(self) -> None:
         self._before = self._window.totals
 
     def __exit__(self, *_: object) -> None:
-        self.added += self._window.totals - self._before
+        self._steps.append(self._window.totals - self._before)
 
     def over(self, steps: Steps) -> Steps:
         answer: Any = None

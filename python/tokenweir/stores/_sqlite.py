@@ -1,6 +1,5 @@
 """A store in a file, for the processes of one machine."""
 
-import json
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -26,10 +25,7 @@ CREATE TABLE IF NOT EXISTS tokenweir (
 );
 CREATE INDEX IF NOT EXISTS tokenweir_expires ON tokenweir (expires);
 """
-_READ = """
-SELECT key, version, data FROM tokenweir
-WHERE key IN (SELECT value FROM json_each(?)) AND +expires > ?
-"""
+_READ = "SELECT key, version, data FROM tokenweir WHERE key IN ({}) AND +expires > ?"
 _WRITE = """
 INSERT INTO tokenweir VALUES (?1, ?2, ?3, ?4)
 ON CONFLICT (key) DO UPDATE SET version = ?2, expires = ?3, data = ?4
@@ -148,6 +144,6 @@ def _empty_log(database: "Connection") -> None:
 
 
 def _read(database: "Connection", keys: Sequence[str]) -> list[Record | None]:
-    rows = database.execute(_READ, [json.dumps(list(keys)), time.time()])
+    rows = database.execute(_READ.format(",".join("?" * len(keys))), [*keys, time.time()])
     found = {key: Record(version, data) for key, version, data in rows}
     return [found.get(key) for key in keys]
