@@ -10,7 +10,7 @@ const DEEPEST_REPEAT: u32 = 4;
 
 pub fn data(value: Json, meter: Meter) -> usize {
     match value {
-        Json::Text(text) => string(text, meter),
+        Json::Text(text) => (meter.count)(text),
         Json::List(items) => items.iter().map(|&item| data(item, meter)).sum(),
         Json::Map(entries) => {
             entries.iter().map(|&(name, value)| key(name, meter) + data(value, meter)).sum()
@@ -21,10 +21,6 @@ pub fn data(value: Json, meter: Meter) -> usize {
 
 fn key(name: &str, meter: Meter) -> usize {
     Count::exact((meter.count)(name)).framed(meter.framing.key).tokens
-}
-
-fn string(text: &str, meter: Meter) -> usize {
-    Count::exact((meter.count)(text)).framed(meter.framing.string).tokens
 }
 
 pub fn schema(root: Json, meter: Meter) -> usize {
@@ -60,7 +56,7 @@ impl<'a> Writer<'a, '_> {
                 let members = if let Json::List(members) = value { members } else { &[value] };
                 members.iter().map(|&member| self.schema(member, DEEPEST_REPEAT + 1)).sum()
             }
-            "type" => string("string", meter),
+            "type" => (meter.count)("string"),
             _ => data(value, meter),
         };
         tokens + if in_full { key(word, meter) } else { 0 }

@@ -95,16 +95,14 @@ pub struct Framing {
     pub message: i32,
     pub assistant: i32,
     pub system_message: i32,
-    pub named_message: i32,
     /// A message with the role of the one before it.
     pub merge: i32,
     /// A history that ends in an assistant message.
     pub prefill: i32,
 
     pub call: i32,
-    /// Each argument in `Tags`; each key, and each string, in `Fields`.
+    /// Each argument in `Tags`; each key in `Fields`.
     pub key: i32,
-    pub string: i32,
     pub result: i32,
     pub error: i32,
     /// A message with any call, one with several, and one with several results.

@@ -67,8 +67,8 @@ impl Format for OpenAiChat {
     }
 
     fn message_frame(&self, message: &Message, meter: Meter) -> i32 {
-        let name = message.raw.get("name").text().filter(|_| message.role != Role::Tool);
-        let named = name.map_or(0, |name| (meter.count)(name) as i32 + meter.framing.named_message);
+        let name = message.name().filter(|_| message.role != Role::Tool);
+        let named = name.map_or(0, |name| (meter.count)(name) as i32);
         counting::message_frame(message, meter.framing).saturating_add(named)
     }
 
