@@ -19,7 +19,7 @@ from agents.tool_context import ToolContext
 from tokenweir import _fallback, _recall
 from tokenweir._checks import Format
 from tokenweir._engine.flow import T, arun
-from tokenweir._usage import Usage, usages_in
+from tokenweir._usage import Usage
 from tokenweir.integrations import _litellm_routes, _wire
 from tokenweir.integrations._adapter import THINKING_OFF, Adapter, Changes, HostRequest, Route
 from tokenweir.integrations._responses_items import CONVERTER
@@ -233,10 +233,17 @@ def _definitions(tools: Sequence[Tool], handoffs: Sequence[Handoff[Any, Any]]) -
     ] + [function(to.tool_name, to.tool_description, to.input_json_schema) for to in handoffs]
 
 
-def _usage(format: str, response: Any) -> Usage | None:
-    """The SDK gives every model's usage as Responses does. Only there can the server run tools."""
+def _usage(format: str, response: Any) -> Usage | Json | None:
     if not (usage := response.usage) or not usage.input_tokens:
         return None
-    output = response.output if format == _RESPONSES else None
-    reply = {"usage": usage, "output": output, "model": getattr(response, "model", None)}
-    return usages_in(_RESPONSES, reply)[0]
+    model = getattr(response, "model", None)
+    if format == _RESPONSES:
+        return {"usage": usage, "output": response.output, "model": model}
+    return Usage(
+        usage.input_tokens,
+        usage.output_tokens,
+        cache_read=usage.input_tokens_details.cached_tokens,
+        cache_write=getattr(usage.input_tokens_details, "cache_write_tokens", None),
+        reasoning=usage.output_tokens_details.reasoning_tokens,
+        model=model,
+    )
