@@ -62,7 +62,8 @@ pub struct Classifier<'py> {
 }
 
 impl<'py> Classifier<'py> {
-    #[inline]
+    #[expect(clippy::inline_always, reason = "each walk calls it for every value")]
+    #[inline(always)]
     pub fn node<'a>(
         &mut self,
         object: &'a Bound<'py, PyAny>,
