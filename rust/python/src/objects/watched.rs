@@ -142,11 +142,11 @@ impl Watched {
                 });
             }
             let moved = by_content.as_ref().and_then(|index| index.get(&watch.hash()?));
-let difference = match moved {
-Some(&old) => Difference::Moved(old),
-None => Difference::Read(read(&object).map_err(within)?),
-};
-found.push((at, difference));
+            let difference = match moved {
+                Some(&old) => Difference::Moved(old),
+                None => Difference::Read(read(&object).map_err(within)?),
+            };
+            found.push((at, difference));
             watch.confirm(py);
             items.push((at, object.unbind(), watch));
         }
