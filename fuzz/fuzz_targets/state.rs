@@ -7,10 +7,12 @@ use bumpalo::Bump;
 use serde_json::{Value, json};
 use tokenweir_core::counting::framing::Framing;
 use tokenweir_core::counting::vocabulary::Vocabulary;
-use tokenweir_core::edits::{Basis, Decisions, Edit, Hash, Op, Packed, Saved, Summary, patches};
-use tokenweir_core::formats;
+use tokenweir_core::edits::{Basis, Decisions, Edit, Hash, Op, Saved, Summary};
+use tokenweir_core::formats::{self, Carrier};
 use tokenweir_core::json::Json;
 use tokenweir_core::ledger::{Ledger, Reader};
+use tokenweir_core::session::{Intake, Session};
+use tokenweir_core::source::{Bodies, BodyReader};
 
 fn history() -> Vec<Value> {
     let step = |n: usize| {
@@ -49,11 +51,12 @@ fn written(numbers: &[u8], damage: &[u8], history: &Ledger) -> Vec<u8> {
     if let &[end, kept] = rest {
         let (range, kept) = (0..place(end), vec![place(kept)]);
         let (identity, basis) = (Hash(history.identity(range.clone())), Basis::Nothing);
-        let messages = vec![json!({})];
+        let messages = vec![json!({"role": "user", "content": "So far."})];
         let summary = Summary { range, identity, kept, messages, basis, bridged: end % 2 == 0 };
         decisions.summarise(summary, history);
     }
-    let mut text = serde_json::to_vec(&Saved::new(&decisions, None, Packed::default())).unwrap();
+    let mut text =
+        serde_json::to_vec(&Saved { decisions, sent: None, reasoning: Vec::new() }).unwrap();
     for &[at, byte] in damage.as_chunks().0 {
         let at = usize::from(at) * text.len() / 256;
         text[at] = byte;
@@ -63,33 +66,30 @@ fn written(numbers: &[u8], damage: &[u8], history: &Ledger) -> Vec<u8> {
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((&split, input)) = input.split_first() else { return };
-    let (format, framing) = (formats::named("anthropic").unwrap(), Framing::of("anthropic", ""));
-    let (values, arena) = (history(), Bump::new());
-    let parse = |value| format.parse(Json::from_value(value, &arena)).unwrap();
-    let messages: Vec<_> = values.iter().map(parse).collect();
-    let mut reader = Reader::new(format, framing, Arc::new(Vocabulary::NAMED[0].1));
+    let (format, mut messages) = (formats::named("anthropic").unwrap(), history());
+    let tokenizer = Arc::new(Vocabulary::NAMED[0].1);
+    let mut reader = Reader::new(format, Framing::of("anthropic", ""), tokenizer.clone());
     let mut ledger = reader.ledger();
-    messages.iter().for_each(|message| ledger.push(&reader.read(message.raw).unwrap()));
+    for message in &messages {
+        ledger.push(&reader.read(Json::from_value(message, &Bump::new())).unwrap());
+    }
+    messages.truncate(messages.len() - usize::from(split / 16));
+    let request = json!({"messages": messages}).to_string();
+    let body = BodyReader::default().read(format, Box::new(request)).unwrap();
 
     let (numbers, damage) = input.split_at(input.len().saturating_sub(usize::from(split % 8)));
-    let texts = [input.to_vec(), written(numbers, damage, &ledger)];
-    ledger.truncate(ledger.len() - usize::from(split / 16));
-    for saved in texts.iter().filter_map(|text| serde_json::from_slice::<Saved>(text).ok()) {
-        let _ = saved.reported_reasoning();
-        let Ok(loaded) = saved.decisions() else { continue };
-        let fitting = loaded.reconcile(&ledger).unwrap_or(loaded);
-        assert!(fitting.reconcile(&ledger).is_none());
-        for at in fitting.edits().iter().map(|edit| edit.message as usize) {
-            let slots = ledger.reading(at).slots;
-            patches(
-                format,
-                (&messages[at], at % 2 == 0),
-                fitting.edits_of(at),
-                (&slots, &[]),
-                &reader.tools,
-            );
+    for text in [input, &written(numbers, damage, &ledger)] {
+        let sent_after = |saved: &str| {
+            let mut session = Session::<Bodies>::new(format, tokenizer.clone());
+            session.load(saved).ok()?;
+            session.take_in(&&body, Intake::default()).unwrap();
+            let sent = session.send(&&body, Carrier::Wire, None, |bodies, outgoing| {
+                Ok(bodies.write(format, outgoing)?.concat())
+            });
+            Some((sent.unwrap(), session.save().to_string()))
+        };
+        if let Some((sent, saved)) = sent_after(&String::from_utf8_lossy(text)) {
+            assert_eq!(sent_after(&saved).unwrap().0, sent);
         }
-        let again = Saved::new(&fitting, None, Packed::default()).decisions().unwrap();
-        assert_eq!(again.first_difference(&fitting), usize::MAX);
     }
 });
