@@ -212,6 +212,38 @@ def test_an_explicit_breakpoint_keeps_what_comes_before_the_next_edit(format):
     assert len(reads) >= 3 and all(read > 6000 for read in reads[1:])
 
 
+def warm_edits(agent, steps=110):
+    """For each edit of a warm cache, after a cold one: what it was to cost, and its usage."""
+    clock, edits, events = FakeClock(), [], []
+    fake = FakeProvider("anthropic", clock=clock)
+    window = ContextWindow("anthropic", clock=clock, on_event=events.append, input_limit=10**6)
+    for at in range(steps):
+        clock.advance(400 if at == 50 else 5)
+        got = step(agent, fake, through(window, fake), 900)
+        edits += [(e.figures["rewrite_cost"], got) for e in events if e.reason == "break_even"]
+        events.clear()
+    return edits
+
+
+@pytest.mark.parametrize("own", [1, 3, 4])
+def test_an_edit_counts_only_on_a_marker_that_had_a_slot(own):
+    marker = {"type": "ephemeral"}
+    rules = [
+        {"type": "text", "text": f"Rule {n}.", "cache_control": marker} for n in range(own - 1)
+    ]
+    edits = warm_edits(agent_at_work(words=20_000, system=rules or "Hi.", cache_control=marker))
+    assert edits
+    for expected, got in edits:
+        assert (1.25 - 0.1) * got.cache_write < expected + 10_000
+
+
+def test_a_result_that_must_stay_does_not_hold_the_marker_back():
+    agent, fake = agent_at_work(words=50), FakeProvider("anthropic")
+    agent.add_reply(fake.queue(Reply(calls=[Call("pay", {})])) or fake.create(agent.request()))
+    agent.add_results(prose(20_000, 1))
+    assert warm_edits(agent)[-1][1].cache_read > 20_000
+
+
 @pytest.mark.parametrize(
     "model",
     [

@@ -12,7 +12,9 @@ from tests.support.bill_hosts import host_of
 from tests.support.bill_runs import report, run
 
 USUAL = 200
-SEEDS = range(int(os.environ.get("TOKENWEIR_HOSTS", USUAL)))
+#: Rarer hosts, whose unmanaged bill does not follow from the usage alone.
+HARD = [211, 380, 445, 451, 452, 525, 667, 691, 774, 787, 1120]
+SEEDS = sorted({*range(int(os.environ.get("TOKENWEIR_HOSTS", USUAL))), *HARD})
 
 
 def can_be_marked(host):

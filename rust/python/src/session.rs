@@ -8,7 +8,7 @@ use pyo3::types::PyString;
 use tokenweir_core::error::Result;
 use tokenweir_core::ledger::Unit;
 use tokenweir_core::marker::Ref;
-use tokenweir_core::session::{self, Caching, Cap, Intake, Ownership, Pin};
+use tokenweir_core::session::{self, Cap, Intake, Ownership, Pin};
 
 use crate::Traversed;
 use crate::cache::Cache;
@@ -284,8 +284,7 @@ impl Session {
     fn send(&mut self, request: &Object, cache: &Cache, follows_edit: bool) -> PyResult<Written> {
         self.run(|core| {
             let format = core.format();
-            let caching =
-                cache.0.places_markers().then(|| Caching { marks: cache.0.marks(), follows_edit });
+            let caching = cache.0.caching(follows_edit);
             on_request(format, request, |request| {
                 core.send(request, request.carrier(), caching, |sources, outgoing| {
                     Ok((sources.write(format, request, outgoing)?, outgoing.headers.clone()))

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::account::Account;
 use super::marking::Occasion;
-use super::ticket::{Likeness, Ticket};
-use super::{Billed, Cache, Change, Dollars, Last, Place, Prices, Prompt, Tariff};
+use super::ticket::Ticket;
+use super::{Billed, Cache, Dollars, LONG_LIFETIME, Last, Place, Prices, Prompt, Tariff};
 
 /// Usage is awaited for this many requests of one conversation at a time.
 const MOST_TICKETS: usize = 16;
@@ -38,17 +38,6 @@ pub struct Reported {
     pub other_passes: Billed,
 }
 
-impl Reported {
-    /// `seconds` is the lifetime that was asked for.
-    pub(super) fn billed(self, seconds: u32) -> Billed {
-        let [read, written] = [self.read, self.written].map(Option::unwrap_or_default);
-        match self.written_long {
-            Some(long) => Billed::new(self.prompt, read, written, long),
-            None => Billed::for_lifetime(self.prompt, read, written, seconds),
-        }
-    }
-}
-
 impl Cache {
     /// Chooses the request's markers, and books it. Returns its ticket's number.
     pub fn open(&mut self, prompt: &impl Prompt, sending: Sending) -> u32 {
@@ -62,15 +51,22 @@ impl Cache {
 
         let first_try = self.void_if_retried();
         let is_same = !is_edited && self.may_mark(status, now_ms) == self.marks().is_allowed;
-        let (marks, due) = match &first_try {
-            Some(first) if is_same => (self.marks(), first.due.into()),
-            _ => self.choose_marks(&now),
-        };
         let last = self.last.unwrap_or_default();
+        // A first try may never have reached the cache, so its ticket still says what is there.
+        let is_retry = first_try.is_some();
+        let mut ticket = first_try.unwrap_or_else(|| self.new_ticket(&now, tariff));
+        let (marks, due) = if is_retry && is_same {
+            (self.marks(), ticket.due.into())
+        } else {
+            self.choose_marks(&now, ticket.unedited_read.into())
+        };
         let explicit = marks.earlier[0].filter(|_| marks.seconds.is_none());
         let shared = explicit.map_or(last.shared, |place| now.tokens_to(place) as u32);
-        // A first try may never have reached the cache, so its ticket still says what is there.
-        let mut ticket = first_try.unwrap_or_else(|| self.new_ticket(&now, tariff, shared));
+        if marks.seconds.is_none() {
+            let standing = prompt.standing_mark().map_or(0.0, |place| now.tokens_to(place));
+            let held = if ticket.has_expired { 0.0 } else { standing.max(last.shared.into()) };
+            ticket.note_aid(held.max(due), prompt.callers_marks().map(|own| now.tokens_to(own.0)));
+        }
         let lifetimes = [marks.seconds, status.callers_cache_seconds, status.cache_seconds];
         ticket.seconds = lifetimes.into_iter().flatten().next().unwrap_or(0);
         ticket.tokens = sending.tokens;
@@ -79,9 +75,7 @@ impl Cache {
         ticket.is_too_long = f64::from(sending.unedited) > sending.limit;
         ticket.shadow_saving = (sending.shadow_saving * 1e3) as i32;
         (ticket.is_marked, ticket.due) = (marks.seconds.is_some(), due as u32);
-        if is_edited && ticket.likeness == Likeness::Alike {
-            ticket.likeness = Likeness::Edited;
-        }
+        ticket.is_edited |= is_edited;
 
         let (cached, read) = if ticket.is_marked {
             (now.tokens_to(marks.furthest), due)
@@ -91,7 +85,7 @@ impl Cache {
             let surviving = f64::from(last.cached) * self.surviving_share();
             (cached, if tariff.is_warm() { surviving.min(kept).min(cached) } else { 0.0 })
         };
-        let predicted = Billed::for_lifetime(tokens, read, cached - read, ticket.seconds);
+        let predicted = ticket.by_lifetimes(tokens, read, cached - read);
         let follows = self.last.is_some() && !self.arrival.is_unrelated;
         self.last = Some(Last {
             began_ms: now_ms,
@@ -107,24 +101,21 @@ impl Cache {
     }
 
     /// With what the request finds, which a retry does not change.
-    fn new_ticket<P: Prompt>(&self, now: &Occasion<P>, tariff: Tariff, shared: u32) -> Ticket {
+    fn new_ticket<P: Prompt>(&mut self, now: &Occasion<P>, tariff: Tariff) -> Ticket {
         let last = self.last.unwrap_or_default();
-        let pause = self.last.map(|last| now.now_ms.saturating_sub(last.began_ms) as f64 / 1e3);
+        let pause = self.last.map(|last| last.pause(now.now_ms));
         let has_expired = pause.is_none_or(|pause| pause > tariff.lifetime.into());
-        let surviving = if has_expired { 0.0 } else { self.surviving_share() };
-        let extends = pause.is_some() && self.arrival.change == Change::Nothing;
-        let is_refreshed = has_expired && tariff.is_warm();
+        let long = now.prompt.callers_marks().find(|&(_, seconds)| seconds >= LONG_LIFETIME);
         Ticket {
             preamble: now.tokens_to(now.prompt.preamble_end()) as u32,
             callers_tokens: now.prompt.callers_mark().map_or(0, |at| now.tokens_to(at) as u32),
-            shared: if extends { 0 } else { shared.max(last.shared) },
-            callers_seconds: now.status.cache_seconds.unwrap_or(0),
+            callers_long_tokens: long.map_or(0, |(at, _)| now.tokens_to(at) as u32),
             is_automatic: self.is_automatic(now.status),
-            likeness: if is_refreshed { Likeness::Helped } else { Likeness::Alike },
+            is_refreshed: has_expired && tariff.is_warm(),
             cached_before: last.cached,
             unedited_before: last.unedited_cached,
             has_expired,
-            unedited_read: (f64::from(last.unedited_cached) * surviving) as u32,
+            unedited_read: self.unmanaged_read(now, tariff) as u32,
             change: self.arrival.change,
             idle_seconds: pause.unwrap_or(0.0).ceil() as u32,
             ..Ticket::default()
@@ -180,10 +171,10 @@ impl Cache {
         let prices = ticket.prices.clone().unwrap_or(prices);
         // A stream's last report leaves out how the writes divide.
         ticket.written_long = usage.written_long.or(ticket.written_long);
-        let billed = Reported { written_long: ticket.written_long, ..usage }.billed(ticket.seconds);
         if !usage.is_summed {
-            ticket.resize(billed.prompt);
+            ticket.resize(usage.prompt);
         }
+        let billed = ticket.billed(Reported { written_long: ticket.written_long, ..usage });
         ticket.book(ticket.entry(billed, &prices), &mut self.account);
         let costs =
             [prices.cost(billed) + prices.cost(usage.other_passes), ticket.saving(billed, &prices)];

@@ -1,6 +1,6 @@
 //! What usage teaches about the provider's cache. It beats any prediction.
 
-use super::ticket::{Likeness, Ticket};
+use super::ticket::Ticket;
 use super::{Billed, Cache, Change, SHORT_LIFETIME};
 
 impl Cache {
@@ -21,7 +21,7 @@ impl Cache {
     pub(super) fn learn(&mut self, ticket: &Ticket, billed: Billed) {
         let shown = &mut self.shown;
         // What an edit leaves of the cache is only a guess, so a miss then says nothing of the route.
-        if ticket.due > 0 && billed.cached() > 0.0 && ticket.likeness != Likeness::Edited {
+        if ticket.due > 0 && billed.cached() > 0.0 && !ticket.is_edited {
             let was_read = billed.read > f64::from(ticket.due) / 2.0;
             shown.doubt.note(was_read);
             if let Some((route, _, kind)) = &ticket.route {
@@ -29,7 +29,7 @@ impl Cache {
             }
         }
         let before = f64::from(ticket.cached_before).min(billed.prompt);
-        if before > 0.0 && ticket.likeness == Likeness::Alike && !ticket.has_expired {
+        if before > 0.0 && !ticket.is_edited && !ticket.has_expired {
             let share = Some((billed.read / before * 100.0).min(100.0) as u8);
             match ticket.change {
                 Change::Preamble => shown.past_preamble = share,
@@ -44,12 +44,13 @@ impl Cache {
             }
         }
         // A marker's lifetime is firm, and a late read there is another request's doing.
-        let is_late = ticket.has_expired && ticket.likeness != Likeness::Helped;
+        let is_late = ticket.has_expired && !ticket.is_refreshed;
         if is_late && ticket.is_automatic && ticket.read_history(billed) {
             shown.outlasted = shown.outlasted.max(ticket.idle_seconds);
         }
         if ticket.serial == self.serial {
             self.note_cached(ticket, billed);
+            self.entries.note_read(ticket.unedited(billed).read);
             self.may_refresh = billed.cached() > 0.0 || ticket.is_automatic;
         }
     }
@@ -60,6 +61,7 @@ impl Cache {
         if let Some(last) = &mut self.last {
             last.cached = cached(billed) as u32;
             last.unedited_cached = cached(ticket.unedited(billed)) as u32;
+            self.entries.size_last(last.unedited_cached);
         }
     }
 }

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::route::Traffic;
-use super::{Cache, Change, LONG_LIFETIME, Prompt, SHORT_LIFETIME};
+use super::unmanaged::SIZE_MARGIN;
+use super::{Cache, Change, EXPLICIT_LIFETIME, LONG_LIFETIME, Prompt, SHORT_LIFETIME};
 use crate::session::Status;
 
 /// Prefixes are compared within this many places of either end of a request.
@@ -50,6 +51,16 @@ impl Marks {
     }
 }
 
+/// What the policy wants of one request's breakpoints.
+#[derive(Clone, Copy)]
+pub struct Caching {
+    pub marks: Marks,
+    /// Results were cleared or summarised for this request.
+    pub follows_edit: bool,
+    /// What the last request cached has not expired.
+    pub is_warm: bool,
+}
+
 /// How this conversation's requests have followed each other.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -70,8 +81,6 @@ struct Wish {
     /// Whether five minutes would pay, and whether an hour would pay better.
     short: bool,
     long: bool,
-    /// An earlier request ended there, so a provider that caches unasked has it.
-    ended_request: bool,
 }
 
 impl Wish {
@@ -79,7 +88,7 @@ impl Wish {
     fn judged(place: Place, waits: impl Iterator<Item = Option<u32>> + Clone) -> Self {
         let within = |most| waits.clone().flatten().filter(|&wait| wait <= most).count();
         let (short, long) = (within(SHORT_LIFETIME), within(LONG_LIFETIME));
-        Self { place, ended_request: false, short: short > 0, long: 2 * long > waits.count() }
+        Self { place, short: short > 0, long: 2 * long > waits.count() }
     }
 
     /// For a prefix that came again each time. One long wait may be chance.
@@ -121,8 +130,12 @@ impl Cache {
         self.setting.places_markers && !status.history_on_server && !is_barred
     }
 
-    /// The markers, and the tokens that they are due to read.
-    pub(super) fn choose_marks<P: Prompt>(&mut self, now: &Occasion<P>) -> (Marks, f64) {
+    /// The markers, and the tokens that they are due to read. `unaided` are read without any.
+    pub(super) fn choose_marks<P: Prompt>(
+        &mut self,
+        now: &Occasion<P>,
+        unaided: f64,
+    ) -> (Marks, f64) {
         let (status, prices) = (now.status, self.setting.prices.clone());
         let none = Marks { is_allowed: self.may_mark(status, now.now_ms), ..Marks::default() };
         let longest = prices.longest.min(status.longest_breakpoint);
@@ -137,15 +150,17 @@ impl Cache {
         if is_free {
             // The provider writes the whole prompt anyway, so a breakpoint inside it is no bet.
             let is_worth = |&place: &Place| {
-                place > now.prompt.callers_mark().unwrap_or(Place::SYSTEM).max(Place::SYSTEM)
+                Some(place) > now.prompt.callers_mark().max(Some(Place::SYSTEM))
                     && place < now.prompt.end()
-                    && now.tokens_to(place) >= prices.smallest as f64
+                    && now.tokens_to(place) >= (prices.smallest as f64).max(unaided * SIZE_MARGIN)
             };
-            let shared = wishes[1]
-                .filter(|wish| !wish.ended_request)
-                .map(|wish| wish.place)
-                .filter(is_worth);
-            return (Marks { earlier: [shared, None], ..none }, 0.0);
+            drop(traffic);
+            let marks = Marks {
+                earlier: [wishes[1].map(|wish| wish.place).filter(is_worth), None],
+                ..none
+            };
+            self.tell_route(now, marks, EXPLICIT_LIFETIME);
+            return (marks, due);
         }
         let mut doubts = [Some(&mut self.shown.doubt), None];
         doubts[1] = traffic.as_mut().map(|traffic| &mut traffic.kinds.entry(now.kinds()[1]).doubt);
@@ -182,13 +197,18 @@ impl Cache {
         let earlier =
             [fallback, shared].map(|place| place.filter(|&at| at < furthest && !now.only_end));
         let marks = Marks { seconds: Some(seconds), furthest, earlier, ..none };
-        if let (Some(route), Some(_)) = (&route, &self.habits.opening) {
+        self.tell_route(now, marks, seconds);
+        (marks, due.min(now.tokens_to(furthest)))
+    }
+
+    /// Other conversations may read what an opening caches.
+    fn tell_route<P: Prompt>(&self, now: &Occasion<P>, marks: Marks, seconds: u32) {
+        if let (Some(route), Some(_)) = (&self.setting.route, &self.habits.opening) {
             let until_ms = now.now_ms.saturating_add(i64::from(seconds) * 1000);
             for place in marks.places() {
                 route.lock().prefixes.entry(now.prompt.hash_to(place)).cached_until_ms = until_ms;
             }
         }
-        (marks, due.min(now.tokens_to(furthest)))
     }
 
     /// The furthest place up to `wanted` whose write the accounts can cover.
@@ -301,14 +321,13 @@ impl Cache {
             // A host that rewrites its last few messages keeps all before them next time too.
             let moves_on = last_same_to.is_some_and(|before| before < same) && end > last_end;
             let place = if moves_on { Place(same.0 + (end.0 - last_end.0)).min(end) } else { same };
-            let wish = Wish::of_shared(place, self.habits.pauses.iter().map(|pause| pause.0));
-            Wish { ended_request: place == last_end && place == same, ..wish }
+            Wish::of_shared(place, self.habits.pauses.iter().map(|pause| pause.0))
         });
         (wish, same_to)
     }
 }
 
-fn near_ends(Place(end): Place) -> impl Iterator<Item = Place> {
+pub(super) fn near_ends(Place(end): Place) -> impl Iterator<Item = Place> {
     let first = 0..=end.min(NEAR as u32);
     let last = end.saturating_sub(NEAR as u32).max(NEAR as u32) + 1..=end;
     first.chain(last).map(Place)
@@ -324,8 +343,6 @@ fn shared_on_route<P: Prompt>(now: &Occasion<P>, traffic: &mut Traffic) -> (Opti
         }
         sighting.see(now.now_ms);
         let wish = Wish::of_shared(place, sighting.waits.into_iter().flatten().map(u32::from));
-        let wish = Wish { ended_request: sighting.ended_request, ..wish };
-        sighting.ended_request |= place == now.prompt.end();
         best = sighting.waits[0]
             .is_some_and(|wait| u32::from(wait) <= LONG_LIFETIME)
             .then_some(wish)

@@ -12,6 +12,7 @@ mod refreshing;
 mod route;
 mod tariff;
 mod ticket;
+mod unmanaged;
 
 use std::sync::Arc;
 
@@ -21,12 +22,14 @@ use serde_json::Value;
 use self::account::Account;
 pub use self::booking::{Reported, Sending};
 use self::marking::Habits;
-pub use self::marking::{Marks, Place};
+pub use self::marking::{Caching, Marks, Place};
 pub use self::prices::{Billed, EXPLICIT_LIFETIME, LONG_LIFETIME, Prices, SHORT_LIFETIME};
 use self::route::Doubt;
 pub use self::route::Route;
 pub use self::tariff::Tariff;
 use self::ticket::Ticket;
+use self::unmanaged::Entries;
+pub use self::unmanaged::Prefix;
 use crate::session::Status;
 
 /// The request as it would be sent now. Counts are local.
@@ -40,8 +43,17 @@ pub trait Prompt {
     fn looks_back_to(&self, earlier: Place, place: Place) -> bool;
     fn tokens_to(&self, place: Place) -> u64;
     fn hash_to(&self, place: Place) -> u64;
-    /// Where the caller's last marker is, and where our last edit ends.
-    fn callers_mark(&self) -> Option<Place>;
+    /// What the caller's own history has up to `place`, and whether it begins with `prefix`.
+    fn unedited_prefix(&self, place: Place) -> Prefix;
+    fn begins_with(&self, prefix: Prefix) -> bool;
+    /// The caller's markers with their lifetimes, furthest first.
+    fn callers_marks(&self) -> impl Iterator<Item = (Place, u32)>;
+    fn callers_mark(&self) -> Option<Place> {
+        self.callers_marks().next().map(|(place, _)| place)
+    }
+    /// Where the furthest marker is that we have left standing for the next edit.
+    fn standing_mark(&self) -> Option<Place>;
+    /// Where our last edit ends.
     fn edited_end(&self) -> Place;
     /// What stays cached through the edits since the last request; `None` without any.
     fn kept_through_edits(&self, keeps_any_prefix: bool) -> Option<u64>;
@@ -134,6 +146,7 @@ pub struct Cache {
     last: Option<Last>,
     shown: Shown,
     habits: Habits,
+    entries: Entries,
     serial: u32,
     /// The latest requests, oldest first.
     #[serde(skip_serializing)]
@@ -200,8 +213,11 @@ impl Cache {
         };
     }
 
-    pub fn places_markers(&self) -> bool {
-        self.setting.places_markers
+    /// For the request that was opened last, if markers are ours to place.
+    pub fn caching(&self, follows_edit: bool) -> Option<Caching> {
+        let is_warm =
+            self.tickets.last().is_some_and(|last| !last.has_expired || last.is_refreshed);
+        self.setting.places_markers.then(|| Caching { marks: self.marks(), follows_edit, is_warm })
     }
 
     /// The markers of the request that was sent last.

@@ -43,10 +43,6 @@ impl Billed {
         Self { prompt, read, written, written_long: written_long.min(written).max(0.0) }
     }
 
-    pub fn for_lifetime(prompt: f64, read: f64, written: f64, seconds: u32) -> Self {
-        Self::new(prompt, read, written, if seconds >= LONG_LIFETIME { written } else { 0.0 })
-    }
-
     pub fn cached(&self) -> f64 {
         self.read + self.written
     }

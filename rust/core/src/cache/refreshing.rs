@@ -1,6 +1,7 @@
 //! When a request that only renews the cache is worth its price.
 
 use super::account::Account;
+use super::ticket::Ticket;
 use super::{Billed, Cache, EXPLICIT_LIFETIME, Reported};
 use crate::session::Status;
 
@@ -38,7 +39,8 @@ impl Cache {
     /// the request with this ticket. Returns whether it found the cache.
     pub fn book_refresh(&mut self, follows: (u32, u8), usage: Reported, now_ms: i64) -> bool {
         let prices = &self.setting.prices;
-        let billed = usage.billed(self.marks().seconds.unwrap_or(0));
+        let seconds = self.marks().seconds.unwrap_or(0);
+        let billed = Ticket { seconds, ..Ticket::default() }.billed(usage);
         let (cost, is_hit) = (prices.cost(billed), billed.read > 20.0 * billed.written);
         let entry = Account { paid: cost.round() as i64, ..Account::default() };
         self.account.rebook(&mut Account::default(), entry);

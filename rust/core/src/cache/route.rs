@@ -38,9 +38,9 @@ pub(super) struct Sighting {
     pub at_ms: Option<i64>,
     /// The seconds between the latest sightings, newest first.
     pub waits: [Option<u16>; 3],
-    /// A marker of ours keeps it cached until then.
+    /// Until when a marker of ours keeps it cached, and until when the provider does unasked.
     pub cached_until_ms: i64,
-    pub ended_request: bool,
+    pub unasked_until_ms: i64,
 }
 
 impl Sighting {

@@ -26,6 +26,11 @@ impl Tariff {
 }
 
 impl Last {
+    pub(super) fn pause(&self, now_ms: i64) -> f64 {
+        now_ms.saturating_sub(self.began_ms) as f64 / 1e3
+    }
+
+    /// The part of the pause that came after any refresh.
     pub(super) fn idle(&self, now_ms: i64) -> f64 {
         now_ms.saturating_sub(self.renewed_ms.unwrap_or(self.began_ms)) as f64 / 1e3
     }
@@ -42,14 +47,14 @@ impl Cache {
         };
         let (lifetime, idle) = (self.lifetime(status), self.last.map(|last| last.idle(now_ms)));
         let resend = write - (write - read) * self.surviving_share();
-        let price = if idle.is_some_and(|idle| idle <= lifetime.into()) { resend } else { write };
+        let keeps_any_prefix = is_automatic && prices.write <= 1.0;
+        let tariff = Tariff { read, write, resend, lifetime, idle, keeps_any_prefix, budget: 0.0 };
+        let price = if tariff.is_warm() { resend } else { write };
         // This request adds to the cover too: by its share of the risk, and by earlier edits.
         let removed = status.unedited_tokens.saturating_sub(status.tokens) as f64;
         let earned = price * (removed + (tokens + removed) * risk);
         let cover = self.least(|account| account.cover_for_edits(risk)) / prices.multiple(tokens);
-        let keeps_any_prefix = is_automatic && prices.write <= 1.0;
-        let budget = (cover + earned).max(0.0);
-        Tariff { read, write, resend, lifetime, idle, keeps_any_prefix, budget }
+        Tariff { budget: (cover + earned).max(0.0), ..tariff }
     }
 
     pub(super) fn is_automatic(&self, status: &Status) -> bool {

@@ -7,19 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::account::Account;
 use super::prices::{Billed, Prices};
 use super::route::Route;
-use super::{Change, Dollars};
-
-/// How the unmanaged request's cache read follows from ours.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Likeness {
-    /// Both found the same, but for what earlier edits removed.
-    #[default]
-    Alike,
-    /// An edit has just broken our prefix.
-    Edited,
-    /// Only a refresh or a breakpoint of ours left anything to read.
-    Helped,
-}
+use super::unmanaged::SIZE_MARGIN;
+use super::{Change, Dollars, LONG_LIFETIME, Reported};
 
 /// Sizes are in the provider's tokens, as predicted.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -34,23 +23,27 @@ pub(super) struct Ticket {
     pub edited_end: u32,
     /// The history is cached only by our markers.
     pub is_marked: bool,
-    /// What the caller's own markers hold.
+    /// What the caller's own markers hold, and what they hold for an hour or more.
     pub callers_tokens: u32,
-    /// What a breakpoint of ours holds, inside a prompt that is cached anyway.
-    pub shared: u32,
-    /// The lifetime of what is written, and of what the caller's markers write.
+    pub callers_long_tokens: u32,
+    /// A read of up to this size may be owed to a marker of ours, inside a prompt that is cached
+    /// anyway.
+    pub aided: u32,
+    /// The lifetime of the last entry that it writes.
     pub seconds: u32,
-    pub callers_seconds: u32,
     pub is_automatic: bool,
     /// The unmanaged request would not have fitted.
     pub is_too_long: bool,
-    pub likeness: Likeness,
+    /// An edit has just broken our prefix.
+    pub is_edited: bool,
+    /// Only a refresh left anything to read.
+    pub is_refreshed: bool,
     /// What ours and the unedited history had in the cache, and whether the clock says that the
     /// latter expired.
     pub cached_before: u32,
     pub unedited_before: u32,
     pub has_expired: bool,
-    /// What it was expected to read of that.
+    /// What the unedited history was expected to read.
     pub unedited_read: u32,
     /// What our markers were expected to read.
     pub due: u32,
@@ -78,9 +71,32 @@ impl Ticket {
     /// Corrects the predicted places by the true size of the prompt.
     pub fn resize(&mut self, prompt: f64) {
         let scale = prompt / f64::from(self.tokens.max(1));
-        let places = [&mut self.tokens, &mut self.preamble, &mut self.edited_end, &mut self.shared];
-        for size in places.into_iter().chain([&mut self.callers_tokens]) {
+        let places = [&mut self.tokens, &mut self.preamble, &mut self.edited_end, &mut self.aided];
+        for size in
+            places.into_iter().chain([&mut self.callers_tokens, &mut self.callers_long_tokens])
+        {
             *size = (f64::from(*size) * scale).round() as u32;
+        }
+    }
+
+    /// Markers of ours hold `aided` tokens. One of the `callers` before them is as alive as they.
+    pub fn note_aid(&mut self, aided: f64, mut callers: impl Iterator<Item = f64>) {
+        let unaided = callers.find(|&own| own <= aided * SIZE_MARGIN).unwrap_or(0.0);
+        (self.aided, self.unedited_read) = (aided as u32, self.unedited_read.max(unaided as u32));
+    }
+
+    /// Divides the writes as the markers asked.
+    pub fn by_lifetimes(&self, prompt: f64, read: f64, written: f64) -> Billed {
+        let long =
+            if self.seconds >= LONG_LIFETIME { prompt } else { self.callers_long_tokens.into() };
+        Billed::new(prompt, read, written, long - read)
+    }
+
+    pub fn billed(&self, usage: Reported) -> Billed {
+        let [read, written] = [usage.read, usage.written].map(Option::unwrap_or_default);
+        match usage.written_long {
+            Some(long) => Billed::new(usage.prompt, read, written, long),
+            None => self.by_lifetimes(usage.prompt, read, written),
         }
     }
 
@@ -101,47 +117,37 @@ impl Ticket {
         let callers = f64::from(self.callers_tokens);
         let held =
             if callers < prices.smallest as f64 { 0.0 } else { callers.min(billed.cached()) };
-        let read = if self.likeness == Likeness::Helped { 0.0 } else { held.min(billed.read) };
-        Billed::for_lifetime(
-            billed.prompt + self.removed(),
-            read,
-            held - read,
-            self.callers_seconds,
-        )
+        let read = if self.is_refreshed { 0.0 } else { held.min(billed.read) };
+        let long = f64::from(self.callers_long_tokens) - read;
+        Billed::new(billed.prompt + self.removed(), read, held - read, long)
     }
 
     /// The same, had it kept the markers that cache its history.
     pub fn unedited(&self, billed: Billed) -> Billed {
         let (removed, whole) = (self.removed(), billed.prompt + self.removed());
-        let likeness = match self.likeness {
-            Likeness::Edited if self.is_too_long => Likeness::Alike,
-            Likeness::Alike if billed.read <= f64::from(self.shared) * 1.05 && self.shared > 0 => {
-                Likeness::Helped
-            }
-            other => other,
-        };
         // The unedited tokens up to the place where ours are `tokens`.
         let unedited = |tokens: f64| {
             let (start, end) = (f64::from(self.preamble), f64::from(self.edited_end));
             tokens + removed * ((tokens - start) / (end - start).max(1.0)).clamp(0.0, 1.0)
         };
-        let read = match likeness {
-            Likeness::Edited if self.has_expired && self.read_history(billed) => {
-                billed.read.max(self.unedited_before.into())
-            }
-            Likeness::Edited => billed.read.max(self.unedited_read.into()),
-            Likeness::Helped if self.likeness == Likeness::Alike => {
-                billed.read.min(self.callers_tokens.into())
-            }
-            Likeness::Helped => 0.0,
-            Likeness::Alike => unedited(billed.read),
+        let (found, expected) = (unedited(billed.read), f64::from(self.unedited_read));
+        let is_aided = self.aided > 0 && billed.read <= f64::from(self.aided) * SIZE_MARGIN;
+        let unaided = if is_aided { found.min(expected) } else { found };
+        let read = if self.is_refreshed {
+            0.0
+        } else if !self.is_edited || self.is_too_long {
+            unaided
+        } else if self.has_expired && self.read_history(billed) {
+            found.max(self.unedited_before.into())
+        } else {
+            unaided.max(expected)
         };
-        if billed.written == 0.0 && likeness != Likeness::Helped {
+        if billed.written == 0.0 && read >= found {
             return Billed::new(whole, read, 0.0, 0.0);
         }
         let written = unedited(billed.cached()) - read;
         if billed.written == 0.0 {
-            return Billed::for_lifetime(whole, read, written, self.seconds);
+            return self.by_lifetimes(whole, read, written);
         }
         Billed::new(whole, read, written, written * billed.written_long / billed.written)
     }

@@ -122,10 +122,17 @@ pub struct Placed {
     pub marked: Vec<Hash>,
     /// The position in the view of the one that stays from batch to batch.
     pub after_stubs: Option<usize>,
-    /// The one before that, while the request that moves it may still be tried again.
+    /// The one before that, which the last batch left cached.
     pub after_earlier_stubs: Option<usize>,
     /// The last request had no breakpoint of the caller's on its history.
     pub ends_history: bool,
+}
+
+impl Placed {
+    /// The positions of those that stay, in order.
+    pub fn standing(&self) -> impl Iterator<Item = usize> + use<> {
+        self.after_earlier_stubs.into_iter().chain(self.after_stubs)
+    }
 }
 
 impl Decisions {

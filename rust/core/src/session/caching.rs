@@ -1,10 +1,10 @@
 //! Places cache breakpoints. They are laid over the view as it is sent, and are no edits.
 
 use super::Session;
-use crate::cache::Prompt;
-use crate::cache::{EXPLICIT_LIFETIME, Marks, Place, SHORT_LIFETIME};
+use crate::cache::{Caching, EXPLICIT_LIFETIME, Marks, Place, Prompt, SHORT_LIFETIME};
 use crate::change::Change;
-use crate::edits::{Hash, Placed};
+use crate::edits::Hash;
+use crate::edits::working_set::Hold;
 use crate::error::Result;
 use crate::formats::{Breakpoints, Style};
 use crate::json::Patch;
@@ -16,14 +16,6 @@ const MOST_BREAKPOINTS: usize = 4;
 /// Where a message cannot take a breakpoint, one of this many before it may.
 const REACH: usize = 3;
 const FEW_TOKENS: u32 = 500;
-
-/// What the policy wants of one request's breakpoints.
-#[derive(Clone, Copy)]
-pub struct Caching {
-    pub marks: Marks,
-    /// Results were cleared or summarised for this request.
-    pub follows_edit: bool,
-}
 
 impl<S: Source> Session<S> {
     fn style(&self) -> Option<&'static dyn Breakpoints> {
@@ -61,43 +53,50 @@ impl<S: Source> Session<S> {
     }
 
     pub(super) fn longest_breakpoint(&self) -> u32 {
-        let leading = &self.preamble.breakpoints.leading;
-        let is_free = leading.len() < MOST_BREAKPOINTS;
-        leading.iter().copied().fold(if is_free { u32::MAX } else { 0 }, u32::min)
+        let is_free = self.preamble.breakpoints.leading.len() < MOST_BREAKPOINTS;
+        self.lifetime_at(self.ledger().head(), if is_free { u32::MAX } else { 0 })
+    }
+
+    /// The breakpoints that we leave standing, in order, if the last request had room for them.
+    pub(super) fn standing(&self) -> impl Iterator<Item = usize> {
+        let placed = &self.decisions.breakpoints;
+        let is_marked = |at: usize| {
+            self.ledger()
+                .rows()
+                .get(at)
+                .is_some_and(|row| placed.marked.contains(&Hash(row.identity)))
+        };
+        placed.standing().filter(move |at| (at.saturating_sub(REACH + 1)..=*at).any(is_marked))
     }
 
     /// How many messages a standing breakpoint keeps cached through an edit to the one at `at`.
     pub(super) fn cached_before(&self, at: usize) -> usize {
-        let standing = self.marked(false).chain(self.decisions.breakpoints.after_stubs);
+        let standing = self.marked(false).chain(self.standing());
         standing.filter(|&marked| marked < at).max().map_or(0, |marked| marked + 1)
     }
 
-    /// Where the next batch will begin, so that all before it can stay cached.
-    fn after_stubs(&mut self) -> Result<Option<usize>> {
+    /// After an edit: keeps the standing breakpoint that is still cached, and adds one where the next
+    /// batch will begin, so that all before it can stay cached.
+    fn stand_behind_stubs(&mut self, is_warm: bool) -> Result<()> {
+        let first_edited = self.edited_from.map_or(0, |at| self.view.find(at));
+        let kept = self.standing().filter(|&at| is_warm && at < first_edited).last();
         let mut results = self.ledger().slots(Kind::Result).iter();
         let last_stub = results.rfind(|slot| slot.traits.contains(Traits::CLEARED)).copied();
-        let Some(stub) = last_stub.filter(|_| !self.decisions.cleared_by_server) else {
-            return Ok(None);
-        };
-        self.take_notes()?;
-        let next = self.candidates(1.0).iter().map(|each| each.slot.message as usize).min();
-        Ok(next.map_or(Some(stub.message as usize), |at| at.checked_sub(1)))
+        let mut new = None;
+        if let Some(stub) = last_stub.filter(|_| !self.decisions.cleared_by_server) {
+            self.take_notes()?;
+            let open = self.candidates(1.0).into_iter().filter(|each| each.hold != Hold::OnlyCopy);
+            let next = open.map(|each| each.slot.message as usize).filter(|&at| Some(at) > kept);
+            new = next.min().map_or(Some(stub.message as usize), |at| at.checked_sub(1));
+        }
+        let placed = &mut self.decide().breakpoints;
+        (placed.after_earlier_stubs, placed.after_stubs) = (kept, new.filter(|_| new > kept));
+        Ok(())
     }
 
     /// The positions at which a breakpoint would pay, best first.
-    fn wanted(&mut self, Caching { marks, follows_edit }: Caching) -> Result<Vec<usize>> {
-        let placed = &self.decisions.breakpoints;
-        let (old, len) = (placed.after_stubs, self.ledger().len());
-        let needs_slot = !self.has_implicit_end() && self.sent.is_some_and(|s| s.messages != len);
-        if follows_edit {
-            let new = self.after_stubs()?;
-            let placed = &mut self.decide().breakpoints;
-            // The old entry is read on the request that moves it.
-            (placed.after_stubs, placed.after_earlier_stubs) = (new, old.filter(|_| old < new));
-        } else if placed.after_earlier_stubs.is_some() && needs_slot {
-            self.decide().breakpoints.after_earlier_stubs = None;
-        }
-        let Placed { after_stubs, after_earlier_stubs, .. } = self.decisions.breakpoints;
+    fn wanted(&self, marks: Marks) -> Vec<usize> {
+        let len = self.ledger().len();
         // One past the last would write what nobody has chosen to.
         let end = marks
             .seconds
@@ -105,13 +104,12 @@ impl<S: Source> Session<S> {
             .or(self.callers_mark())
             .map_or(0, Place::messages);
         let end = if self.has_implicit_end() { len } else { end };
-        let behind_stubs =
-            after_stubs.into_iter().chain(after_earlier_stubs).filter(|&at| at < end);
+        let behind_stubs = self.decisions.breakpoints.standing().filter(|&at| at < end);
         let chosen = marks.places().filter_map(|place| place.messages().checked_sub(1));
         // A tool loop may have no text to put one behind, but for the words that began it.
         let needs_text = self.marker_style == Style::AfterText;
         let turn = Some(self.ledger().turn_start()).filter(|&at| needs_text && at < end);
-        Ok(chosen.chain(behind_stubs).chain(turn).collect())
+        chosen.chain(behind_stubs).chain(turn).collect()
     }
 
     /// Changes to the request's tools or system prompt, where those alone are to be cached.
@@ -142,7 +140,10 @@ impl<S: Source> Session<S> {
             // A caller who begins to place its own may put it where ours was.
             placed.marked.retain(|_| ends_history);
         }
-        let mut wanted = self.wanted(caching)?;
+        if caching.follows_edit {
+            self.stand_behind_stubs(caching.is_warm)?;
+        }
+        let mut wanted = self.wanted(caching.marks);
         let implicit = self.has_implicit_end().then_some(EXPLICIT_LIFETIME);
         let seconds =
             callers.or(caching.marks.seconds).or(implicit).filter(|_| caching.marks.is_allowed);
@@ -155,7 +156,7 @@ impl<S: Source> Session<S> {
         }
 
         let (rows, free) = (self.ledger().rows(), self.free_slots(style)?.saturating_sub(taken));
-        let (mut placed, mut standing) = (Vec::<(usize, Change)>::new(), Vec::new());
+        let (mut placed, mut unmoved) = (Vec::<(usize, Change)>::new(), Vec::new());
         for end in wanted {
             let end = end - usize::from(self.is_better_left(end, style)?);
             for at in (end.saturating_sub(REACH)..=end).rev() {
@@ -171,7 +172,7 @@ impl<S: Source> Session<S> {
                 let patches = self.read_sent(at, |raw| Ok(style.place(raw, seconds)))?;
                 if let Some(change) = Change::of(patches) {
                     placed.push((at, change));
-                    standing.extend((rows[at].cache_seconds == seconds).then_some(at));
+                    unmoved.extend((rows[at].cache_seconds == seconds).then_some(at));
                     break;
                 }
             }
@@ -191,7 +192,7 @@ impl<S: Source> Session<S> {
             }
         }
         self.decide().breakpoints.marked = marked;
-        placed.retain(|own| !standing.contains(&own.0));
+        placed.retain(|own| !unmoved.contains(&own.0));
         placed.sort_unstable_by_key(|own| own.0);
         Ok(placed)
     }

@@ -31,7 +31,6 @@ mod view;
 
 use std::sync::Arc;
 
-pub use self::caching::Caching;
 pub use self::caps::Cap;
 pub use self::choosing::{Clearable, Goal, Question, Survey, Verdicts};
 pub use self::findings::Status;

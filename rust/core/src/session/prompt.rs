@@ -1,7 +1,7 @@
 //! The view as the provider's cache sees it.
 
 use super::{Session, Status};
-use crate::cache::{Place, Prompt};
+use crate::cache::{Place, Prefix, Prompt};
 use crate::identity::pair;
 use crate::ledger::{FEW_PARTS, Holds};
 use crate::message::Role;
@@ -56,12 +56,29 @@ impl<S: Source> Prompt for Session<S> {
         })
     }
 
-    fn callers_mark(&self) -> Option<Place> {
-        let outside = &self.preamble.breakpoints;
+    fn unedited_prefix(&self, place: Place) -> Prefix {
+        let last = place.messages().checked_sub(1).and_then(|at| self.view.origin(at));
+        let messages = last.map_or(0, |at| at + 1);
+        Prefix(messages as u32, self.history.ledger.identity(0..messages) as u32)
+    }
+
+    fn begins_with(&self, Prefix(messages, hash): Prefix) -> bool {
+        let (ledger, messages) = (&self.history.ledger, messages as usize);
+        messages <= ledger.len() && ledger.identity(0..messages) as u32 == hash
+    }
+
+    fn callers_marks(&self) -> impl Iterator<Item = (Place, u32)> {
+        let (outside, rows) = (&self.preamble.breakpoints, self.ledger().rows());
         let leading = if outside.is_system_marked { Place::SYSTEM } else { Place::TOOLS };
-        (outside.trailing.map(|_| self.end()))
-            .or_else(|| self.marked(false).next_back().map(|at| Place::after(at + 1)))
-            .or(outside.leading.first().map(|_| leading))
+        (outside.trailing.map(|seconds| (self.end(), seconds)).into_iter())
+            .chain(
+                self.marked(false).rev().map(|at| (Place::after(at + 1), rows[at].cache_seconds)),
+            )
+            .chain(outside.leading.last().map(|&seconds| (leading, seconds)))
+    }
+
+    fn standing_mark(&self) -> Option<Place> {
+        self.standing().last().map(|at| Place::after(at + 1))
     }
 
     fn edited_end(&self) -> Place {

@@ -1,7 +1,8 @@
 //! Describes the request to send. The source writes it.
 
 use super::originals::Restored;
-use super::{Caching, PlannedCut, Session};
+use super::{PlannedCut, Session};
+use crate::cache::Caching;
 use crate::change::Change;
 use crate::error::Result;
 use crate::formats::{Carrier, Needs};
