@@ -39,12 +39,25 @@ def faults_of(plain, managed):
             yield f"{name}: the totals say {said}, and it is {true:.4f} ± {margin:.4f}"
 
 
-@pytest.mark.parametrize("seed", SEEDS, ids="host-{}-".format)
-def test_the_bill_is_never_higher_and_the_totals_are_true(seed):
-    host = host_of(seed)
+def check(host):
     plain, managed = run(host, is_managed=False), run(host, is_managed=True)
     if faults := list(faults_of(plain, managed)):
         pytest.fail("\n".join([*faults, report(plain, managed)]), pytrace=False)
+
+
+@pytest.mark.parametrize("seed", SEEDS, ids="host-{}-".format)
+def test_the_bill_is_never_higher_and_the_totals_are_true(seed):
+    check(host_of(seed))
+
+
+@pytest.mark.parametrize(
+    ("seed", "route", "marks"),
+    [(131, 3, ("system", "last, briefly")), (277, 3, ("last reply",)), (220, 9, ("system",))]
+    + [(seed, 4, ("system",)) for seed in (158, 478, 628)],
+)
+def test_that_holds_for_rarer_places_of_the_hosts_own_markers(seed, route, marks):
+    changes = {"gateway": "pass", "marks": marks, "marks_an_hour": "last, briefly" in marks}
+    check(host_of(seed)._replace(route=bill_hosts.ROUTES[route], **changes))
 
 
 def test_the_usual_hosts_have_every_habit():

@@ -58,7 +58,7 @@ class Host(NamedTuple):
     entry: str
     gives_ids: bool
     gateway: str
-    #: Where it puts markers of its own: "system", "last" or "top".
+    #: Where it puts markers of its own: "system", "last", "top", "last, briefly", "last reply".
     marks: tuple[str, ...]
     marks_an_hour: bool
     #: The name and rhythm of each kind of traffic.

@@ -50,6 +50,10 @@ def _anthropic(host, step):
         system[-1] |= _marker(host)
     if "last" in host.marks:
         messages[-1]["content"][-1] |= _marker(host)
+    if "last, briefly" in host.marks:
+        messages[-1]["content"][-1] |= _marker(host._replace(marks_an_hour=False))
+    if "last reply" in host.marks and len(messages) > 1:
+        messages[-2]["content"][-1] |= _marker(host)
     return {
         "model": host.route.model,
         "max_tokens": 2000,

@@ -18,13 +18,13 @@ def changes_for(engine: Engine) -> Changes | None:
     """What would make a refresh of the request in hand. An event says why nothing would."""
     if engine.is_subagent or engine.status.history_on_server:
         return None
-    changes = _core.refresh_of(engine.format, engine.request)
     if engine.choices.as_edits or not engine.model.takes_refresh:
-        changes = "adapter" if engine.choices.as_edits else "model"
-    if isinstance(changes, str):
+        skip(engine, "adapter" if engine.choices.as_edits else "model")
+    elif isinstance(changes := _core.refresh_of(engine.format, engine.request), str):
         skip(engine, changes)
-        return None
-    return changes
+    else:
+        return changes
+    return None
 
 
 def skip(engine: Engine, reason: str) -> None:

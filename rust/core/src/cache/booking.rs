@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::account::Account;
 use super::marking::Occasion;
 use super::ticket::Ticket;
-use super::{Billed, Cache, Dollars, LONG_LIFETIME, Last, Place, Prices, Prompt, Tariff};
+use super::{Billed, Cache, Dollars, Last, MOST_BREAKPOINTS, Place, Prices, Prompt, Tariff};
 
 /// Usage is awaited for this many requests of one conversation at a time.
 const MOST_TICKETS: usize = 16;
@@ -62,11 +62,7 @@ impl Cache {
         };
         let explicit = marks.earlier[0].filter(|_| marks.seconds.is_none());
         let shared = explicit.map_or(last.shared, |place| now.tokens_to(place) as u32);
-        if marks.seconds.is_none() {
-            let standing = prompt.standing_mark().map_or(0.0, |place| now.tokens_to(place));
-            let held = if ticket.has_expired { 0.0 } else { standing.max(last.shared.into()) };
-            ticket.note_aid(held.max(due), prompt.callers_marks().map(|own| now.tokens_to(own.0)));
-        }
+        self.note_aid(&mut ticket, &now, marks, due);
         let lifetimes = [marks.seconds, status.callers_cache_seconds, status.cache_seconds];
         ticket.seconds = lifetimes.into_iter().flatten().next().unwrap_or(0);
         ticket.tokens = sending.tokens;
@@ -81,7 +77,7 @@ impl Cache {
             (now.tokens_to(marks.furthest), due)
         } else {
             let is_whole = ticket.is_automatic || self.shown.is_marked_upstream;
-            let cached = if is_whole { tokens } else { ticket.callers_tokens.into() };
+            let cached = if is_whole { tokens } else { ticket.callers_hold(0) };
             let surviving = f64::from(last.cached) * self.surviving_share();
             (cached, if tariff.is_warm() { surviving.min(kept).min(cached) } else { 0.0 })
         };
@@ -105,11 +101,15 @@ impl Cache {
         let last = self.last.unwrap_or_default();
         let pause = self.last.map(|last| last.pause(now.now_ms));
         let has_expired = pause.is_none_or(|pause| pause > tariff.lifetime.into());
-        let long = now.prompt.callers_marks().find(|&(_, seconds)| seconds >= LONG_LIFETIME);
+        let is_cached =
+            |&(place, _): &_| now.tokens_to(place) >= self.setting.prices.smallest as f64;
+        let marks = || now.prompt.callers_marks().take(MOST_BREAKPOINTS).filter(is_cached);
+        let callers = marks().map(|(place, seconds)| (now.tokens_to(place) as u32, seconds));
+        let outside = marks().find(|&(place, _)| place <= Place::SYSTEM);
         Ticket {
             preamble: now.tokens_to(now.prompt.preamble_end()) as u32,
-            callers_tokens: now.prompt.callers_mark().map_or(0, |at| now.tokens_to(at) as u32),
-            callers_long_tokens: long.map_or(0, |(at, _)| now.tokens_to(at) as u32),
+            callers: callers.collect(),
+            callers_outside: outside.map_or(0, |(place, _)| now.tokens_to(place) as u32),
             is_automatic: self.is_automatic(now.status),
             is_refreshed: has_expired && tariff.is_warm(),
             cached_before: last.cached,

@@ -32,6 +32,8 @@ use self::unmanaged::Entries;
 pub use self::unmanaged::Prefix;
 use crate::session::Status;
 
+pub const MOST_BREAKPOINTS: usize = 4;
+
 /// The request as it would be sent now. Counts are local.
 pub trait Prompt {
     fn status(&self) -> Status;

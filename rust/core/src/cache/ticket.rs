@@ -23,11 +23,11 @@ pub(super) struct Ticket {
     pub edited_end: u32,
     /// The history is cached only by our markers.
     pub is_marked: bool,
-    /// What the caller's own markers hold, and what they hold for an hour or more.
-    pub callers_tokens: u32,
-    pub callers_long_tokens: u32,
-    /// A read of up to this size may be owed to a marker of ours, inside a prompt that is cached
-    /// anyway.
+    /// What each of the caller's own markers holds, furthest first, and for how many seconds.
+    pub callers: Vec<(u32, u32)>,
+    /// What those on the tools or the system field hold. They may stand anywhere in it.
+    pub callers_outside: u32,
+    /// A read of up to this size may be owed to a marker of ours.
     pub aided: u32,
     /// The lifetime of the last entry that it writes.
     pub seconds: u32,
@@ -72,24 +72,30 @@ impl Ticket {
     pub fn resize(&mut self, prompt: f64) {
         let scale = prompt / f64::from(self.tokens.max(1));
         let places = [&mut self.tokens, &mut self.preamble, &mut self.edited_end, &mut self.aided];
-        for size in
-            places.into_iter().chain([&mut self.callers_tokens, &mut self.callers_long_tokens])
-        {
+        let callers =
+            self.callers.iter_mut().map(|own| &mut own.0).chain([&mut self.callers_outside]);
+        for size in places.into_iter().chain(callers) {
             *size = (f64::from(*size) * scale).round() as u32;
         }
     }
 
-    /// Markers of ours hold `aided` tokens. One of the `callers` before them is as alive as they.
-    pub fn note_aid(&mut self, aided: f64, mut callers: impl Iterator<Item = f64>) {
-        let unaided = callers.find(|&own| own <= aided * SIZE_MARGIN).unwrap_or(0.0);
-        (self.aided, self.unedited_read) = (aided as u32, self.unedited_read.max(unaided as u32));
+    /// What the caller's furthest marker holds, of those that last `seconds`.
+    pub fn callers_hold(&self, seconds: u32) -> f64 {
+        self.callers.iter().find(|own| own.1 >= seconds).map_or(0.0, |own| own.0.into())
+    }
+
+    /// What a read of `tokens` would have been with the caller's markers alone.
+    fn callers_read(&self, tokens: f64) -> f64 {
+        let mut own = self.callers.iter().map(|own| f64::from(own.0));
+        let whole = own.find(|&own| own <= tokens).unwrap_or(0.0);
+        whole.max(tokens.min(self.callers_outside.into()))
     }
 
     /// Divides the writes as the markers asked.
     pub fn by_lifetimes(&self, prompt: f64, read: f64, written: f64) -> Billed {
-        let long =
-            if self.seconds >= LONG_LIFETIME { prompt } else { self.callers_long_tokens.into() };
-        Billed::new(prompt, read, written, long - read)
+        let is_long = self.seconds >= LONG_LIFETIME;
+        let long_end = if is_long { prompt } else { self.callers_hold(LONG_LIFETIME) };
+        Billed::new(prompt, read, written, long_end - read)
     }
 
     pub fn billed(&self, usage: Reported) -> Billed {
@@ -110,15 +116,14 @@ impl Ticket {
     }
 
     /// The bill of the request with neither our edits nor our markers.
-    fn unmanaged(&self, billed: Billed, prices: &Prices) -> Billed {
+    fn unmanaged(&self, billed: Billed) -> Billed {
         if !self.is_marked {
             return self.unedited(billed);
         }
-        let callers = f64::from(self.callers_tokens);
-        let held =
-            if callers < prices.smallest as f64 { 0.0 } else { callers.min(billed.cached()) };
-        let read = if self.is_refreshed { 0.0 } else { held.min(billed.read) };
-        let long = f64::from(self.callers_long_tokens) - read;
+        let held = self.callers_hold(0).min(billed.cached());
+        let found = self.callers_read(billed.read * SIZE_MARGIN).min(billed.read);
+        let read = if self.is_refreshed { 0.0 } else { found };
+        let long = self.callers_hold(LONG_LIFETIME) - read;
         Billed::new(billed.prompt + self.removed(), read, held - read, long)
     }
 
@@ -131,8 +136,11 @@ impl Ticket {
             tokens + removed * ((tokens - start) / (end - start).max(1.0)).clamp(0.0, 1.0)
         };
         let (found, expected) = (unedited(billed.read), f64::from(self.unedited_read));
-        let is_aided = self.aided > 0 && billed.read <= f64::from(self.aided) * SIZE_MARGIN;
-        let unaided = if is_aided { found.min(expected) } else { found };
+        let aided = f64::from(self.aided);
+        let is_aided = !self.is_marked && billed.read <= aided * SIZE_MARGIN;
+        // A marker of the caller's before ours is as alive as ours.
+        let unaided =
+            if is_aided { found.min(expected.max(self.callers_read(aided))) } else { found };
         let read = if self.is_refreshed {
             0.0
         } else if !self.is_edited || self.is_too_long {
@@ -149,14 +157,15 @@ impl Ticket {
         if billed.written == 0.0 {
             return self.by_lifetimes(whole, read, written);
         }
-        Billed::new(whole, read, written, written * billed.written_long / billed.written)
+        let long = unedited(billed.read + billed.written_long) - read;
+        Billed::new(whole, read, written, if billed.written_long > 0.0 { long } else { 0.0 })
     }
 
     pub fn entry(&self, billed: Billed, prices: &Prices) -> Account {
         let surcharge = if self.is_marked { prices.surcharge(billed) } else { 0.0 };
         Account {
             paid: prices.cost(billed).round() as i64,
-            unmanaged: prices.cost(self.unmanaged(billed, prices)).round() as i64,
+            unmanaged: prices.cost(self.unmanaged(billed)).round() as i64,
             unedited: prices.cost(self.unedited(billed)).round() as i64,
             writes: (billed.written > 0.0).into(),
             forgiven: surcharge as i64,
@@ -177,7 +186,6 @@ impl Ticket {
             return 0.0;
         }
         let paid = prices.cost(billed);
-        prices.cost(self.unmanaged(billed, prices)) - paid
-            + paid * f64::from(self.shadow_saving) / 1e3
+        prices.cost(self.unmanaged(billed)) - paid + paid * f64::from(self.shadow_saving) / 1e3
     }
 }

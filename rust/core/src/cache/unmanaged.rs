@@ -4,7 +4,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::marking::{Occasion, near_ends};
-use super::{Cache, Change, EXPLICIT_LIFETIME, Prompt, Tariff};
+use super::ticket::Ticket;
+use super::{Cache, Change, EXPLICIT_LIFETIME, Marks, Prompt, Tariff};
 
 /// A host goes back to its first request or to one of its latest, so only so many are followed.
 const MOST_ENTRIES: usize = 5;
@@ -72,7 +73,25 @@ impl Cache {
         if is_explicit && is_opening { read.max(self.left_by_others(now)) } else { read }
     }
 
-    /// The same for what other conversations on the route have cached unasked.
+    /// Notes how much of the read may be owed to us. Our `marks` are `due` to read so much.
+    pub(super) fn note_aid<P: Prompt>(
+        &self,
+        ticket: &mut Ticket,
+        now: &Occasion<P>,
+        marks: Marks,
+        due: f64,
+    ) {
+        let last = self.last.unwrap_or_default();
+        let standing = now.prompt.standing_mark().map_or(0.0, |place| now.tokens_to(place));
+        let mut held = standing.max(last.shared.into());
+        if last.marks.seconds.is_some() && marks.seconds.is_none() {
+            // Only our marker cached the last request's history.
+            (held, ticket.unedited_read) = (last.cached.into(), 0);
+        }
+        ticket.aided = if ticket.has_expired { due } else { held.max(due) } as u32;
+    }
+
+    /// The tokens that other conversations on the route have left cached unasked.
     fn left_by_others<P: Prompt>(&self, now: &Occasion<P>) -> f64 {
         let Some(route) = &self.setting.route else { return 0.0 };
         let (prompt, prefixes) = (now.prompt, &mut route.lock().prefixes);

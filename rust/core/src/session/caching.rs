@@ -1,7 +1,9 @@
 //! Places cache breakpoints. They are laid over the view as it is sent, and are no edits.
 
 use super::Session;
-use crate::cache::{Caching, EXPLICIT_LIFETIME, Marks, Place, Prompt, SHORT_LIFETIME};
+use crate::cache::{
+    Caching, EXPLICIT_LIFETIME, MOST_BREAKPOINTS, Marks, Place, Prompt, SHORT_LIFETIME,
+};
 use crate::change::Change;
 use crate::edits::Hash;
 use crate::edits::working_set::Hold;
@@ -12,7 +14,6 @@ use crate::ledger::{Holds, Kind, Traits};
 use crate::message::Role;
 use crate::source::{Request, Source};
 
-const MOST_BREAKPOINTS: usize = 4;
 /// Where a message cannot take a breakpoint, one of this many before it may.
 const REACH: usize = 3;
 const FEW_TOKENS: u32 = 500;
