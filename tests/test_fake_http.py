@@ -11,7 +11,7 @@ import httpx2
 import openai
 import pytest
 
-from tokenweir.testing import Agent, Call, FakeProvider, Reply
+from tokenweir.testing import Agent, Call, FakeProvider, ProviderError, Reply
 
 STEP = Reply("Looking.", [Call("shell", {"command": "ls"})], "Which files?")
 CLOUDS = ["Bedrock", "BedrockMantle", "Vertex", "Foundry", "AWS", "GoogleCloud"]
@@ -115,3 +115,11 @@ def test_a_served_timeout_lasts_until_the_client_leaves():
         while not (fake.received and fake.received[0].abandoned):
             assert time.monotonic() < deadline
             time.sleep(0.01)
+
+
+def test_a_body_that_cannot_be_answered_is_refused():
+    with pytest.raises(ProviderError, match="Unknown parameter: 'stream'"):
+        FakeProvider("openai-responses").compact({"model": "gpt-5", "input": "Hi.", "stream": True})
+    request = asked("bedrock-converse").request()
+    with pytest.raises(ProviderError, match="Malformed body"):
+        FakeProvider("bedrock-converse").create({**request, "system": [{}]})

@@ -140,3 +140,18 @@ def test_a_summary_runs_none_of_the_agents_functions():
     settings = writer.received[0].body["generationConfig"]
     assert settings.keys() == {"temperature", "maxOutputTokens"}
     assert "All went well." in json.dumps(chat.provider.received[-1].body)
+
+
+@pytest.mark.parametrize("is_named", [False, True])
+def test_the_agents_headers_do_not_go_to_a_named_models_service(is_named):
+    chat, writer = Chat("gemini"), FakeProvider("gemini", "All went well.")
+    summarizer = ModelSummarizer(writer.client(), chat.request()["model"] if is_named else None)
+    client = wrap(chat.provider.client(), policy=SUMMARIES_ONLY, summarizer=summarizer)
+    for _ in range(6):
+        chat.answer(chat.agent.send(client, chat.request()))
+    config = {"http_options": {"headers": {"x-gateway-key": "s3cret"}}}
+    with Conversation("c") as conversation:
+        conversation.compact_next()
+        client.models.generate_content(**{**chat.request(), "config": config})
+    (asked,) = writer.received
+    assert len(asked.body["contents"]) > 1 and ("x-gateway-key" in asked.headers) != is_named

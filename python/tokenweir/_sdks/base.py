@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 from tokenweir._checks import Format
 from tokenweir._engine.flow import Flow, arun, run
 from tokenweir._errors import InvalidOption
-from tokenweir._sdks.arguments import get
+from tokenweir._sdks.arguments import get, replaced, without
 from tokenweir._summary import Summary, SummaryJob
 
 if TYPE_CHECKING:
@@ -70,6 +70,12 @@ class Api(ABC):
 
     def with_options(self, request: Json, options: Mapping[str, Any]) -> Json:
         return {**request, **options}
+
+    def for_another_service(self, request: Json) -> Json:
+        """Without the agent's headers and query. The conversation cannot be read without betas."""
+        headers = (request.get("extra_headers") or {}).items()
+        betas = {name: value for name, value in headers if name.lower() == "anthropic-beta"}
+        return replaced(without(request, "extra_query"), "extra_headers", betas)
 
 
 class Sdk(ABC):

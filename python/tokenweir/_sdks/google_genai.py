@@ -68,6 +68,9 @@ class GenerateContent(gemini.GenerateContent):
     def with_options(self, request: Json, options: Mapping[str, Any]) -> Json:
         return _configured(request, options)
 
+    def for_another_service(self, request: Json) -> Json:
+        return _configured(request, {"http_options": None})
+
 
 class Client(Sdk):
     """A `genai.Client`, or its async half, `client.aio`."""

@@ -7,7 +7,7 @@ from tokenweir._checks import checked_limit, require
 from tokenweir._engine.flow import Flow
 from tokenweir._errors import InvalidOption, SummaryFailed
 from tokenweir._refusals import is_output_too_large, read_refusal
-from tokenweir._sdks.arguments import replaced, setting, without
+from tokenweir._sdks.arguments import setting
 from tokenweir._sdks.base import TOOL_CALL, Json, sdk_of
 from tokenweir._summary import Summary, SummaryJob
 from tokenweir.summarizers import _transcript
@@ -77,9 +77,8 @@ class ModelSummarizer:
         can_continue = is_native and target.is_own and not job.is_isolated
         for prefix, tokens in prefixes(job) if can_continue else ():
             size = tokens + target.count(text)
-            if target.fits(size) and (
-                request := api.continued(job, self._for_client(prefix), text)
-            ):
+            if target.fits(size) and (request := api.continued(job, prefix, text)):
+                request = api.for_another_service(request) if self.model else request
                 summary = yield from unless_refused(write(request, size, self._options))
                 if summary is not None and summary.stop_reason != TOOL_CALL:
                     return summary
@@ -90,14 +89,6 @@ class ModelSummarizer:
                 job, target, lambda text, size: write(api.fresh(target.name, text), size, options)
             )
         )
-
-    def _for_client(self, request: Json) -> Json:
-        """As in `_handling`, but the conversation itself cannot be read without its betas."""
-        if not self.model:
-            return request
-        headers = (request.get("extra_headers") or {}).items()
-        betas = {name: value for name, value in headers if name.lower() == "anthropic-beta"}
-        return replaced(without(request, "extra_query"), "extra_headers", betas)
 
     def _handling(self, job: SummaryJob) -> Json:
         """What the agent's own request says of where the conversation may go."""

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 Script = Callable[[Received], str | Reply] | Iterable[str | Reply] | str | Reply
 
 #: The rules index the body freely, so a missing or mistyped field raises one of these.
-_MALFORMED = (LookupError, TypeError, AttributeError)
+_MALFORMED = (LookupError, TypeError, AttributeError, ValueError)
 _JSON = {"content-type": "application/json"}
 
 
@@ -183,7 +183,7 @@ class FakeProvider:
     ) -> Received:
         received = Received(endpoint, model or "", {}, betas, len(raw), self._clock())
         # A body that cannot be read stays empty, and is refused for what it lacks.
-        with suppress(ValueError, *_MALFORMED):
+        with suppress(*_MALFORMED):
             received.body = {**json.loads(raw)}
             received.model = model or received.body.get(self._service.model_key) or ""
             received.betas |= frozenset(self._service.betas_in(received.body))

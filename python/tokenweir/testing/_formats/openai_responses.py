@@ -92,6 +92,8 @@ class OpenAiResponses(OpenAi):
 
     def read(self, received: Received) -> Prompt:
         body = received.body
+        if received.endpoint == "compact" and "stream" in body:
+            raise Refused("Unknown parameter: 'stream'.", "unknown_parameter")
         items = body.get("input") or []
         if isinstance(items, str):
             items = [{"role": "user", "content": items}]
