@@ -1,6 +1,9 @@
 //! The text that we put in place of content, and how to know it again in an adopted history.
 
-use std::fmt;
+use std::fmt::{self, Write};
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
 
 pub const CLEARED: &str = "[cleared: ";
 const SHORTENED: &str = "\n[shortened: middle of ";
@@ -85,7 +88,6 @@ pub fn plain_name(name: &str) -> impl Iterator<Item = char> {
 
 /// How a marker and a stub begin. Sizes are in characters, so they stay when the model changes.
 pub fn opening(name: &str, what: &str, original: Original, names_recall: bool) -> String {
-    use fmt::Write;
     let Original { reference, chars } = original;
     let mut text = String::with_capacity(LONGEST_MARKER);
     text.push_str(CLEARED);
@@ -144,8 +146,7 @@ fn read_original(text: &str) -> Option<(Original, &str)> {
 
 /// Whether we wrote `text`. Output that merely quotes a marker does not have it at its very centre.
 pub fn recognise(text: &str) -> Option<(Mark, Original)> {
-    static FINDER: std::sync::LazyLock<memchr::memmem::Finder> =
-        std::sync::LazyLock::new(|| memchr::memmem::Finder::new(SHORTENED));
+    static FINDER: LazyLock<Finder> = LazyLock::new(|| Finder::new(SHORTENED));
     if text.len() <= LONGEST_MARKER
         && let Some((_, size)) = text.strip_prefix(CLEARED).and_then(|rest| rest.split_once(", "))
         && let Some((original, "")) = read_original(size)

@@ -158,7 +158,8 @@ pub fn recognise(call_id: &str, text: &str) -> Option<Original> {
 
 /// Whether a marker of ours points to a later result.
 pub fn is_superseded(marker: &str) -> bool {
-    marker.rsplit_once("\n#").is_some_and(|(words, _)| words.ends_with(SUPERSEDED))
+    let unsealed = marker.trim_end_matches(|c: char| c.is_ascii_digit() || c == ']');
+    unsealed.strip_suffix("\n#").is_some_and(|words| words.ends_with(SUPERSEDED))
 }
 
 #[cfg(test)]

@@ -124,13 +124,12 @@ impl<'a> Arguments<'a> {
 
 /// As `fix: true` and `mode: "delete"` are.
 fn is_changing_switch(key: &Name, value: Json) -> bool {
-    let changes = |name: &Name| name.has(Sense::CHANGES | Sense::EDITS);
     let text = value.text().unwrap_or_default();
     let is_on = value.is_true()
         || matches!(value, Json::Int(1))
         || ["true", "yes"].iter().any(|on| text.eq_ignore_ascii_case(on));
     let is_choice = key.ends(Sense::MODE) && !text.contains(['/', '.']);
-    (is_on && changes(key)) || (is_choice && changes(&Name::of(text)))
+    (is_on && key.says_change()) || (is_choice && Name::of(text).says_change())
 }
 
 fn only_read(value: Json) -> bool {

@@ -178,7 +178,7 @@ fn wrapped<'w, 'a>(arguments: &'w [&'a str]) -> Option<&'w [&'a str]> {
     let is_duration = |word: &str| word.trim_end_matches(['s', 'm', 'h']).parse::<f32>().is_ok();
     let is_own = |word: &&&str| is_option(word) || is_duration(word) || word.contains('=');
     let (own, command) = arguments.split_at(arguments.iter().take_while(is_own).count());
-    let is_plain = |word: &&str| !says_change(word.split('=').next().unwrap_or(word));
+    let is_plain = |word: &&str| !Name::of(word.split('=').next().unwrap_or(word)).says_change();
     (own.iter().all(is_plain) && !own.last().is_some_and(|word| may_take_value(word)))
         .then_some(command)
 }
@@ -186,11 +186,6 @@ fn wrapped<'w, 'a>(arguments: &'w [&'a str]) -> Option<&'w [&'a str]> {
 fn may_take_value(word: &str) -> bool {
     let has_value = word.contains('=') || word.ends_with(|c: char| c.is_ascii_digit());
     is_option(word) && !has_value && !BARE_OPTIONS.split(' ').any(|bare| bare == word)
-}
-
-/// Of an option, a variable or a target.
-pub fn says_change(name: &str) -> bool {
-    Name::of(name).has(Sense::CHANGES | Sense::EDITS)
 }
 
 /// A device gives other bytes each time.
@@ -256,7 +251,9 @@ fn only_reads(program: &str, unsafe_options: &[&str], arguments: &[&str]) -> boo
         let is_get =
             matches!((word, next), ("-X" | "--request" | "--method", Some("GET")) | ("-XGET", _));
         let is_discarded = matches!((word, next), ("-o" | "--output", Some("/dev/null")));
-        !is_get && !is_discarded && (says_change(name) || unsafe_options.iter().any(matches))
+        !is_get
+            && !is_discarded
+            && (Name::of(name).says_change() || unsafe_options.iter().any(matches))
     };
     !(0..arguments.len()).filter(|&at| is_option(arguments[at])).any(is_unsafe)
         && !arguments.iter().any(|word| is_device(word))
@@ -320,7 +317,7 @@ fn runs_checks(program: &str, arguments: &[&str]) -> bool {
     // Only a package manager hands what follows `--` to its script.
     let hands_on = matches!(program, "npm" | "pnpm" | "yarn" | "bun" | "mise");
     for word in arguments.iter().take_while(|word| !(hands_on && **word == "--")) {
-        if says_change(word) {
+        if Name::of(word).says_change() {
             return false;
         }
         let is_setting = is_option(word) || word.contains('=') || word.parse::<u32>().is_ok();

@@ -1,4 +1,4 @@
-//! Splits the usual command, which is only words and pipes, ten times faster than the grammar does.
+//! Splits the usual command, which is only words and pipes, far faster than the grammar does.
 
 use std::borrow::Cow;
 
@@ -8,10 +8,9 @@ const OPERATORS: [&str; 4] = ["&&", "||", "|", ";"];
 /// They write to no file.
 const REDIRECTIONS: [&str; 3] = ["2>&1", "2>/dev/null", ">/dev/null"];
 /// At the start of a stage, the grammar reads these as no program's name.
-const KEYWORDS: [&str; 22] = [
+const KEYWORDS: [&str; 21] = [
     "if", "then", "elif", "else", "fi", "for", "select", "in", "while", "until", "do", "done",
-    "case", "esac", "function", "time", "export", "declare", "local", "readonly", "typeset",
-    "unset",
+    "case", "esac", "function", "export", "declare", "local", "readonly", "typeset", "unset",
 ];
 
 #[derive(Default)]

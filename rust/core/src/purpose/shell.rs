@@ -5,9 +5,10 @@ use std::borrow::Cow;
 use smallvec::SmallVec;
 use tree_sitter::Node;
 
-use super::commands::{Stage, is_device, judge, says_change};
+use super::commands::{Stage, is_device, judge};
 use super::plain::{self, unquoted};
 use super::syntax::{self, Grammar};
+use super::words::Name;
 use super::{Intent, Purpose};
 use crate::json::Json;
 
@@ -56,7 +57,7 @@ fn read_parsed(source: &str, intent: &mut Intent, shells: usize) -> Option<()> {
         // As in `UPDATE_SNAPSHOTS=1 pytest`.
         "variable_assignment" => {
             let name = syntax::text(node.child_by_field_name("name")?, source);
-            (place.parent?.kind() != "command" || !says_change(name)).then_some(())
+            (place.parent?.kind() != "command" || !Name::of(name).says_change()).then_some(())
         }
         "variable_name" if syntax::text(node, source).ends_with("RANDOM") => None,
         "file_redirect" => is_harmless_redirect(node, source).then_some(()),

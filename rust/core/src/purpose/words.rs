@@ -196,6 +196,10 @@ impl Name {
         self.0.last().is_some_and(|word| word.intersects(sense))
     }
 
+    pub fn says_change(&self) -> bool {
+        self.has(Sense::CHANGES | Sense::EDITS)
+    }
+
     /// Whether it says that it only looks. After a leading `get`, `refund` is what is got.
     pub fn reads(&self) -> bool {
         let mut behind_sources = self.0.iter().skip_while(|word| word.contains(Sense::SOURCE));

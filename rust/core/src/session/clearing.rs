@@ -1,8 +1,5 @@
 //! Carries out edits to single parts: clearing and shortening.
 
-mod server;
-mod undoing;
-
 use std::sync::Arc;
 
 use super::rewritten::CallId;
@@ -63,7 +60,7 @@ impl<S: Source> Session<S> {
     }
 
     /// `chosen` are slots of the view.
-    fn apply(&mut self, chosen: &[(Slot, Op)]) -> Result<Touched> {
+    pub(super) fn apply(&mut self, chosen: &[(Slot, Op)]) -> Result<Touched> {
         // The bare markers of the classic policy have one wording.
         let names_recall = self.preamble.offers_recall || !self.clearable.working_set;
         let edit = |&(slot, op): &(Slot, Op)| {

@@ -65,6 +65,8 @@ impl<S: Source> Session<S> {
         let sent = self.sent.unwrap_or(now);
         let preamble_changed =
             sent.preamble != now.preamble || sent.tools.or(now.tools) != now.tools;
+        let last_marked = self.marked(false).next_back().map(|at| &ledger.rows()[at]);
+        let last_reply = ledger.rows().get(ledger.last_reply());
         Status {
             tokens: ledger.tokens(preamble),
             message_tokens: ledger.tokens_in(0..ledger.len(), preamble),
@@ -75,19 +77,12 @@ impl<S: Source> Session<S> {
             estimated: preamble.estimated || ledger.is_estimate(),
             guesses: ledger.guesses(),
             max_output: preamble.max_output,
-            cache_seconds: self
-                .marked(false)
-                .next_back()
-                .map(|at| ledger.rows()[at].cache_seconds)
-                .or(preamble.cache_seconds),
+            cache_seconds: last_marked.map(|row| row.cache_seconds).or(preamble.cache_seconds),
             callers_cache_seconds: self.callers_cache_seconds(),
             longest_breakpoint: self.longest_breakpoint(),
             has_tools: preamble.tool_tokens > 0,
             has_edits: !self.decisions.is_empty(),
-            has_reply: ledger
-                .rows()
-                .get(ledger.last_reply())
-                .is_some_and(|row| row.role == Role::Assistant),
+            has_reply: last_reply.is_some_and(|row| row.role == Role::Assistant),
             begins_turn: ledger.turn_start() + 1 == ledger.len(),
             caches_by_default: preamble.caches_by_default,
             history_on_server: preamble.history_on_server,

@@ -165,11 +165,8 @@ impl<S: Source> Session<S> {
             let key = self.format().history_key();
             let place =
                 self.view.origin(at).map_or("the summary".into(), |at| format!("{key}[{at}]"));
-            let in_calls: u64 = ledger
-                .slots_in(Kind::Call, at..at + 1)
-                .iter()
-                .map(|call| u64::from(call.tokens))
-                .sum();
+            let calls = ledger.slots_in(Kind::Call, at..at + 1).iter();
+            let in_calls: u64 = calls.map(|call| u64::from(call.tokens)).sum();
             let detail = if 2 * in_calls > tokens { ", most in call arguments" } else { "" };
             (format!("{place} takes {{}}{detail}"), tokens)
         }

@@ -24,9 +24,11 @@ mod rewritten;
 mod saving;
 mod sending;
 mod separation;
+mod server_clearing;
 mod summary;
 #[cfg(test)]
 mod tests;
+mod undoing;
 mod view;
 
 use std::sync::Arc;

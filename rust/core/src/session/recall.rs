@@ -130,17 +130,14 @@ impl<S: Source> History<S> {
                 texts.clear();
                 let read = |message: &Message| {
                     for part in &message.parts {
-                        if let Content::Result(result) = &part.content {
-                            let text = |own| ((own, call_key(result.id)), result.readable().into());
-                            // The whole of a shortened neighbour may be elsewhere.
-                            let refs: Vec<Ref> = refs_of(part).collect();
-                            let is_whole = refs.len() == 1;
-                            texts.extend(
-                                refs.into_iter()
-                                    .filter(|&own| is_whole || own == reference)
-                                    .map(text),
-                            );
+                        let Content::Result(result) = &part.content else { continue };
+                        let mut refs: Vec<Ref> = refs_of(part).collect();
+                        // The whole of a shortened neighbour may be elsewhere.
+                        if refs.len() > 1 {
+                            refs.retain(|&own| own == reference);
                         }
+                        let text = |own| ((own, call_key(result.id)), result.readable().into());
+                        texts.extend(refs.into_iter().map(text));
                     }
                 };
                 self.visit(format, place, read).ok()?;

@@ -44,13 +44,8 @@ impl<S: Source> Session<S> {
         let read = self.ledger().first_read()..self.ledger().len().min(end);
         let removed = cut.removed().filter(|at| read.contains(at)).collect();
         let restored = self.with_originals(read.start..read.end.min(cut.range.end))?;
-        let written = self.write(
-            request,
-            carrier,
-            (read.end, Vec::new(), Vec::new()),
-            restored.as_ref(),
-            write,
-        )?;
+        let messages = (read.end, Vec::new(), Vec::new());
+        let written = self.write(request, carrier, messages, restored.as_ref(), write)?;
         Ok((written, removed, restored.map_or(0, |restored| restored.added_tokens)))
     }
 

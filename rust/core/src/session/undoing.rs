@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
+use super::{Outcome, Session, Touched};
 use crate::edits::{Edit, Hash, Op};
 use crate::error::Result;
 use crate::ledger::{Kind, Slot, Traits};
-use crate::session::{Outcome, Session, Touched};
 use crate::source::Source;
 
 impl<S: Source> Session<S> {

@@ -1,5 +1,6 @@
 //! `clear_on_server`: the provider clears every result up to some point, and we send them whole.
 
+use super::Session;
 use crate::edits::batch::{Aim, Batch};
 use crate::edits::working_set::{Candidate, Hold};
 use crate::edits::{Edit, Hash, Op};
@@ -7,16 +8,11 @@ use crate::error::Result;
 use crate::formats::ServerClearing;
 use crate::ledger::{Kind, Slot, Traits};
 use crate::message::Role;
-use crate::session::Session;
 use crate::source::Source;
 
 impl<S: Source> Session<S> {
     /// The batch of `all` that the server would clear. `None` if it cannot.
-    pub(in crate::session) fn server_batch<'a>(
-        &'a self,
-        all: &[Candidate<'a>],
-        aim: Aim,
-    ) -> Option<Batch<'a>> {
+    pub(super) fn server_batch<'a>(&'a self, all: &[Candidate<'a>], aim: Aim) -> Option<Batch<'a>> {
         let choose = || Batch::choose(all.to_vec(), aim, |_| self.rewritten_by(0, false));
         self.as_prefix(self.server_may_clear().then(choose)?, all)
     }
@@ -61,7 +57,7 @@ impl<S: Source> Session<S> {
     }
 
     /// Finds again what the server clears, after the caller's history has moved under the edits.
-    pub(in crate::session) fn resume_server_clearing(&mut self) -> Result<()> {
+    pub(super) fn resume_server_clearing(&mut self) -> Result<()> {
         let is_last = |slot: &&Slot| {
             self.sent.and_then(|sent| sent.last_cleared) == Some(Hash(slot.reference.into()))
         };
@@ -81,10 +77,7 @@ impl<S: Source> Session<S> {
     }
 
     /// What a request of the first `messages` asks the server to clear.
-    pub(in crate::session) fn server_clearing(
-        &self,
-        messages: usize,
-    ) -> Option<ServerClearing<'_>> {
+    pub(super) fn server_clearing(&self, messages: usize) -> Option<ServerClearing<'_>> {
         let (keep, _) = self.last_cleared_by_server(messages)?;
         Some(ServerClearing { keep, exempt_tools: self.exempt_names() })
     }
@@ -122,17 +115,14 @@ impl<S: Source> Session<S> {
     }
 
     /// Our own markers take over: what is over a cap must not travel at all.
-    pub(in crate::session) fn stop_server_clearing(&mut self) -> Result<()> {
+    pub(super) fn stop_server_clearing(&mut self) -> Result<()> {
         self.set_cleared_by_server(false);
         self.refresh().map(drop)
     }
 
     /// Of the results in the first `messages`: how many follow the last that the server is to
     /// clear, and that result.
-    pub(in crate::session) fn last_cleared_by_server(
-        &self,
-        messages: usize,
-    ) -> Option<(usize, &Slot)> {
+    pub(super) fn last_cleared_by_server(&self, messages: usize) -> Option<(usize, &Slot)> {
         let ledger = self.decisions.cleared_by_server.then(|| self.ledger())?;
         let results = ledger.slots_in(Kind::Result, 0..messages.min(ledger.len())).iter().rev();
         let results =
