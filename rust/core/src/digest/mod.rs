@@ -153,14 +153,7 @@ impl<'t> Digest<'t> {
     ) {
         let id = identity::of_text(result.id);
         if !self.open.contains_key(&id) {
-            let (name, arguments) = ("an_earlier_call", Json::Null);
-            self.add_call(&Call {
-                id: result.id,
-                name,
-                arguments,
-                fixed: false,
-                by_program: false,
-            });
+            self.add_call(&Call::new(result.id, "an_earlier_call", Json::Null));
         }
         let Some(mut waiting) = self.open.remove(&id) else { return };
         let Some((step, at)) = waiting.front() else { return };
