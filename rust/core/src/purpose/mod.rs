@@ -7,7 +7,6 @@ mod arguments;
 mod commands;
 mod declared;
 mod files;
-mod plain;
 mod reach;
 mod results;
 mod script;

@@ -6,7 +6,6 @@ use smallvec::SmallVec;
 use tree_sitter::Node;
 
 use super::commands::{Stage, is_device, judge};
-use super::plain::{self, unquoted};
 use super::syntax::{self, Grammar};
 use super::words::Name;
 use super::{Intent, Purpose};
@@ -39,11 +38,6 @@ fn read_text(source: &str, intent: &mut Intent, shells: usize) -> Option<()> {
     if source.len() > LONGEST || source.contains("<<") {
         return None;
     }
-    let Some(stages) = plain::stages(source) else { return read_parsed(source, intent, shells) };
-    stages.iter().try_for_each(|stage| read_stage(&stage.words, stage.is_piped, intent, shells))
-}
-
-fn read_parsed(source: &str, intent: &mut Intent, shells: usize) -> Option<()> {
     let tree = syntax::parse(Grammar::Shell, source)?;
     syntax::walk(&tree, |node, place| match node.kind() {
         "command" => {
@@ -78,6 +72,17 @@ fn words_of<'a>(command: Node, source: &'a str) -> Option<Vec<Cow<'a, str>>> {
     let arguments = arguments.map(|word| Some(word).filter(is_on_same_line));
     let words = [command.child_by_field_name("name")].into_iter().chain(arguments);
     words.map(|word| unquoted(syntax::text(word?, source))).collect()
+}
+
+/// The word as its program gets it.
+fn unquoted(word: &str) -> Option<Cow<'_, str>> {
+    let is_bare = |text: &str| memchr::memchr3(b'\'', b'"', b'\\', text.as_bytes()).is_none();
+    let within = |quote| word.strip_prefix(quote)?.strip_suffix(quote);
+    let inner = within('\'').or_else(|| within('"'));
+    match inner.or(Some(word).filter(|word| !word.contains([' ', '\t', '\n', '#']))) {
+        Some(inner) if is_bare(inner) => Some(inner.into()),
+        _ => Some(shlex::split(word)?.join(" ").into()),
+    }
 }
 
 /// The grammar takes the words behind a redirection for more of its targets, so there may be one.
