@@ -55,7 +55,11 @@ fn read_text(source: &str, intent: &mut Intent, shells: usize) -> Option<()> {
         }
         "variable_name" if syntax::text(node, source).ends_with("RANDOM") => None,
         "file_redirect" => is_harmless_redirect(node, source).then_some(()),
-        "function_definition" | "&" if place.parent?.kind() != "binary_expression" => None,
+        // The grammar overlooks some commands inside `${…}`.
+        "expansion" => (!syntax::text(node, source).contains(['`', '('])).then_some(()),
+        // It also takes the redirection in `[ a > b ]` for a comparison.
+        ">" | ">>" if place.parent?.kind() != "file_redirect" => None,
+        "function_definition" | "&" => None,
         _ => Some(()),
     })
 }
@@ -63,15 +67,16 @@ fn read_text(source: &str, intent: &mut Intent, shells: usize) -> Option<()> {
 fn words_of<'a>(command: Node, source: &'a str) -> Option<Vec<Cow<'a, str>>> {
     let mut cursor = command.walk();
     let arguments = command.children_by_field_name("argument", &mut cursor);
-    // Behind a long pipeline, the grammar can take the next line for more arguments.
-    let is_on_same_line = |word: &Node| {
-        let before = source.get(..word.start_byte()).unwrap_or("\n").trim_end_matches([' ', '\t']);
-        (!before.ends_with('\n') || before.ends_with("\\\n"))
-            && !syntax::text(*word, source).starts_with('\n')
-    };
-    let arguments = arguments.map(|word| Some(word).filter(is_on_same_line));
-    let words = [command.child_by_field_name("name")].into_iter().chain(arguments);
-    words.map(|word| unquoted(syntax::text(word?, source))).collect()
+    let mut end = command.start_byte();
+    let words = [command.child_by_field_name("name")?].into_iter().chain(arguments).map(|word| {
+        let gap = source.get(std::mem::replace(&mut end, word.end_byte())..word.start_byte())?;
+        let text = syntax::text(word, source);
+        // The grammar can take the next line for more arguments.
+        let breaks_line =
+            gap.split("\\\n").any(|part| part.contains('\n')) || text.starts_with('\n');
+        unquoted(text).filter(|_| !breaks_line)
+    });
+    words.collect()
 }
 
 /// The word as its program gets it.
