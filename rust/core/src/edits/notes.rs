@@ -6,8 +6,9 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use crate::error::Result;
+use crate::formats::Preamble;
 use crate::identity;
-use crate::ledger::{Ledger, Slot, Traits, request_of};
+use crate::ledger::{Kind, Ledger, Slot, Traits, request_of};
 use crate::message::{Call, Content, Message, ToolResult};
 use crate::purpose::{self, Declaration, Declarations, Intent, Purpose, Purposes, Ruling, Signs};
 
@@ -118,6 +119,16 @@ pub struct Notes {
     /// The calls of the message that was read last, which parallel results share, and its identity.
     calls: Vec<Asked>,
     calls_of: Option<u64>,
+    /// So many first messages have all their notes, while `mark` gives this for them.
+    complete: (usize, Mark),
+}
+
+/// What the notes on the first `messages` depend on.
+type Mark = (u64, u64, usize);
+
+fn mark(ledger: &Ledger, messages: usize) -> Mark {
+    let tokens = ledger.tokens_in(0..messages, &Preamble::default());
+    (ledger.identity(0..messages), tokens, ledger.first_read())
 }
 
 fn key(ledger: &Ledger, result: &Slot) -> u64 {
@@ -151,11 +162,29 @@ impl Notes {
         self.by_key.insert(key(ledger, result), note);
     }
 
-    /// Drops the notes on what has left `results`, once those are the greater part.
-    pub fn prune(&mut self, ledger: &Ledger, results: &[Slot]) {
-        if self.by_key.len() > 2 * results.len() {
-            let keys = results.iter().map(|result| key(ledger, result));
+    /// The first results that are wanted and have no note. Only those since the last call are
+    /// looked at, unless the messages before them have changed.
+    pub fn lacking(
+        &mut self,
+        ledger: &Ledger,
+        is_wanted: impl Fn(&Slot) -> bool,
+        most: usize,
+    ) -> Vec<Slot> {
+        let from = |start: usize| {
+            ledger.slots_in(Kind::Result, start.max(ledger.first_read())..ledger.len())
+        };
+        // Notes on what has left the view go once they are the greater part.
+        if self.by_key.len() > 2 * from(0).len() {
+            let keys = from(0).iter().map(|result| key(ledger, result));
             self.by_key = keys.filter_map(|key| self.by_key.remove_entry(&key)).collect();
         }
+        let (known, old) = self.complete;
+        let start = if known <= ledger.len() && mark(ledger, known) == old { known } else { 0 };
+        let mut lacking =
+            from(start).iter().filter(|slot| self.get(ledger, slot).is_none()).peekable();
+        let end = lacking.peek().map_or(ledger.len(), |first| first.message as usize);
+        let lacking = lacking.filter(|slot| is_wanted(slot)).take(most).copied().collect();
+        self.complete = (end, mark(ledger, end));
+        lacking
     }
 }

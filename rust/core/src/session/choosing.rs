@@ -115,11 +115,7 @@ impl<S: Source> Session<S> {
             return Ok(());
         }
         let ledger = self.view.ledger(&self.history.ledger);
-        let results = ledger.slots_in(Kind::Result, ledger.first_read()..ledger.len());
-        self.reader.notes.prune(ledger, results);
-        let is_new =
-            |slot: &&Slot| is_wanted(slot) && self.reader.notes.get(ledger, slot).is_none();
-        let new: Vec<Slot> = results.iter().filter(is_new).take(most).copied().collect();
+        let new = self.reader.notes.lacking(ledger, is_wanted, most);
         let mut notes = Vec::with_capacity(new.len());
         let declarations = std::mem::take(&mut self.clearable.declarations);
         let read = self.read_results(&new, |slot, result, asked| {
