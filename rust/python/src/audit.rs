@@ -6,7 +6,7 @@ use tokenweir_core::audit::{self, List, Spot};
 
 use crate::errors::guarded;
 use crate::formats::format_named;
-use crate::objects::{Arena, addresses, read, to_python};
+use crate::objects::{Arena, first_difference, read, to_python};
 
 type Object<'py> = Bound<'py, PyAny>;
 
@@ -25,14 +25,13 @@ impl Audit {
         let held = &mut self.1[list as usize];
         held.truncate(len);
         self.0.truncate(list, len);
-        let mut shared = held.len();
-        for (at, address) in addresses(new).into_iter().take(len).enumerate() {
-            if held.get(at).is_none_or(|old| old.as_ptr() as usize != address) {
-                let message = new.get_item(at)?;
-                let is_new = guarded(|| read(&message, |raw| self.0.put(list, at, raw)))?;
-                shared = if is_new { shared.min(at) } else { shared };
-                held.splice(at..held.len().min(at + 1), [message.unbind()]);
-            }
+        let (mut shared, mut at) = (held.len(), first_difference(new, held, 0));
+        while at < len.min(new.len()) {
+            let message = new.get_item(at)?;
+            let is_new = guarded(|| read(&message, |raw| self.0.put(list, at, raw)))?;
+            shared = if is_new { shared.min(at) } else { shared };
+            held.splice(at..held.len().min(at + 1), [message.unbind()]);
+            at = first_difference(new, held, at + 1);
         }
         Ok(shared)
     }

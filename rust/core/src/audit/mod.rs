@@ -161,12 +161,14 @@ impl Audit {
         if missing.is_empty() {
             return Vec::new();
         }
-        let history = self.lists[List::History as usize].iter().enumerate();
-        let places: HashMap<_, _> = history.map(|(at, row)| (row.number, at)).collect();
+        let mut places = vec![None; self.distinct.len()];
+        for (at, row) in self.lists[List::History as usize].iter().enumerate() {
+            places[row.number] = Some(at);
+        }
         let spots = |literal: &u64| {
             let holders = self.holders[literal].iter();
             holders.filter_map(|&(number, part)| {
-                Some(Spot { message: *places.get(&(number as usize))?, part: part as usize })
+                Some(Spot { message: places[number as usize]?, part: part as usize })
             })
         };
         let mut sources = Vec::new();

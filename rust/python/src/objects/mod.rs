@@ -11,7 +11,7 @@ mod watched;
 mod write;
 
 use pyo3::prelude::*;
-pub use raw::addresses;
+pub use raw::first_difference;
 pub use read::{Arena, read};
 pub use source::{DictRequest, Objects};
 pub use trusted::trusted_list;

@@ -62,32 +62,25 @@ fn with_addresses<R>(list: &Bound<'_, PyList>, look: impl FnOnce(&[usize]) -> R)
     })
 }
 
-pub fn addresses(list: &Bound<'_, PyList>) -> Vec<usize> {
-    with_addresses(list, <[usize]>::to_vec)
-}
-
 /// A hash of which objects a list holds.
 pub fn address_hash(list: &Bound<'_, PyList>, hasher: &foldhash::fast::RandomState) -> u64 {
     with_addresses(list, |items| items.iter().fold(1, |hash, item| hasher.hash_one((hash, item))))
 }
 
-/// How many leading items of `list` are the very objects in `known`.
-pub fn shared_prefix(list: &Bound<'_, PyList>, known: &[Py<PyAny>]) -> usize {
+/// The first position from `from` on at which `list` and `known` do not hold the very same object.
+pub fn first_difference(list: &Bound<'_, PyList>, known: &[Py<PyAny>], from: usize) -> usize {
     /// Whole blocks compare without a branch for each item.
     const BLOCK: usize = 64;
     with_addresses(list, |items| {
+        let (items, known) = (items.get(from..).unwrap_or(&[]), known.get(from..).unwrap_or(&[]));
         let difference = |(item, object): (&usize, &Py<PyAny>)| item ^ object.as_ptr() as usize;
         let blocks = items.chunks_exact(BLOCK).zip(known.chunks_exact(BLOCK));
         let same = |(a, b): &(&[usize], &[Py<PyAny>])| {
             a.iter().zip(*b).map(difference).fold(0, |x, y| x | y) == 0
         };
         let start = BLOCK * blocks.take_while(same).count();
-        start
-            + items[start..]
-                .iter()
-                .zip(&known[start..])
-                .take_while(|&pair| difference(pair) == 0)
-                .count()
+        let rest = items[start..].iter().zip(&known[start..]);
+        from + start + rest.take_while(|&pair| difference(pair) == 0).count()
     })
 }
 

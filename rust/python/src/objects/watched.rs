@@ -100,7 +100,7 @@ impl Watched {
             self.spoiled = true;
             self.watches.iter_mut().for_each(Watch::spoil);
         }
-        let shared = raw::shared_prefix(list, &self.objects);
+        let shared = raw::first_difference(list, &self.objects, 0);
         // A private copy, since `read` may let another thread change the list.
         let rest = list.get_slice(shared, list.len());
         let trusted = is_trusted(list) && !self.spoiled;
