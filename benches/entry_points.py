@@ -42,7 +42,7 @@ class Bench:
         return ContextWindow(self.format, **fleet.OPTIONS | options)
 
     def cleared(self, body):
-        """A window that has cleared all old results, and its plan."""
+        """A window that has cleared all old results, and its plan. A short history keeps them."""
         clock = FakeClock()
         policy = Policy(keep_recent=0, min_saving=0, break_even=False, enforce_limit=False)
         window = self.window(policy=policy, clock=clock)
@@ -85,7 +85,8 @@ def as_bytes(bench):
 
 
 def explain(bench):
-    return itertools.repeat(bench.cleared(bench.start()[0])[0].explain)
+    window, plan = bench.cleared(bench.start()[0])
+    return itertools.repeat(window.explain) if plan.events else ()
 
 
 def as_sdk_object(format, message):
@@ -192,7 +193,8 @@ def record(bench):
 
 def recall(bench):
     window, plan = bench.cleared(bench.start()[0])
-    return (partial(window.recall, ref) for ref in itertools.cycle(plan.events[0].refs[::-7]))
+    refs = [ref for event in plan.events for ref in event.refs[::-7]]
+    return (partial(window.recall, ref) for ref in itertools.cycle(refs))
 
 
 def state(bench):

@@ -1,5 +1,6 @@
 """100,000 requests through the real SDKs and the fake provider. Run with `-s` for the report."""
 
+import logging
 from collections import Counter
 
 from tests.support import soak
@@ -32,7 +33,9 @@ def run():
     return total, footprints, in_use
 
 
-def test_soak(benchmark):
+def test_soak(benchmark, monkeypatch):
+    # pytest would keep every warning, which would pass for a leak.
+    monkeypatch.setattr(logging.getLogger("tokenweir"), "propagate", False)
     total, footprints, in_use = benchmark.pedantic(run, rounds=1)
     for name, count in sorted(total.items()):
         print(f"{count:>9,}  {name}")
