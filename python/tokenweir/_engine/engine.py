@@ -17,7 +17,7 @@ from tokenweir._events import EDITS, Event, Kind, Measured, Totals
 from tokenweir._models import Model, lookup
 from tokenweir._policy import DEFAULT_POLICY, Policy
 from tokenweir._refresh import LastSent
-from tokenweir._refusals import Refusal, read_refusal
+from tokenweir._refusals import Refusal, is_marker_refusal, read_refusal
 from tokenweir._summary import Summarizer
 
 DIGEST = "digest"
@@ -161,6 +161,9 @@ class Engine:
         # What the cache serves may not count against a quota.
         uncached = 0 if self.totals.tokens_cached else self.tokens
         return read_refusal(error, uncached, self._is_overflow)
+
+    def refuses_markers(self, error: BaseException) -> bool:
+        return self.has_markers and is_marker_refusal(error)
 
     def blank(self) -> "Engine":
         """One that is set up alike, and has seen nothing."""

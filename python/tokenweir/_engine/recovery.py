@@ -8,7 +8,7 @@ from tokenweir._engine.caps import learn_cap
 from tokenweir._engine.engine import Engine
 from tokenweir._engine.planning import Steps
 from tokenweir._errors import ContextOverflow
-from tokenweir._refusals import Refusal, is_marker_refusal, is_stale_thinking
+from tokenweir._refusals import Refusal, is_stale_thinking
 
 #: With no figure to go by, each try takes the limit to be this share of what was refused.
 _BLIND_STEPS = (0.9, 0.7, 0.5)
@@ -22,7 +22,7 @@ _SMALLEST_SHARE = 1 / 8
 def shrink(engine: Engine, error: BaseException) -> Steps:
     require(isinstance(error, BaseException), "error", "an exception", error)
     refusal, memory = engine.refusal_in(error), engine.memory
-    if refusal is None and engine.has_markers and is_marker_refusal(error):
+    if refusal is None and engine.refuses_markers(error):
         return (yield from leave_unmarked(engine, error))
     if refusal is None or not engine.policy.enforce_limit:
         raise error

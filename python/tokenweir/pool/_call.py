@@ -17,7 +17,7 @@ from tokenweir._engine.planning import Steps
 from tokenweir._engine.window import ContextWindow
 from tokenweir._errors import Diverged
 from tokenweir._events import EDITS, Plan
-from tokenweir._refusals import is_marker_refusal, is_stale_thinking
+from tokenweir._refusals import is_stale_thinking
 from tokenweir._summary import Summarizer, SummaryJob
 from tokenweir.pool._content import LastRequest, Prefixes, RecentTurns, pins_name
 from tokenweir.pool._finding import Finder, Match
@@ -155,7 +155,7 @@ class Call:
             remedy = recovery.shrink
         elif is_stale_thinking(error) and not self._has_repaired:
             remedy, self._has_repaired = recovery.repair_thinking, True
-        elif self.may_have_markers and is_marker_refusal(error):
+        elif self._entry.engine.refuses_markers(error):
             remedy = recovery.leave_unmarked
         else:
             raise error

@@ -115,7 +115,7 @@ impl Cache {
             cached_before: last.cached,
             unedited_before: last.unedited_cached,
             has_expired,
-            unedited_read: self.unmanaged_read(now, tariff) as u32,
+            unedited_read: self.unmanaged_read(now, tariff, has_expired) as u32,
             change: self.arrival.change,
             idle_seconds: pause.unwrap_or(0.0).ceil() as u32,
             ..Ticket::default()

@@ -33,6 +33,8 @@ pub use self::unmanaged::Prefix;
 use crate::session::Status;
 
 pub const MOST_BREAKPOINTS: usize = 4;
+/// A breakpoint finds an earlier entry only within this many blocks.
+pub const LOOK_BACK: usize = 20;
 
 /// The request as it would be sent now. Counts are local.
 pub trait Prompt {

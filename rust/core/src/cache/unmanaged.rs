@@ -5,14 +5,10 @@ use serde::{Deserialize, Serialize};
 
 use super::marking::{Occasion, near_ends};
 use super::ticket::Ticket;
-use super::{Cache, Change, EXPLICIT_LIFETIME, Marks, Prompt, Tariff};
+use super::{Cache, Change, EXPLICIT_LIFETIME, LOOK_BACK, Marks, Prompt, Tariff};
 
 /// A host goes back to its first request or to one of its latest, so only so many are followed.
 const MOST_ENTRIES: usize = 5;
-/// About how many messages a provider looks back for an entry.
-const LOOK_BACK: u32 = 20;
-const EXPLICIT_LOOK_BACK: u32 = 40;
-
 /// The first messages of the caller's history: how many, and their hash.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Prefix(pub u32, pub u32);
@@ -49,9 +45,14 @@ pub(super) const SIZE_MARGIN: f64 = 1.05;
 
 impl Cache {
     /// The tokens that the unmanaged request is expected to read. Notes what it would write.
-    pub(super) fn unmanaged_read<P: Prompt>(&mut self, now: &Occasion<P>, tariff: Tariff) -> f64 {
+    pub(super) fn unmanaged_read<P: Prompt>(
+        &mut self,
+        now: &Occasion<P>,
+        tariff: Tariff,
+        has_expired: bool,
+    ) -> f64 {
         let (prompt, is_explicit) = (now.prompt, self.setting.prices.takes_breakpoints);
-        let warm = self.last.filter(|last| last.pause(now.now_ms) <= tariff.lifetime.into());
+        let warm = self.last.filter(|_| !has_expired);
         let mut read =
             warm.map_or(0.0, |last| last.unedited_cached.into()) * self.surviving_share();
         let end = if self.is_automatic(now.status) || self.shown.is_marked_upstream {
@@ -62,7 +63,8 @@ impl Cache {
         self.entries.0.retain(|_| warm.is_some() && end.is_some());
         let Some(end) = end.map(|end| prompt.unedited_prefix(end)) else { return read };
         if self.arrival.change == Change::History {
-            let look_back = if is_explicit { EXPLICIT_LOOK_BACK } else { LOOK_BACK };
+            // OpenAI counts only the user's side of a turn. Claude counts blocks, about one a message.
+            let look_back = LOOK_BACK as u32 * if is_explicit { 2 } else { 1 };
             self.entries.0.retain(|&(prefix, _)| {
                 prompt.begins_with(prefix) && end.0.saturating_sub(prefix.0) <= look_back
             });

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::read::{self, BREAKPOINT, CACHE_CONTROL};
-use crate::cache::SHORT_LIFETIME;
+use crate::cache::{MOST_BREAKPOINTS, SHORT_LIFETIME};
 use crate::json::{Json, Patch, Step};
 
 /// The breakpoints that a request has outside its messages, as lifetimes in seconds.
@@ -31,7 +31,7 @@ pub enum Style {
 pub trait Breakpoints: Sync {
     /// How many a request may have.
     fn slots(&self) -> usize {
-        4
+        MOST_BREAKPOINTS
     }
 
     fn outside(&self, request: Json) -> Outside;
@@ -153,7 +153,7 @@ impl Explicit {
 
 impl Breakpoints for Explicit {
     fn slots(&self) -> usize {
-        3
+        MOST_BREAKPOINTS - 1
     }
 
     fn outside(&self, _: Json) -> Outside {

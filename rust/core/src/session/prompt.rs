@@ -1,14 +1,11 @@
 //! The view as the provider's cache sees it.
 
 use super::{Session, Status};
-use crate::cache::{Place, Prefix, Prompt};
+use crate::cache::{LOOK_BACK, Place, Prefix, Prompt};
 use crate::identity::pair;
 use crate::ledger::{FEW_PARTS, Holds};
 use crate::message::Role;
 use crate::source::Source;
-
-/// A breakpoint finds an earlier entry only within this many blocks.
-const LOOK_BACK: usize = 20;
 
 impl<S: Source> Prompt for Session<S> {
     fn status(&self) -> Status {
