@@ -53,6 +53,7 @@ def test_the_bill_is_never_higher_and_the_totals_are_true(seed):
 @pytest.mark.parametrize(
     ("seed", "route", "marks"),
     [(131, 3, ("system", "last, briefly")), (277, 3, ("last reply",)), (220, 9, ("system",))]
+    + [(seed, 0, ("last reply",)) for seed in (441, 740)]
     + [(seed, 4, ("system",)) for seed in (158, 478, 628)],
 )
 def test_that_holds_for_rarer_places_of_the_hosts_own_markers(seed, route, marks):

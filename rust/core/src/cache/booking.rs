@@ -60,8 +60,7 @@ impl Cache {
         } else {
             self.choose_marks(&now, ticket.unedited_read.into())
         };
-        let explicit = marks.earlier[0].filter(|_| marks.seconds.is_none());
-        let shared = explicit.map_or(last.shared, |place| now.tokens_to(place) as u32);
+        let marked = marks.places().next().map_or(last.marked, |place| now.tokens_to(place) as u32);
         self.note_aid(&mut ticket, &now, marks, due);
         let lifetimes = [marks.seconds, status.callers_cache_seconds, status.cache_seconds];
         ticket.seconds = lifetimes.into_iter().flatten().next().unwrap_or(0);
@@ -87,7 +86,7 @@ impl Cache {
             began_ms: now_ms,
             goes_on: follows && (last.goes_on || !self.arrival.is_repeat),
             marks,
-            shared,
+            marked,
             tokens: sending.tokens,
             ..Last::default()
         });

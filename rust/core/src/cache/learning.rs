@@ -60,6 +60,9 @@ impl Cache {
             |billed: Billed| if ticket.is_automatic { billed.prompt } else { billed.cached() };
         if let Some(last) = &mut self.last {
             last.cached = cached(billed) as u32;
+            if ticket.is_marked {
+                last.marked = last.cached;
+            }
             last.unedited_cached = cached(ticket.unedited(billed)) as u32;
             self.entries.size_last(last.unedited_cached);
         }

@@ -106,8 +106,8 @@ struct Last {
     /// It followed another request of its conversation.
     goes_on: bool,
     marks: Marks,
-    /// What our latest explicit breakpoint on a shared prefix holds.
-    shared: u32,
+    /// What the furthest of our latest `marks` holds, be they an earlier request's.
+    marked: u32,
     tokens: u32,
     /// What it left in the cache, and what it would have without our edits.
     cached: u32,

@@ -85,12 +85,11 @@ impl Cache {
     ) {
         let last = self.last.unwrap_or_default();
         let standing = now.prompt.standing_mark().map_or(0.0, |place| now.tokens_to(place));
-        let mut held = standing.max(last.shared.into());
+        ticket.aided = standing.max(last.marked.into()).max(due) as u32;
         if last.marks.seconds.is_some() && marks.seconds.is_none() {
             // Only our marker cached the last request's history.
-            (held, ticket.unedited_read) = (last.cached.into(), 0);
+            ticket.unedited_read = 0;
         }
-        ticket.aided = if ticket.has_expired { due } else { held.max(due) } as u32;
     }
 
     /// The tokens that other conversations on the route have left cached unasked.
