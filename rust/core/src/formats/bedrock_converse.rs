@@ -225,8 +225,8 @@ impl Breakpoints for CachePoints {
         &["system", "toolConfig"]
     }
 
-    fn place_outside(&self, request: Json, with_system: bool, seconds: u32) -> Vec<Patch> {
-        let has_system = with_system && !request.get("system").items().is_empty();
+    fn place_outside(&self, request: Json, seconds: u32) -> Vec<Patch> {
+        let has_system = !request.get("system").items().is_empty();
         let keys: &[&str] = if has_system { &["system"] } else { &["toolConfig", "tools"] };
         let end = request.under(keys).items().len();
         let path = keys.iter().map(|key| Step::Key(key)).chain([Step::Index(end)]).collect();

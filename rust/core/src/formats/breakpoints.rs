@@ -36,11 +36,11 @@ pub trait Breakpoints: Sync {
 
     fn outside(&self, request: Json) -> Outside;
 
-    /// The request's keys that `place_outside` reads.
+    /// The request's keys for the system prompt and for the tools, if they take one.
     fn outside_keys(&self) -> &'static [&'static str];
 
-    /// Puts one at the end of the tools, or `with_system` of the system prompt if there is one.
-    fn place_outside(&self, request: Json, with_system: bool, seconds: u32) -> Vec<Patch>;
+    /// Puts one at the end of the one such field that `request` has.
+    fn place_outside(&self, request: Json, seconds: u32) -> Vec<Patch>;
 
     fn count(&self, message: Json) -> usize;
 
@@ -110,14 +110,12 @@ impl Breakpoints for CacheControl {
         self.outside_keys
     }
 
-    fn place_outside(&self, request: Json, with_system: bool, seconds: u32) -> Vec<Patch> {
-        let on_system = with_system.then(|| self.place_in(request, "system", seconds));
-        on_system.filter(|patches| !patches.is_empty()).unwrap_or_else(|| {
-            let mut tools = request.get("tools").items().iter();
-            let last = tools.rposition(|tool| !tool.get("defer_loading").is_true());
-            let marker = Some(breakpoint("ephemeral", seconds));
-            last.map(|at| on_block("tools", at, marker)).into_iter().collect()
-        })
+    fn place_outside(&self, request: Json, seconds: u32) -> Vec<Patch> {
+        let mut tools = request.get("tools").items().iter();
+        match tools.rposition(|tool| !tool.get("defer_loading").is_true()) {
+            Some(at) => vec![on_block("tools", at, Some(breakpoint("ephemeral", seconds)))],
+            None => self.place_in(request, "system", seconds),
+        }
     }
 
     fn place(&self, message: Json, seconds: u32) -> Vec<Patch> {
@@ -164,7 +162,7 @@ impl Breakpoints for Explicit {
         &[]
     }
 
-    fn place_outside(&self, _: Json, _: bool, _: u32) -> Vec<Patch> {
+    fn place_outside(&self, _: Json, _: u32) -> Vec<Patch> {
         Vec::new()
     }
 

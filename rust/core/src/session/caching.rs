@@ -95,7 +95,7 @@ impl<S: Source> Session<S> {
         Ok(())
     }
 
-    /// The positions at which a breakpoint would pay, best first.
+    /// The positions at which a breakpoint would pay, best first. The preamble saves least.
     fn wanted(&self, marks: Marks) -> Vec<usize> {
         let len = self.ledger().len();
         // One past the last would write what nobody has chosen to.
@@ -110,29 +110,43 @@ impl<S: Source> Session<S> {
         // A tool loop may have no text to put one behind, but for the words that began it.
         let needs_text = self.marker_style == Style::AfterText;
         let turn = Some(self.ledger().turn_start()).filter(|&at| needs_text && at < end);
-        chosen.chain(behind_stubs).chain(turn).collect()
+        let mut wanted: Vec<usize> = chosen.chain(behind_stubs).chain(turn).collect();
+        wanted.sort_by_key(|&at| at < self.ledger().head());
+        wanted
     }
 
-    /// Changes to the request's tools or system prompt, where those alone are to be cached.
-    pub(super) fn place_outside(&self, request: &impl Request, marks: Marks) -> Result<Vec<Patch>> {
+    /// Changes to the request's tools or system prompt. `taken` slots are ours already.
+    pub(super) fn place_outside(
+        &self,
+        request: &impl Request,
+        marks: Marks,
+        taken: usize,
+    ) -> Result<Vec<Patch>> {
         let place = marks.places().find(|place| place.messages() == 0);
         let style = self.style().filter(|_| self.preamble.cache_seconds.is_none());
         let (Some(place), Some(style), Some(seconds)) = (place, style, marks.seconds) else {
             return Ok(Vec::new());
         };
-        let with_system = place == Place::SYSTEM;
-        request.fields(style.outside_keys(), |given| {
-            Ok(style.place_outside(given, with_system, seconds))
-        })
+        if taken >= self.free_slots(style)? {
+            return Ok(Vec::new());
+        }
+        // One field at a time, since the tools take long to read.
+        for &key in style.outside_keys().iter().skip((place == Place::TOOLS).into()) {
+            let patches =
+                request.fields(&[key], |given| Ok(style.place_outside(given, seconds)))?;
+            if !patches.is_empty() {
+                return Ok(patches);
+            }
+        }
+        Ok(Vec::new())
     }
 
-    /// Changes to lay over the view's messages, by position. `taken` slots are ours already.
+    /// Changes to lay over the view's messages, by position, and the slots that they take.
     pub(super) fn place_breakpoints(
         &mut self,
         caching: Caching,
-        taken: usize,
-    ) -> Result<Vec<(usize, Change)>> {
-        let Some(style) = self.style() else { return Ok(Vec::new()) };
+    ) -> Result<(Vec<(usize, Change)>, usize)> {
+        let Some(style) = self.style() else { return Ok(Default::default()) };
         let callers = self.callers_cache_seconds();
         let (ends_history, len) = (callers.is_none(), self.ledger().len());
         if self.decisions.breakpoints.ends_history != ends_history {
@@ -153,10 +167,10 @@ impl<S: Source> Session<S> {
         wanted.retain(|&at| at < len);
         let returned: Vec<usize> = self.marked(true).collect();
         if wanted.is_empty() && !self.has_breakpoints() {
-            return Ok(Vec::new());
+            return Ok(Default::default());
         }
 
-        let (rows, free) = (self.ledger().rows(), self.free_slots(style)?.saturating_sub(taken));
+        let (rows, free) = (self.ledger().rows(), self.free_slots(style)?);
         let (mut placed, mut unmoved) = (Vec::<(usize, Change)>::new(), Vec::new());
         for end in wanted {
             let end = end - usize::from(self.is_better_left(end, style)?);
@@ -179,6 +193,7 @@ impl<S: Source> Session<S> {
             }
         }
 
+        let taken = placed.len();
         // A caller who adopted once and then appends goes on sending those that we remove.
         let own = |&at: &usize| Some(self.history.ledger.rows()[self.view.origin(at)?].identity);
         let marked = placed.iter().map(|(at, _)| rows[*at].identity);
@@ -195,7 +210,7 @@ impl<S: Source> Session<S> {
         self.decide().breakpoints.marked = marked;
         placed.retain(|own| !unmoved.contains(&own.0));
         placed.sort_unstable_by_key(|own| own.0);
-        Ok(placed)
+        Ok((placed, taken))
     }
 
     /// Whether the message at `at` is a few words that a breakpoint would turn into blocks, while

@@ -20,8 +20,9 @@ impl<S: Source> Session<S> {
     ) -> Result<T> {
         let (mut outside, mut placed) = Default::default();
         if let Some(caching) = caching {
-            outside = self.place_outside(request, caching.marks)?;
-            placed = self.place_breakpoints(caching, Vec::len(&outside))?;
+            let taken;
+            (placed, taken) = self.place_breakpoints(caching)?;
+            outside = self.place_outside(request, caching.marks, taken)?;
         }
         let messages = (self.ledger().len(), placed, outside);
         let written = self.write(request, carrier, messages, None, write)?;
