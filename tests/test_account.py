@@ -68,6 +68,22 @@ def test_each_kind_of_write_has_its_price_and_a_stream_is_billed_once():
     assert window.totals.dollars_saved == 0
 
 
+def test_a_stream_that_opens_with_zeros_has_the_same_totals():
+    system = [{"type": "text", "text": prose(5000), "cache_control": {"type": "ephemeral"}}]
+    zeros = {"input_tokens": 0, "cache_read_input_tokens": 0, "cache_creation_input_tokens": 0}
+    totals = []
+    for openings in [], [{"type": "message_start", "message": {"usage": zeros}}]:
+        fake, window = FakeProvider("anthropic"), ContextWindow("anthropic")
+        agent = agent_at_work(system=system)
+        for _ in range(4):
+            agent.add_reply(reply := fake.create(window.prepare(agent.request()).request))
+            agent.add_user("And then?")
+            for report in *openings, reply:
+                window.record(report)
+        totals.append((window.totals.dollars, window.totals.dollars_saved))
+    assert totals[0] == totals[1] and totals[0][1] > 0
+
+
 def test_every_pass_of_a_call_is_billed():
     window = ContextWindow("anthropic", policy=Policy.off())
     window.prepare(agent_at_work().request())
@@ -148,18 +164,6 @@ def test_a_route_with_no_cover_left_marks_what_it_can_afford():
     got = [step(agent, fake, send) for _ in range(10)]
     first = next(each for each in got if each.cache_write)
     assert first.cache_write < first.tokens / 2 and got[-1].cache_read > 0.9 * got[-1].tokens
-
-
-def test_a_gateway_that_marks_the_history_itself_is_left_to_it():
-    fake, window = FakeProvider("anthropic"), ContextWindow("anthropic")
-    agent = agent_at_work(tools=[])
-    for _ in range(4):
-        request = window.prepare(agent.request()).request
-        assert not is_marked(request)
-        window.record(reply := fake.create({**request, "cache_control": {"type": "ephemeral"}}))
-        agent.add_reply(reply)
-        agent.add_user("And then?")
-    assert window.totals.dollars_saved == 0
 
 
 def test_a_refused_marker_is_left_off_the_whole_route_for_an_hour():

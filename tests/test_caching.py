@@ -61,6 +61,42 @@ def test_each_request_reads_the_last_from_the_cache(format, adopts):
         before = got.tokens
 
 
+def with_long_system_prompt(format, **options):
+    loop, rules = (
+        Loop(format, MODELS.get(format, "anthropic/claude-opus-4.6"), **options),
+        prose(6000, 1),
+    )
+    if format == "openai-chat":
+        loop.agent.messages[:-1] = [{"role": "system", "content": rules}]
+    else:
+        loop.agent.parameters["system"] = rules if format == "anthropic" else [{"text": rules}]
+    return loop
+
+
+@pytest.mark.parametrize("format", [*MODELS, "openai-chat"])
+@pytest.mark.parametrize("adopt", [False, True])
+def test_the_system_prompt_stays_cached_for_the_next_conversation(format, adopt):
+    first, second = with_long_system_prompt(format), with_long_system_prompt(format)
+    for _ in range(4):
+        first.step(pause=100, adopt=adopt)
+        assert breakpoints(first.plan.request) == 2 and first.plan.events == ()
+    second.provider = first.provider
+    second.agent.messages.pop()
+    second.agent.add_user("Another task.")
+    assert second.step().cache_read > 5000
+
+
+@pytest.mark.parametrize("format", [*MODELS, "openai-chat"])
+def test_the_system_prompt_gives_up_its_slot_to_the_stubs(format):
+    policy = Policy.from_dict({"base": "classic", "manage_cache": True, "clear_after_results": 6})
+    loop, reads = with_long_system_prompt(format, policy=policy), []
+    for _ in range(6):
+        got = loop.step(calls=25, words=100)
+        reads += [got.cache_read] * bool(loop.plan.events)
+    assert breakpoints(loop.plan.request) == 4
+    assert len(reads) == 4 and reads[0] > 5000 and reads == sorted(set(reads))
+
+
 @each_route
 def test_a_large_batch_of_calls_does_not_lose_the_cache(format):
     assert Loop(format).read_share(calls=25, words=5) > 0.98

@@ -42,6 +42,8 @@ RHYTHMS = {
     "hours": [4000, 20_000, 90_000],
 }
 GATEWAYS = ["pass"] * 6 + ["strip", "refuse", "refuse-in-results"]
+#: These place markers of their own, in Anthropic's format.
+ADDING_GATEWAYS = ["add", "add for an hour", "add to the system prompt"]
 MARKS = [(), (), (), ("system",), ("last",), ("system", "last"), ("top",)]
 
 
@@ -121,6 +123,13 @@ def host_of(seed):
         shares_a_prefix=shares,
         requests=sorted(requests, key=lambda request: request.second),
     )
+
+
+def behind(gateway, seed):
+    """The traffic of that seed, with no markers, behind one of the `ADDING_GATEWAYS`."""
+    host = host_of(seed)._replace(route=ROUTES[seed // 8 % 4], gateway=gateway)
+    entry = "pool" if host.entry == "wrap" else host.entry
+    return host._replace(entry=entry, marks=(), marks_an_hour=False, shares_a_prefix=False)
 
 
 def _works(marks, route, gateway):

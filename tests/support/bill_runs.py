@@ -3,13 +3,14 @@
 `python -m tests.support.bill_runs SEED` prints one host's requests.
 """
 
+import json
 import sys
 from contextlib import nullcontext
 from functools import cache, partial
 from typing import Any, NamedTuple
 
 import tokenweir
-from tests.support.bill_hosts import Host, host_of
+from tests.support.bill_hosts import ADDING_GATEWAYS, Host, host_of
 from tests.support.bill_requests import request_of
 from tests.support.bill_traffic import BILLING_LINE
 from tokenweir.testing import Agent, FakeClock, FakeProvider, Received
@@ -51,9 +52,8 @@ def run(host, *, is_managed):
     clock, events = FakeClock(), []
     # Each request repeats most texts of the one before.
     count = cache(lambda text: tokenweir.count(text, host.route.vocabulary))
-    fake = FakeProvider(
-        host.route.format, markers=host.gateway, tokenizer=count, clock=clock, keep=1
-    )
+    markers = "pass" if host.gateway in ADDING_GATEWAYS else host.gateway
+    fake = FakeProvider(host.route.format, markers=markers, tokenizer=count, clock=clock, keep=1)
     if is_managed:
         manager, send = _managed(host, fake, clock=clock, on_event=lambda e: events.append(e.kind))
     else:
@@ -78,7 +78,17 @@ def _create(host, fake, request):
     if host.route.format == "anthropic" and host.entry != "wrap" and "system" in request:
         kept = [block for block in request["system"] if not block["text"].startswith(BILLING_LINE)]
         request = {**request, "system": kept}
-    return fake.create(request)
+    return fake.create(with_gateways_markers(request, host.gateway))
+
+
+def with_gateways_markers(request, gateway):
+    """As LiteLLM's automatic caching does, it stands down for a request that has any marker."""
+    if gateway not in ADDING_GATEWAYS or '"cache_control"' in json.dumps(request):
+        return request
+    marker = {"cache_control": {"type": "ephemeral", "ttl": "1h" if "hour" in gateway else "5m"}}
+    if system := request.get("system"):
+        request = {**request, "system": [*system[:-1], system[-1] | marker]}
+    return request if "system" in gateway else request | marker
 
 
 class _Sums:

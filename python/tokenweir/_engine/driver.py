@@ -69,9 +69,7 @@ def record(
         if not isinstance(plan, Refresh):
             for figures in usages:
                 usage.record(engine, figures, plan)
-        elif billed := [
-            figures for figures in usages if figures.prompt and usage.is_billable(figures)
-        ]:
+        elif billed := [figures for figures in usages if usage.is_billable(figures)]:
             refreshing.record(engine, billed[-1], plan)
         else:
             refreshing.stop(engine, error, plan)

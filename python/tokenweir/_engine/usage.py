@@ -49,8 +49,9 @@ def record(engine: Engine, usage: Usage, plan: Plan | None) -> None:
 
 
 def is_billable(usage: Usage) -> bool:
-    figures = usage.cache_read or 0, usage.cache_write or 0, *usage.other_passes
-    return usage.prompt is not None and max(usage.prompt, *figures) < _IMPOSSIBLE
+    """Some gateways open a stream with zeros, which say nothing of the bill."""
+    figures = usage.prompt or 0, usage.cache_read or 0, usage.cache_write or 0, *usage.other_passes
+    return figures[0] > 0 and max(figures) < _IMPOSSIBLE
 
 
 def _bill(engine: Engine, usage: Usage, *, is_last: bool) -> None:

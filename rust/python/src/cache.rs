@@ -194,6 +194,6 @@ impl Cache {
     /// What was paid, and saved.
     #[getter]
     fn dollars(&self) -> (Option<f64>, Option<f64>) {
-        self.0.dollars.map(|sums| (sums.paid as f64 / 1e9, sums.saved as f64 / 1e9)).unzip()
+        self.0.dollars().unzip()
     }
 }

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use super::account::Account;
+use super::gateway::Discounts;
 use super::marking::Occasion;
 use super::ticket::Ticket;
-use super::{Billed, Cache, Dollars, Last, MOST_BREAKPOINTS, Place, Prices, Prompt, Tariff};
+use super::{Billed, Cache, Last, MOST_BREAKPOINTS, Place, Prices, Prompt, Tariff};
 
 /// Usage is awaited for this many requests of one conversation at a time.
 const MOST_TICKETS: usize = 16;
@@ -75,7 +76,7 @@ impl Cache {
         let (cached, read) = if ticket.is_marked {
             (now.tokens_to(marks.furthest), due)
         } else {
-            let is_whole = ticket.is_automatic || self.shown.is_marked_upstream;
+            let is_whole = ticket.is_automatic || self.is_marked_upstream();
             let cached = if is_whole { tokens } else { ticket.callers_hold(0) };
             let surviving = f64::from(last.cached) * self.surviving_share();
             (cached, if tariff.is_warm() { surviving.min(kept).min(cached) } else { 0.0 })
@@ -100,22 +101,28 @@ impl Cache {
         let last = self.last.unwrap_or_default();
         let pause = self.last.map(|last| last.pause(now.now_ms));
         let has_expired = pause.is_none_or(|pause| pause > tariff.lifetime.into());
-        let is_cached =
-            |&(place, _): &_| now.tokens_to(place) >= self.setting.prices.smallest as f64;
+        let is_cached = |&(place, _): &_| self.is_cached_at(now, place);
         let marks = || now.prompt.callers_marks().take(MOST_BREAKPOINTS).filter(is_cached);
         let callers = marks().map(|(place, seconds)| (now.tokens_to(place) as u32, seconds));
         let outside = marks().find(|&(place, _)| place <= Place::SYSTEM);
+        let is_automatic = self.is_automatic(now.status);
         Ticket {
             preamble: now.tokens_to(now.prompt.preamble_end()) as u32,
             callers: callers.collect(),
             callers_outside: outside.map_or(0, |(place, _)| now.tokens_to(place) as u32),
-            is_automatic: self.is_automatic(now.status),
+            is_automatic,
+            leaves_history: !is_automatic && now.status.callers_cache_seconds.is_none(),
+            longest: self.longest(now.status),
             is_refreshed: has_expired && tariff.is_warm(),
             cached_before: last.cached,
             unedited_before: last.unedited_cached,
             has_expired,
             unedited_read: self.unmanaged_read(now, tariff, has_expired) as u32,
             change: self.arrival.change,
+            keeps_preamble: self.last.is_some()
+                && !now.status.preamble_changed
+                && self.is_cached_at(now, now.prompt.preamble_end()),
+            last_tokens: last.unedited,
             idle_seconds: pause.unwrap_or(0.0).ceil() as u32,
             ..Ticket::default()
         }
@@ -130,8 +137,9 @@ impl Cache {
 
     fn issue(&mut self, mut ticket: Ticket, predicted: Billed, kind: u64) -> u32 {
         let (prices, route) = (&self.setting.prices, &self.setting.route);
-        let mut entry = ticket.entry(predicted, prices);
-        if self.shown.has_usage || route.as_ref().is_some_and(|route| route.lock().has_usage) {
+        let mut entry =
+            Account { discounts: Discounts::default(), ..ticket.entry(predicted, prices) };
+        if self.has_usage() {
             // Until its usage comes, a request's gain covers no other bet.
             let stake = (entry.paid - entry.unmanaged).max(entry.forgiven);
             entry = Account { paid: stake, unmanaged: 0, unedited: 0, ..entry };
@@ -175,25 +183,25 @@ impl Cache {
         }
         let billed = ticket.billed(Reported { written_long: ticket.written_long, ..usage });
         ticket.book(ticket.entry(billed, &prices), &mut self.account);
-        let costs =
-            [prices.cost(billed) + prices.cost(usage.other_passes), ticket.saving(billed, &prices)];
-        let [paid, saved] = costs.map(|cost| prices.nanodollars(cost).unwrap_or(0));
-        let earlier = ticket.dollars.replace(Dollars { paid, saved });
+        let dollars = ticket.in_dollars(billed, usage.other_passes, &prices);
+        let earlier = ticket.dollars.replace(dollars);
         if prices.input.is_some() {
-            let (sums, earlier) =
-                (self.dollars.get_or_insert_default(), earlier.unwrap_or_default());
-            sums.paid = sums.paid.saturating_add(paid.saturating_sub(earlier.paid));
-            sums.saved = sums.saved.saturating_add(saved.saturating_sub(earlier.saved));
+            let sums = self.dollars.get_or_insert_default();
+            sums.add(earlier.unwrap_or_default(), -1);
+            sums.add(dollars, 1);
         }
         self.shown.has_usage = true;
         if let Some((route, ..)) = &ticket.route {
             route.lock().has_usage = true;
         }
-        let has_figures = usage.read.or(usage.written).is_some();
-        if is_known && earlier.is_none() {
+        if is_known && !ticket.showed_cache {
+            // A stream may give the cache's figures only at its end.
+            ticket.showed_cache = billed.cached() > 0.0;
+            let has_figures = usage.read.or(usage.written).is_some();
             let ticket = ticket.clone();
             if !ticket.is_marked {
                 self.learn_lifetime(&ticket, billed, usage.seconds);
+                self.learn_gateway(&ticket, billed, has_figures);
             }
             if has_figures && !usage.is_summed {
                 self.learn(&ticket, billed);

@@ -14,8 +14,6 @@ impl Cache {
         let shown = &mut self.shown;
         let is_marked = !ticket.is_automatic && billed.cached() > 0.0;
         shown.seconds = written_for.or(shown.seconds).or(is_marked.then_some(SHORT_LIFETIME));
-        let holds_history = billed.cached() > f64::midpoint(ticket.preamble.into(), billed.prompt);
-        shown.is_marked_upstream = is_marked && holds_history && ticket.seconds == 0;
     }
 
     pub(super) fn learn(&mut self, ticket: &Ticket, billed: Billed) {
@@ -60,6 +58,7 @@ impl Cache {
             |billed: Billed| if ticket.is_automatic { billed.prompt } else { billed.cached() };
         if let Some(last) = &mut self.last {
             last.cached = cached(billed) as u32;
+            last.unedited = ticket.tokens.saturating_add(ticket.removed);
             if ticket.is_marked {
                 last.marked = last.cached;
             }

@@ -76,11 +76,11 @@ pub(super) struct Habits {
 
 /// A prefix that is worth caching.
 #[derive(Clone, Copy)]
-struct Wish {
-    place: Place,
+pub(super) struct Wish {
+    pub place: Place,
     /// Whether five minutes would pay, and whether an hour would pay better.
-    short: bool,
-    long: bool,
+    pub short: bool,
+    pub long: bool,
 }
 
 impl Wish {
@@ -117,6 +117,17 @@ impl<P: Prompt> Occasion<'_, P> {
         self.prompt.tokens_to(place) as f64 * self.scale
     }
 
+    /// The furthest place up to `wanted` that holds at most so many tokens.
+    pub fn furthest_within(&self, wanted: Place, tokens: f64) -> Option<Place> {
+        let is_within = |place| self.tokens_to(Place(place)) <= tokens;
+        let (mut low, mut high) = (if is_within(wanted.0) { wanted.0 } else { 0 }, wanted.0);
+        while low < high {
+            let middle = (low + high).div_ceil(2);
+            (low, high) = if is_within(middle) { (middle, high) } else { (low, middle - 1) };
+        }
+        is_within(low).then_some(Place(low))
+    }
+
     fn kinds(&self) -> [u64; 2] {
         [self.prompt.preamble_end(), Place::TOOLS].map(|place| self.prompt.hash_to(place))
     }
@@ -130,6 +141,11 @@ impl Cache {
         self.setting.places_markers && !status.history_on_server && !is_barred
     }
 
+    /// The longest lifetime that a marker on the history may ask for.
+    pub(super) fn longest(&self, status: &Status) -> u32 {
+        self.setting.prices.longest.min(status.longest_breakpoint)
+    }
+
     /// The markers, and the tokens that they are due to read. `unaided` are read without any.
     pub(super) fn choose_marks<P: Prompt>(
         &mut self,
@@ -138,10 +154,9 @@ impl Cache {
     ) -> (Marks, f64) {
         let (status, prices) = (now.status, self.setting.prices.clone());
         let none = Marks { is_allowed: self.may_mark(status, now.now_ms), ..Marks::default() };
-        let longest = prices.longest.min(status.longest_breakpoint);
-        let is_cached = status.callers_cache_seconds.is_some() || self.shown.is_marked_upstream;
+        let is_cached = status.callers_cache_seconds.is_some() || self.is_marked_upstream();
         let is_free = prices.takes_breakpoints && status.caches_by_default && !now.only_end;
-        if !none.is_allowed || is_cached || !(longest > 0 || is_free) {
+        if !none.is_allowed || is_cached || !(self.longest(status) > 0 || is_free) {
             return (none, 0.0);
         }
         let route = self.setting.route.clone();
@@ -171,19 +186,12 @@ impl Cache {
         }
         drop(traffic);
 
-        let mut wishes = wishes.into_iter().flatten().filter(|_| !rests).filter_map(|wish| {
-            let long = (wish.long && longest >= LONG_LIFETIME).then_some(LONG_LIFETIME);
-            let lifetimes = [long, wish.short.then_some(SHORT_LIFETIME)].into_iter().flatten();
-            let covered = lifetimes.filter_map(|seconds| {
-                Some((self.covered(now, wish.place, seconds, trusted)?, seconds))
-            });
-            covered.max().filter(|&(place, _)| {
-                let is_large = now.tokens_to(place) >= prices.smallest as f64;
-                is_large && (!now.only_end || place == now.prompt.end())
-            })
-        });
-        let Some((furthest, seconds)) = wishes.next() else { return (none, 0.0) };
-        let shared = wishes.next().map(|(place, _)| place);
+        let granted = if rests { [None; 2] } else { self.grant(now, wishes, trusted) };
+        let [Some((furthest, seconds)), shared] = granted else { return (none, 0.0) };
+        // Inside what is cached anyway a marker is free, and a preamble outlasts most histories.
+        let preamble = Some(now.prompt.preamble_end())
+            .filter(|&at| status.cache_seconds.is_none() && self.is_cached_at(now, at));
+        let shared = shared.map(|(place, _)| place).max(preamble);
         let last = self.last.map(|last| last.marks).filter(|marks| marks.seconds.is_some());
         let fallback = match self.habits.opening {
             // A host that ends each request with a note drops it from the next.
@@ -209,30 +217,6 @@ impl Cache {
                 route.lock().prefixes.entry(now.prompt.hash_to(place)).cached_until_ms = until_ms;
             }
         }
-    }
-
-    /// The furthest place up to `wanted` whose write the accounts can cover.
-    fn covered<P: Prompt>(
-        &self,
-        now: &Occasion<P>,
-        wanted: Place,
-        seconds: u32,
-        cached: f64,
-    ) -> Option<Place> {
-        let (prices, risk) = (&self.setting.prices, self.setting.risk);
-        let tokens = now.tokens_to(now.prompt.end());
-        let cover = self.least(|account| {
-            let own = account.cover(risk) / prices.multiple(tokens) + risk * tokens * prices.read;
-            if account.has_free_write() { f64::INFINITY } else { own }
-        });
-        let most = cached + cover.max(0.0) / (prices.write_for(seconds) - 1.0).max(f64::EPSILON);
-        let is_covered = |place| now.tokens_to(Place(place)) <= most;
-        let (mut low, mut high) = (if is_covered(wanted.0) { wanted.0 } else { 0 }, wanted.0);
-        while low < high {
-            let middle = (low + high).div_ceil(2);
-            (low, high) = if is_covered(middle) { (middle, high) } else { (low, middle - 1) };
-        }
-        is_covered(low).then_some(Place(low))
     }
 
     /// What to cache, furthest first, and the tokens that earlier markers of ours hold.

@@ -5,6 +5,8 @@
 
 mod account;
 mod booking;
+mod covering;
+mod gateway;
 mod learning;
 mod marking;
 mod prices;
@@ -19,8 +21,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use self::account::Account;
+use self::account::{Account, add_each};
 pub use self::booking::{Reported, Sending};
+use self::gateway::{Discounts, Upstream};
 use self::marking::Habits;
 pub use self::marking::{Caching, Marks, Place};
 pub use self::prices::{Billed, EXPLICIT_LIFETIME, LONG_LIFETIME, Prices, SHORT_LIFETIME};
@@ -93,6 +96,7 @@ struct Arrival {
     is_repeat: bool,
     /// It does not even begin as the last request did.
     is_unrelated: bool,
+    has_markers: bool,
 }
 
 /// The request that was sent last. Sizes are in the provider's tokens.
@@ -109,6 +113,7 @@ struct Last {
     /// What the furthest of our latest `marks` holds, be they an earlier request's.
     marked: u32,
     tokens: u32,
+    unedited: u32,
     /// What it left in the cache, and what it would have without our edits.
     cached: u32,
     unedited_cached: u32,
@@ -122,8 +127,7 @@ struct Shown {
     /// The lifetime of what was written without our markers, and the longest pause it outlasted.
     seconds: Option<u32>,
     outlasted: u32,
-    /// Something between us and the provider marks the history.
-    is_marked_upstream: bool,
+    upstream: Upstream,
     /// The hundredths of the cache that were read after each kind of `Change`.
     past_preamble: Option<u8>,
     past_block: Option<u8>,
@@ -134,9 +138,18 @@ struct Shown {
 
 /// In billionths of a dollar.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Dollars {
-    pub paid: i64,
-    pub saved: i64,
+#[serde(default)]
+struct Dollars {
+    paid: i64,
+    saved: i64,
+    discounts: Discounts,
+}
+
+impl Dollars {
+    fn add(&mut self, more: Self, sign: i64) {
+        let sums = [&mut self.paid, &mut self.saved].into_iter().chain(&mut self.discounts.0);
+        add_each(sums, [more.paid, more.saved].into_iter().chain(more.discounts.0), sign);
+    }
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -145,8 +158,7 @@ pub struct Cache {
     account: Account,
     /// The price of the account's tokens, in billionths of a dollar.
     unit: Option<i64>,
-    /// `None` until a request has had a price.
-    pub dollars: Option<Dollars>,
+    dollars: Option<Dollars>,
     last: Option<Last>,
     shown: Shown,
     habits: Habits,
@@ -214,7 +226,16 @@ impl Cache {
             change,
             is_repeat: status.is_repeat,
             is_unrelated: status.root_changed && !status.edited,
+            has_markers: status.cache_seconds.is_some(),
         };
+        self.recall_gateway();
+    }
+
+    /// What was paid, and what was saved. `None` until a request has had a price.
+    pub fn dollars(&self) -> Option<(f64, f64)> {
+        let sums = self.dollars?;
+        let discount = sums.discounts.behind(self.gateways().assumed());
+        Some((sums.paid as f64 / 1e9, sums.saved.saturating_sub(discount) as f64 / 1e9))
     }
 
     /// For the request that was opened last, if markers are ours to place.
@@ -253,6 +274,11 @@ impl Cache {
         if let Some(route) = &self.setting.route {
             route.lock().barred_until_ms = until_ms;
         }
+    }
+
+    fn has_usage(&self) -> bool {
+        let routes = || self.setting.route.as_ref().is_some_and(|route| route.lock().has_usage);
+        self.shown.has_usage || routes()
     }
 
     /// The least that `measure` gives for the conversation's account and for its route's.

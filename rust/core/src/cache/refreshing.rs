@@ -2,7 +2,7 @@
 
 use super::account::Account;
 use super::ticket::Ticket;
-use super::{Billed, Cache, EXPLICIT_LIFETIME, Reported};
+use super::{Billed, Cache, Dollars, EXPLICIT_LIFETIME, Reported};
 use crate::session::Status;
 
 /// A pause gets one refresh for each time that a lost cache costs this many reads.
@@ -28,7 +28,7 @@ impl Cache {
         // A host that changes its prompt each time would not read what is kept.
         let worth = loss * self.surviving_share() / cost / READS_PER_REFRESH;
         let pays = f64::from(last.refreshes) + 1.0 <= worth.min(MOST_REFRESHES);
-        let is_covered = cost <= self.least(|account| account.cover(risk));
+        let is_covered = cost <= self.least(|account| account.cover(risk, self.gateways()));
         let renewed_ms = last.renewed_ms.unwrap_or(last.began_ms);
         let expires_ms = renewed_ms.saturating_add(i64::from(lifetime) * 1000);
         let is_due = pays && is_covered && cached >= prices.smallest as f64;
@@ -48,8 +48,7 @@ impl Cache {
             route.lock().account.rebook(&mut Account::default(), entry);
         }
         if let (Some(sums), Some(paid)) = (&mut self.dollars, prices.nanodollars(cost)) {
-            (sums.paid, sums.saved) =
-                (sums.paid.saturating_add(paid), sums.saved.saturating_sub(paid));
+            sums.add(Dollars { paid, saved: -paid, ..Dollars::default() }, 1);
         }
         if let Some(last) =
             self.last.as_mut().filter(|last| follows == (self.serial, last.refreshes))

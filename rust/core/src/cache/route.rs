@@ -6,6 +6,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::account::Account;
+use super::gateway::Upstream;
 
 /// A table forgets what it was not asked for while this many other keys came.
 const GENERATION: usize = 4096;
@@ -30,6 +31,14 @@ pub(super) struct Traffic {
     pub prefixes: Recent<Sighting>,
     /// By the hash of the tools, and by that of the tools with the system prompt.
     pub kinds: Recent<Kind>,
+    upstream: [Upstream; 2],
+}
+
+impl Traffic {
+    /// A gateway may treat requests differently that have markers of the caller's.
+    pub fn upstream(&mut self, has_markers: bool) -> &mut Upstream {
+        &mut self.upstream[usize::from(has_markers)]
+    }
 }
 
 /// A prefix of requests that continued no other.

@@ -53,8 +53,8 @@ impl Cache {
         // This request adds to the cover too: by its share of the risk, and by earlier edits.
         let removed = status.unedited_tokens.saturating_sub(status.tokens) as f64;
         let earned = price * (removed + (tokens + removed) * risk);
-        let cover = self.least(|account| account.cover_for_edits(risk)) / prices.multiple(tokens);
-        Tariff { budget: (cover + earned).max(0.0), ..tariff }
+        let cover = self.least(|account| account.cover_for_edits(risk, self.gateways()));
+        Tariff { budget: (cover / prices.multiple(tokens) + earned).max(0.0), ..tariff }
     }
 
     pub(super) fn is_automatic(&self, status: &Status) -> bool {

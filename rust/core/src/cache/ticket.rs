@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::account::Account;
+use super::gateway::{Discounts, Gateway};
 use super::prices::{Billed, Prices};
 use super::route::Route;
 use super::unmanaged::SIZE_MARGIN;
@@ -32,6 +33,9 @@ pub(super) struct Ticket {
     /// The lifetime of the last entry that it writes.
     pub seconds: u32,
     pub is_automatic: bool,
+    /// Neither the caller nor the provider has the history cached.
+    pub leaves_history: bool,
+    pub longest: u32,
     /// The unmanaged request would not have fitted.
     pub is_too_long: bool,
     /// An edit has just broken our prefix.
@@ -47,11 +51,17 @@ pub(super) struct Ticket {
     pub unedited_read: u32,
     /// What our markers were expected to read.
     pub due: u32,
+    /// How it differs from the last request, and the size of that without our edits.
     pub change: Change,
+    pub keeps_preamble: bool,
+    pub last_tokens: u32,
     pub idle_seconds: u32,
     /// Thousandths of the bill that a shadow policy would have saved.
     pub shadow_saving: i32,
     pub booked: Account,
+    /// Its usage has had a read or a write.
+    #[serde(skip)]
+    pub showed_cache: bool,
     #[serde(skip)]
     pub written_long: Option<f64>,
     #[serde(skip)]
@@ -115,6 +125,12 @@ impl Ticket {
         if self.is_too_long { 0.0 } else { self.removed.into() }
     }
 
+    /// The unedited tokens up to the place where ours are `tokens`.
+    fn unedited_to(&self, tokens: f64) -> f64 {
+        let (start, end) = (f64::from(self.preamble), f64::from(self.edited_end));
+        tokens + self.removed() * ((tokens - start) / (end - start).max(1.0)).clamp(0.0, 1.0)
+    }
+
     /// The bill of the request with neither our edits nor our markers.
     fn unmanaged(&self, billed: Billed) -> Billed {
         if !self.is_marked {
@@ -127,20 +143,32 @@ impl Ticket {
         Billed::new(billed.prompt + self.removed(), read, held - read, long)
     }
 
-    /// The same, had it kept the markers that cache its history.
+    /// The unmanaged bill behind a gateway that marks. It finds what our markers do, while they last.
+    fn behind(&self, gateway: Gateway, billed: Billed, prices: &Prices) -> Billed {
+        let (bare, seconds) = (self.unmanaged(billed), gateway.seconds().min(self.longest));
+        let end = if gateway.marks_history() { bare.prompt } else { self.preamble.into() };
+        let is_hidden = self.leaves_history && (self.is_marked || self.aided > 0);
+        if !is_hidden || end < prices.smallest as f64 {
+            return bare;
+        }
+        let last = if self.change == Change::Nothing { self.last_tokens } else { 0 };
+        let preamble = if self.keeps_preamble { self.preamble } else { 0 };
+        let found = self.unedited_to(billed.read).max(last.max(preamble).into()).min(end);
+        let read = if self.idle_seconds <= seconds { found.max(bare.read) } else { bare.read };
+        let long = if seconds >= LONG_LIFETIME { end } else { bare.written_long };
+        Billed::new(bare.prompt, read, end.max(bare.cached()) - read, long)
+    }
+
+    /// The bill without our edits, had the request kept the markers that cache its history.
     pub fn unedited(&self, billed: Billed) -> Billed {
-        let (removed, whole) = (self.removed(), billed.prompt + self.removed());
-        // The unedited tokens up to the place where ours are `tokens`.
-        let unedited = |tokens: f64| {
-            let (start, end) = (f64::from(self.preamble), f64::from(self.edited_end));
-            tokens + removed * ((tokens - start) / (end - start).max(1.0)).clamp(0.0, 1.0)
-        };
+        let (whole, unedited) = (billed.prompt + self.removed(), |at| self.unedited_to(at));
         let (found, expected) = (unedited(billed.read), f64::from(self.unedited_read));
         let aided = f64::from(self.aided);
         let is_aided = !self.is_marked && billed.read <= aided * SIZE_MARGIN;
-        // A marker of the caller's before ours is as alive as ours.
+        // A marker of the caller's before ours, or on what was read of the preamble, is alive too.
+        let alive = aided.max((billed.read * SIZE_MARGIN).min(self.preamble.into()));
         let unaided =
-            if is_aided { found.min(expected.max(self.callers_read(aided))) } else { found };
+            if is_aided { found.min(expected.max(self.callers_read(alive))) } else { found };
         let read = if self.is_refreshed {
             0.0
         } else if !self.is_edited || self.is_too_long {
@@ -163,10 +191,13 @@ impl Ticket {
 
     pub fn entry(&self, billed: Billed, prices: &Prices) -> Account {
         let surcharge = if self.is_marked { prices.surcharge(billed) } else { 0.0 };
+        let cost = |billed| prices.cost(billed).round() as i64;
+        let unmanaged = cost(self.unmanaged(billed));
         Account {
-            paid: prices.cost(billed).round() as i64,
-            unmanaged: prices.cost(self.unmanaged(billed)).round() as i64,
-            unedited: prices.cost(self.unedited(billed)).round() as i64,
+            paid: cost(billed),
+            unmanaged,
+            discounts: Discounts::new(|each| unmanaged - cost(self.behind(each, billed, prices))),
+            unedited: cost(self.unedited(billed)),
             writes: (billed.written > 0.0).into(),
             forgiven: surcharge as i64,
         }
@@ -179,13 +210,17 @@ impl Ticket {
         }
     }
 
-    /// What is claimed as saved.
-    pub fn saving(&self, billed: Billed, prices: &Prices) -> f64 {
+    /// What was paid, and what is claimed as saved.
+    pub fn in_dollars(&self, billed: Billed, others: Billed, prices: &Prices) -> Dollars {
+        let (dollars, cost) = (|cost| prices.nanodollars(cost).unwrap_or(0), prices.cost(billed));
+        let paid = dollars(cost + prices.cost(others));
         // An agent that cannot send its history compacts it, so there is nothing to compare with.
         if self.is_too_long {
-            return 0.0;
+            return Dollars { paid, ..Dollars::default() };
         }
-        let paid = prices.cost(billed);
-        prices.cost(self.unmanaged(billed)) - paid + paid * f64::from(self.shadow_saving) / 1e3
+        let unmanaged = prices.cost(self.unmanaged(billed));
+        let discount = |each| dollars(unmanaged - prices.cost(self.behind(each, billed, prices)));
+        let saved = dollars(unmanaged - cost + cost * f64::from(self.shadow_saving) / 1e3);
+        Dollars { paid, saved, discounts: Discounts::new(discount) }
     }
 }

@@ -55,7 +55,7 @@ impl Cache {
         let warm = self.last.filter(|_| !has_expired);
         let mut read =
             warm.map_or(0.0, |last| last.unedited_cached.into()) * self.surviving_share();
-        let end = if self.is_automatic(now.status) || self.shown.is_marked_upstream {
+        let end = if self.is_automatic(now.status) || self.is_marked_upstream() {
             Some(prompt.end()).filter(|_| !tariff.keeps_any_prefix)
         } else {
             now.status.callers_cache_seconds.and_then(|_| prompt.callers_mark())
@@ -83,6 +83,9 @@ impl Cache {
         marks: Marks,
         due: f64,
     ) {
+        if ticket.leaves_history && self.is_marked_upstream() {
+            return;
+        }
         let last = self.last.unwrap_or_default();
         let standing = now.prompt.standing_mark().map_or(0.0, |place| now.tokens_to(place));
         ticket.aided = standing.max(last.marked.into()).max(due) as u32;
