@@ -119,10 +119,7 @@ impl Cache {
             has_expired,
             unedited_read: self.unmanaged_read(now, tariff, has_expired) as u32,
             change: self.arrival.change,
-            keeps_preamble: self.last.is_some()
-                && !now.status.preamble_changed
-                && self.is_cached_at(now, now.prompt.preamble_end()),
-            last_tokens: last.unedited,
+            repeated: self.repeated(now) as u32,
             idle_seconds: pause.unwrap_or(0.0).ceil() as u32,
             ..Ticket::default()
         }

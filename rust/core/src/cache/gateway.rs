@@ -3,9 +3,10 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::marking::Occasion;
 use super::ticket::Ticket;
 use super::unmanaged::SIZE_MARGIN;
-use super::{Billed, Cache, LONG_LIFETIME, SHORT_LIFETIME};
+use super::{Billed, Cache, Change, LONG_LIFETIME, Prompt, SHORT_LIFETIME};
 
 /// A provider leaves up to this many tokens uncached behind a marker at the end.
 const TRAILING_TOKENS: f64 = 16.0;
@@ -99,6 +100,18 @@ impl Cache {
         if let Some(route) = &self.setting.route {
             let routes = route.lock().upstream(self.arrival.has_markers).possible;
             self.shown.upstream.possible.narrow(routes);
+        }
+    }
+
+    /// What the request would read of the last one, had a gateway marked its preamble and its end.
+    pub(super) fn repeated<P: Prompt>(&self, now: &Occasion<P>) -> f64 {
+        let (Some(last), preamble) = (self.last, now.prompt.preamble_end()) else { return 0.0 };
+        match self.arrival.change {
+            Change::History if now.status.preamble_changed || !self.is_cached_at(now, preamble) => {
+                0.0
+            }
+            Change::History => now.tokens_to(preamble),
+            _ => f64::from(last.unedited) * self.surviving_share(),
         }
     }
 

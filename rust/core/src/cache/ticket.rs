@@ -51,10 +51,9 @@ pub(super) struct Ticket {
     pub unedited_read: u32,
     /// What our markers were expected to read.
     pub due: u32,
-    /// How it differs from the last request, and the size of that without our edits.
     pub change: Change,
-    pub keeps_preamble: bool,
-    pub last_tokens: u32,
+    /// What it would read of the last request, had that been cached whole and unedited.
+    pub repeated: u32,
     pub idle_seconds: u32,
     /// Thousandths of the bill that a shadow policy would have saved.
     pub shadow_saving: i32,
@@ -151,9 +150,7 @@ impl Ticket {
         if !is_hidden || end < prices.smallest as f64 {
             return bare;
         }
-        let last = if self.change == Change::Nothing { self.last_tokens } else { 0 };
-        let preamble = if self.keeps_preamble { self.preamble } else { 0 };
-        let found = self.unedited_to(billed.read).max(last.max(preamble).into()).min(end);
+        let found = self.unedited_to(billed.read).max(self.repeated.into()).min(end);
         let read = if self.idle_seconds <= seconds { found.max(bare.read) } else { bare.read };
         let long = if seconds >= LONG_LIFETIME { end } else { bare.written_long };
         Billed::new(bare.prompt, read, end.max(bare.cached()) - read, long)
