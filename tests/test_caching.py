@@ -86,6 +86,38 @@ def test_the_system_prompt_stays_cached_for_the_next_conversation(format, adopt)
     assert second.step().cache_read > 5000
 
 
+@each_route
+@pytest.mark.parametrize("key", ["system", "tools"])
+@pytest.mark.parametrize("adopts", [lambda n: True, lambda n: n == 0])
+@pytest.mark.parametrize("pause", [10, 900, 5000])
+def test_a_request_that_is_adopted_whole_is_marked_and_billed_alike(format, key, adopts, pause):
+    runs = []
+    for is_adopter in False, True:
+        tools = [f"tool_{n}" for n in range(250)] if key == "tools" else None
+        loop = Loop(format, tools=tools) if tools else with_long_system_prompt(format)
+        usages = []
+        for n in range(10):
+            got = loop.step(pause, adopt=is_adopter and adopts(n))
+            usages.append((got.cache_read, got.cache_write, got.cache_write_long))
+            assert (n or breakpoints(loop.plan.request) == 2) and loop.plan.events == ()
+            if is_adopter and adopts(n):
+                loop.agent.parameters |= {
+                    k: v for k, v in loop.plan.request.items() if k != "messages"
+                }
+        runs.append((usages, loop.window.totals.dollars_saved))
+    assert runs[0] == runs[1]
+
+
+@each_route
+def test_a_caller_who_begins_to_mark_the_system_prompt_keeps_that(format):
+    loop = with_long_system_prompt(format)
+    loop.step()
+    loop.agent.parameters["system"] = own = loop.plan.request["system"]
+    for _ in range(4):
+        loop.step(pause=900)
+        assert loop.plan.request["system"] is own
+
+
 @pytest.mark.parametrize("format", [*MODELS, "openai-chat"])
 def test_the_system_prompt_gives_up_its_slot_to_the_stubs(format):
     policy = Policy.from_dict({"base": "classic", "manage_cache": True, "clear_after_results": 6})

@@ -126,6 +126,9 @@ pub struct Placed {
     pub after_earlier_stubs: Option<usize>,
     /// The last request had no breakpoint of the caller's on its history.
     pub ends_history: bool,
+    /// It had one of ours on its system prompt or tools, as given or as sent.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub outside: bool,
 }
 
 impl Placed {

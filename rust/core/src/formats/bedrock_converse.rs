@@ -218,21 +218,28 @@ impl Breakpoints for CachePoints {
         let lists = [request.under(&["toolConfig", "tools"]), request.get("system")];
         let leading = lists.into_iter().flat_map(|list| cache_points(list.items())).collect();
         let is_system_marked = cache_points(lists[1].items()).next().is_some();
-        Outside { leading, is_system_marked, system_blocks: lists[1].items().len(), trailing: None }
+        Outside {
+            leading,
+            is_system_marked,
+            system_blocks: lists[1].items().len(),
+            ..Outside::default()
+        }
     }
 
     fn outside_keys(&self) -> &'static [&'static str] {
         &["system", "toolConfig"]
     }
 
-    fn place_outside(&self, request: Json, seconds: u32) -> Vec<Patch> {
+    fn place_outside(&self, request: Json, seconds: Option<u32>) -> Vec<Patch> {
         let has_system = !request.get("system").items().is_empty();
         let keys: &[&str] = if has_system { &["system"] } else { &["toolConfig", "tools"] };
-        let end = request.under(keys).items().len();
+        let blocks = request.under(keys).items();
+        let end = blocks.iter().take_while(|block| block.get(CACHE_POINT).is_null()).count();
         let path = keys.iter().map(|key| Step::Key(key)).chain([Step::Index(end)]).collect();
-        let point = json!({CACHE_POINT: breakpoint("default", seconds)});
+        let value = seconds.map(|seconds| json!({CACHE_POINT: breakpoint("default", seconds)}));
         let is_taken = end > 0 && (has_system || self.0.contains(&"toolUse"));
-        if is_taken { read::set(path, point) } else { Vec::new() }
+        let changes = if value.is_some() { is_taken } else { end < blocks.len() };
+        changes.then_some(Patch { path, value }).into_iter().collect()
     }
 
     fn count(&self, message: Json) -> usize {

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::read::{self, BREAKPOINT, CACHE_CONTROL};
 use crate::cache::{MOST_BREAKPOINTS, SHORT_LIFETIME};
+use crate::identity;
 use crate::json::{Json, Patch, Step};
 
 /// The breakpoints that a request has outside its messages, as lifetimes in seconds.
@@ -13,6 +14,8 @@ pub struct Outside {
     pub leading: Vec<u32>,
     pub is_system_marked: bool,
     pub system_blocks: usize,
+    /// The hash of the preamble's wording before a breakpoint made a block of its system prompt.
+    pub unmarked_wording: Option<u64>,
     /// On the request itself, which puts it at the end of the history.
     pub trailing: Option<u32>,
 }
@@ -39,8 +42,8 @@ pub trait Breakpoints: Sync {
     /// The request's keys for the system prompt and for the tools, if they take one.
     fn outside_keys(&self) -> &'static [&'static str];
 
-    /// Puts one at the end of the one such field that `request` has.
-    fn place_outside(&self, request: Json, seconds: u32) -> Vec<Patch>;
+    /// Puts one at the end of the one such field that `request` has. `None` takes it away.
+    fn place_outside(&self, request: Json, seconds: Option<u32>) -> Vec<Patch>;
 
     fn count(&self, message: Json) -> usize;
 
@@ -71,6 +74,21 @@ fn on_block(key: &'static str, at: usize, value: Option<Value>) -> Patch {
     Patch { path: vec![Step::Key(key), Step::Index(at), Step::Key(CACHE_CONTROL)], value }
 }
 
+fn unmarked_wording(request: Json) -> Option<u64> {
+    let &[block] = request.get("system").items() else { return None };
+    read::marker_seconds(block)?;
+    let unmarked = |&(key, value)| (key, if key == "system" { block.get("text") } else { value });
+    Some(identity::of_wording(Json::Map(
+        &request.entries().iter().map(unmarked).collect::<Vec<_>>(),
+    )))
+}
+
+fn remove_in(holder: Json, key: &'static str) -> Vec<Patch> {
+    let blocks = holder.get(key).items().iter().enumerate();
+    let marked = blocks.filter(|(_, block)| read::marker_seconds(**block).is_some());
+    marked.map(|(at, _)| on_block(key, at, None)).collect()
+}
+
 impl CacheControl {
     fn place_in(&self, holder: Json, key: &'static str, seconds: u32) -> Vec<Patch> {
         let (content, marker) = (holder.get(key), breakpoint("ephemeral", seconds));
@@ -94,6 +112,7 @@ impl Breakpoints for CacheControl {
         Outside {
             leading: holders.filter_map(|&holder| read::marker_seconds(holder)).collect(),
             system_blocks: request.get("system").items().len(),
+            unmarked_wording: unmarked_wording(request),
             is_system_marked: (request.get("system").items().iter())
                 .any(|&block| read::marker_seconds(block).is_some()),
             trailing: read::marker_seconds(request.get("extra_body"))
@@ -110,7 +129,10 @@ impl Breakpoints for CacheControl {
         self.outside_keys
     }
 
-    fn place_outside(&self, request: Json, seconds: u32) -> Vec<Patch> {
+    fn place_outside(&self, request: Json, seconds: Option<u32>) -> Vec<Patch> {
+        let Some(seconds) = seconds else {
+            return self.outside_keys.iter().flat_map(|key| remove_in(request, key)).collect();
+        };
         let mut tools = request.get("tools").items().iter();
         match tools.rposition(|tool| !tool.get("defer_loading").is_true()) {
             Some(at) => vec![on_block("tools", at, Some(breakpoint("ephemeral", seconds)))],
@@ -123,9 +145,7 @@ impl Breakpoints for CacheControl {
     }
 
     fn remove(&self, message: Json) -> Vec<Patch> {
-        let blocks = message.get("content").items().iter().enumerate();
-        let marked = blocks.filter(|(_, block)| read::marker_seconds(**block).is_some());
-        marked.map(|(at, _)| on_block("content", at, None)).collect()
+        remove_in(message, "content")
     }
 }
 
@@ -162,7 +182,7 @@ impl Breakpoints for Explicit {
         &[]
     }
 
-    fn place_outside(&self, _: Json, _: u32) -> Vec<Patch> {
+    fn place_outside(&self, _: Json, _: Option<u32>) -> Vec<Patch> {
         Vec::new()
     }
 

@@ -18,6 +18,9 @@ use crate::source::{Request, Source};
 const REACH: usize = 3;
 const FEW_TOKENS: u32 = 500;
 
+/// Changes to lay over the view's messages, by position.
+type OnMessages = Vec<(usize, Change)>;
+
 impl<S: Source> Session<S> {
     fn style(&self) -> Option<&'static dyn Breakpoints> {
         self.format().breakpoints(self.marker_style)
@@ -47,6 +50,18 @@ impl<S: Source> Session<S> {
         !self.decisions.breakpoints.marked.is_empty()
     }
 
+    /// Whether the breakpoint on the system prompt or tools came back in an adopted request.
+    pub(super) fn is_ours_outside(&self) -> bool {
+        self.decisions.breakpoints.outside
+            && self.preamble.breakpoints.leading.len() == 1
+            && (!self.has_breakpoints() || self.marked(true).next().is_some())
+    }
+
+    /// The lifetimes of the caller's breakpoints on the system prompt and tools.
+    pub(super) fn callers_leading(&self) -> &[u32] {
+        if self.is_ours_outside() { &[] } else { &self.preamble.breakpoints.leading }
+    }
+
     /// The lifetime for which the caller has the history cached. A system prompt's says nothing.
     pub(super) fn callers_cache_seconds(&self) -> Option<u32> {
         let last = self.marked(false).next_back().filter(|&at| at >= self.ledger().head());
@@ -54,7 +69,7 @@ impl<S: Source> Session<S> {
     }
 
     pub(super) fn longest_breakpoint(&self) -> u32 {
-        let is_free = self.preamble.breakpoints.leading.len() < MOST_BREAKPOINTS;
+        let is_free = self.callers_leading().len() < MOST_BREAKPOINTS;
         self.lifetime_at(self.ledger().head(), if is_free { u32::MAX } else { 0 })
     }
 
@@ -115,38 +130,43 @@ impl<S: Source> Session<S> {
         wanted
     }
 
-    /// Changes to the request's tools or system prompt. `taken` slots are ours already.
-    pub(super) fn place_outside(
-        &self,
-        request: &impl Request,
-        marks: Marks,
-        taken: usize,
-    ) -> Result<Vec<Patch>> {
-        let place = marks.places().find(|place| place.messages() == 0);
-        let style = self.style().filter(|_| self.preamble.cache_seconds.is_none());
-        let (Some(place), Some(style), Some(seconds)) = (place, style, marks.seconds) else {
-            return Ok(Vec::new());
-        };
-        if taken >= self.free_slots(style)? {
-            return Ok(Vec::new());
-        }
-        // One field at a time, since the tools take long to read.
-        for &key in style.outside_keys().iter().skip((place == Place::TOOLS).into()) {
-            let patches =
-                request.fields(&[key], |given| Ok(style.place_outside(given, seconds)))?;
-            if !patches.is_empty() {
-                return Ok(patches);
-            }
-        }
-        Ok(Vec::new())
-    }
-
-    /// Changes to lay over the view's messages, by position, and the slots that they take.
+    /// The changes to the messages, and those to the system prompt or tools.
     pub(super) fn place_breakpoints(
         &mut self,
+        request: &impl Request,
         caching: Caching,
-    ) -> Result<(Vec<(usize, Change)>, usize)> {
+    ) -> Result<(OnMessages, Vec<Patch>)> {
         let Some(style) = self.style() else { return Ok(Default::default()) };
+        let is_returned = self.is_ours_outside();
+        let is_free = is_returned || self.preamble.cache_seconds.is_none();
+        let place = caching.marks.places().find(|place| is_free && place.messages() == 0);
+        let slots = place.map_or(Ok(0), |_| self.free_slots(style))?;
+        let (placed, taken) = self.place_on_messages(style, caching)?;
+
+        let seconds = caching.marks.seconds.filter(|_| taken < slots);
+        let mut outside = Vec::new();
+        // One field at a time, since the tools take long to read.
+        for &key in style.outside_keys() {
+            let is_for_tools = place == Some(Place::TOOLS) && key == style.outside_keys()[0];
+            let seconds = seconds.filter(|_| outside.is_empty() && !is_for_tools);
+            if seconds.is_some() || is_returned {
+                let patches =
+                    request.fields(&[key], |own| Ok(style.place_outside(own, seconds)))?;
+                outside.extend(patches);
+            }
+        }
+        if self.decisions.breakpoints.outside == outside.is_empty() {
+            self.decide().breakpoints.outside = !outside.is_empty();
+        }
+        Ok((placed, outside))
+    }
+
+    /// Also gives the slots that they take.
+    fn place_on_messages(
+        &mut self,
+        style: &dyn Breakpoints,
+        caching: Caching,
+    ) -> Result<(OnMessages, usize)> {
         let callers = self.callers_cache_seconds();
         let (ends_history, len) = (callers.is_none(), self.ledger().len());
         if self.decisions.breakpoints.ends_history != ends_history {
@@ -232,8 +252,8 @@ impl<S: Source> Session<S> {
     }
 
     fn free_slots(&self, style: &dyn Breakpoints) -> Result<usize> {
-        let outside = &self.preamble.breakpoints;
-        let mut used = outside.leading.len() + usize::from(outside.trailing.is_some());
+        let trailing = self.preamble.breakpoints.trailing;
+        let mut used = self.callers_leading().len() + usize::from(trailing.is_some());
         for at in self.marked(false).take(MOST_BREAKPOINTS) {
             used += self.read_sent(at, |raw| Ok(style.count(raw)))?;
         }
@@ -245,6 +265,6 @@ impl<S: Source> Session<S> {
         let lifetime = |at: usize| self.ledger().rows()[at].cache_seconds;
         let earlier = self.marked(false).take_while(|&own| own < at).map(lifetime);
         let later = self.marked(false).find(|&own| own > at).map_or(wanted, lifetime);
-        earlier.chain(self.preamble.breakpoints.leading.iter().copied()).fold(later, u32::min)
+        earlier.chain(self.callers_leading().iter().copied()).fold(later, u32::min)
     }
 }

@@ -63,9 +63,15 @@ impl<S: Source> Session<S> {
     pub fn status(&self) -> Status {
         let (ledger, preamble, now) = (self.ledger(), &self.preamble, self.last_request());
         let sent = self.sent.unwrap_or(now);
+        let wordings = [Some(now.preamble.0), preamble.breakpoints.unmarked_wording];
         let preamble_changed =
-            sent.preamble != now.preamble || sent.tools.or(now.tools) != now.tools;
+            !wordings.contains(&Some(sent.preamble.0)) || sent.tools.or(now.tools) != now.tools;
         let last_marked = self.marked(false).next_back().map(|at| &ledger.rows()[at]);
+        let outside_seconds = if self.is_ours_outside() {
+            preamble.breakpoints.trailing
+        } else {
+            preamble.cache_seconds
+        };
         let last_reply = ledger.rows().get(ledger.last_reply());
         Status {
             tokens: ledger.tokens(preamble),
@@ -77,7 +83,7 @@ impl<S: Source> Session<S> {
             estimated: preamble.estimated || ledger.is_estimate(),
             guesses: ledger.guesses(),
             max_output: preamble.max_output,
-            cache_seconds: last_marked.map(|row| row.cache_seconds).or(preamble.cache_seconds),
+            cache_seconds: last_marked.map(|row| row.cache_seconds).or(outside_seconds),
             callers_cache_seconds: self.callers_cache_seconds(),
             longest_breakpoint: self.longest_breakpoint(),
             has_tools: preamble.tool_tokens > 0,

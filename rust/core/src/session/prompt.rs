@@ -71,7 +71,7 @@ impl<S: Source> Prompt for Session<S> {
             .chain(
                 self.marked(false).rev().map(|at| (Place::after(at + 1), rows[at].cache_seconds)),
             )
-            .chain(outside.leading.last().map(|&seconds| (leading, seconds)))
+            .chain(self.callers_leading().last().map(|&seconds| (leading, seconds)))
     }
 
     fn standing_mark(&self) -> Option<Place> {

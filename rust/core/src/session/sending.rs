@@ -18,12 +18,8 @@ impl<S: Source> Session<S> {
         caching: Option<Caching>,
         write: impl FnOnce(&mut S, &Outgoing) -> Result<T>,
     ) -> Result<T> {
-        let (mut outside, mut placed) = Default::default();
-        if let Some(caching) = caching {
-            let taken;
-            (placed, taken) = self.place_breakpoints(caching)?;
-            outside = self.place_outside(request, caching.marks, taken)?;
-        }
+        let placed = caching.map(|caching| self.place_breakpoints(request, caching)).transpose()?;
+        let (placed, outside) = placed.unwrap_or_default();
         let messages = (self.ledger().len(), placed, outside);
         let written = self.write(request, carrier, messages, None, write)?;
         (self.sent, self.edited_from) = (Some(self.last_request()), None);
