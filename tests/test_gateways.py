@@ -112,6 +112,18 @@ def test_a_stream_may_give_its_figures_only_at_the_end(opening):
     assert not any(route.marked) and window.totals.dollars_saved == 0
 
 
+def test_a_system_prompt_that_several_passes_read_is_no_sign_of_a_gateway():
+    own = [{"type": "text", "text": prose(9000), "cache_control": {"type": "ephemeral"}}]
+    window, agent = ContextWindow("anthropic"), new_agent(system=own, tools=[])
+    window.prepare(agent.request())
+    usage = {"input_tokens": 6500, "server_tool_use": {"web_search_requests": 2}}
+    usage |= {"cache_creation_input_tokens": 9000, "cache_read_input_tokens": 18_000}
+    window.record({"usage": usage})
+    agent.add_reply({"role": "assistant", "content": [{"type": "text", "text": "Found it."}]})
+    agent.add_user("And then?")
+    assert window.prepare(agent.request()).cache_seconds == 300
+
+
 def test_with_no_usage_nothing_is_asked():
     clock, agent = FakeClock(), new_agent()
     window, fake = ContextWindow("anthropic", clock=clock), FakeProvider("anthropic")

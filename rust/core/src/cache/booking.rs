@@ -39,6 +39,12 @@ pub struct Reported {
     pub other_passes: Billed,
 }
 
+impl Reported {
+    pub(super) fn has_figures(self) -> bool {
+        self.read.or(self.written).is_some()
+    }
+}
+
 impl Cache {
     /// Chooses the request's markers, and books it. Returns its ticket's number.
     pub fn open(&mut self, prompt: &impl Prompt, sending: Sending) -> u32 {
@@ -194,13 +200,12 @@ impl Cache {
         if is_known && !ticket.showed_cache {
             // A stream may give the cache's figures only at its end.
             ticket.showed_cache = billed.cached() > 0.0;
-            let has_figures = usage.read.or(usage.written).is_some();
             let ticket = ticket.clone();
             if !ticket.is_marked {
                 self.learn_lifetime(&ticket, billed, usage.seconds);
-                self.learn_gateway(&ticket, billed, has_figures);
+                self.learn_gateway(&ticket, billed, usage);
             }
-            if has_figures && !usage.is_summed {
+            if usage.has_figures() && !usage.is_summed {
                 self.learn(&ticket, billed);
             }
         }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::marking::Occasion;
 use super::ticket::Ticket;
 use super::unmanaged::SIZE_MARGIN;
-use super::{Billed, Cache, Change, LONG_LIFETIME, Prompt, SHORT_LIFETIME};
+use super::{Billed, Cache, Change, LONG_LIFETIME, Prompt, Reported, SHORT_LIFETIME};
 
 /// A provider leaves up to this many tokens uncached behind a marker at the end.
 const TRAILING_TOKENS: f64 = 16.0;
@@ -136,12 +136,13 @@ impl Cache {
     }
 
     /// From a request without markers of ours.
-    pub(super) fn learn_gateway(&mut self, ticket: &Ticket, billed: Billed, has_figures: bool) {
+    pub(super) fn learn_gateway(&mut self, ticket: &Ticket, billed: Billed, usage: Reported) {
         let is_large = |tokens: f64| tokens >= self.setting.prices.smallest as f64 * SIZE_MARGIN;
         let (preamble, has_markers) = (f64::from(ticket.preamble), ticket.seconds > 0);
-        // A marker of the caller's so near the end cannot be told from one on the history.
-        let is_telling = billed.prompt - ticket.callers_hold(0) > 4.0 * TRAILING_TOKENS;
-        let may_overrule = has_figures || self.gateways().assumed() == Gateway::Nothing;
+        // A marker near the end, or one that several passes read, looks like one on the history.
+        let is_telling = billed.prompt - ticket.callers_hold(0) > 4.0 * TRAILING_TOKENS
+            && !(usage.is_summed && billed.cached() > 0.0);
+        let may_overrule = usage.has_figures() || self.gateways().assumed() == Gateway::Nothing;
         if !(ticket.leaves_history && is_telling && may_overrule && is_large(billed.prompt)) {
             return;
         }
