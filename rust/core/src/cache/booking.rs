@@ -140,8 +140,7 @@ impl Cache {
 
     fn issue(&mut self, mut ticket: Ticket, predicted: Billed, kind: u64) -> u32 {
         let (prices, route) = (&self.setting.prices, &self.setting.route);
-        let mut entry =
-            Account { discounts: Discounts::default(), ..ticket.entry(predicted, prices) };
+        let mut entry = ticket.entry(predicted, prices);
         if self.has_usage() {
             // Until its usage comes, a request's gain covers no other bet.
             let stake = (entry.paid - entry.unmanaged).max(entry.forgiven);
@@ -185,8 +184,11 @@ impl Cache {
             ticket.resize(usage.prompt);
         }
         let billed = ticket.billed(Reported { written_long: ticket.written_long, ..usage });
-        ticket.book(ticket.entry(billed, &prices), &mut self.account);
-        let dollars = ticket.in_dollars(billed, usage.other_passes, &prices);
+        let (mut entry, discounts) =
+            (ticket.entry(billed, &prices), ticket.discounts(billed, &prices));
+        entry.discounts = Discounts(discounts.map(|tokens| tokens.round() as i64));
+        ticket.book(entry, &mut self.account);
+        let dollars = ticket.in_dollars(billed, usage.other_passes, discounts, &prices);
         let earlier = ticket.dollars.replace(dollars);
         if prices.input.is_some() {
             let sums = self.dollars.get_or_insert_default();

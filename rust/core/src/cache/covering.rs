@@ -20,9 +20,7 @@ impl Cache {
         // To mark less than a gateway would is no safer than to mark more.
         let is_needed = safe[0] != ideal[0]
             || self.gateways().iter().any(|gateway| self.cover_for_writes(now, gateway) < 0.0);
-        let tokens = now.tokens_to(now.prompt.end());
-        let probes = ideal[0].is_some() && self.probes(tokens, now.now_ms, is_needed);
-        if probes { Granted::default() } else { safe }
+        if ideal[0].is_some() && self.probes(now, is_needed) { Granted::default() } else { safe }
     }
 
     /// `most` gives the tokens that a marker may hold for a lifetime.

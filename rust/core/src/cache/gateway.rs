@@ -7,6 +7,7 @@ use super::marking::Occasion;
 use super::ticket::Ticket;
 use super::unmanaged::SIZE_MARGIN;
 use super::{Billed, Cache, Change, LONG_LIFETIME, Prompt, Reported, SHORT_LIFETIME};
+use crate::session::Status;
 
 /// A provider leaves up to this many tokens uncached behind a marker at the end.
 const TRAILING_TOKENS: f64 = 16.0;
@@ -24,6 +25,7 @@ pub(super) enum Gateway {
 
 impl Gateway {
     const ALL: [Self; 4] = [Self::Nothing, Self::Preamble, Self::History, Self::HistoryForAnHour];
+    pub const THAT_MARK: [Self; 3] = [Self::Preamble, Self::History, Self::HistoryForAnHour];
 
     pub fn marks_history(self) -> bool {
         matches!(self, Self::History | Self::HistoryForAnHour)
@@ -64,11 +66,6 @@ impl Possible {
 pub(super) struct Discounts(pub [i64; 3]);
 
 impl Discounts {
-    pub fn new(discount: impl Fn(Gateway) -> i64) -> Self {
-        let [_, that_mark @ ..] = Gateway::ALL;
-        Self(that_mark.map(discount))
-    }
-
     pub fn behind(self, gateway: Gateway) -> i64 {
         (gateway as usize).checked_sub(1).map_or(0, |at| self.0[at])
     }
@@ -96,9 +93,9 @@ impl Cache {
     }
 
     /// The route has the later word, since it hears from every conversation.
-    pub(super) fn recall_gateway(&mut self) {
+    pub(super) fn recall_gateway(&mut self, status: &Status) {
         if let Some(route) = &self.setting.route {
-            let routes = route.lock().upstream(self.arrival.has_markers).possible;
+            let routes = route.lock().upstream(status.cache_seconds.is_some()).possible;
             self.shown.upstream.possible.narrow(routes);
         }
     }
@@ -115,18 +112,19 @@ impl Cache {
         }
     }
 
-    /// Whether a request of this size goes without our markers, to show the gateway. Where there is
+    /// Whether the request goes without our markers, to show the gateway. Where there is
     /// none, that forgoes one read of it. So it waits until it is needed, or hardly counts.
-    pub(super) fn probes(&mut self, tokens: f64, now_ms: i64, is_needed: bool) -> bool {
+    pub(super) fn probes<P: Prompt>(&mut self, now: &Occasion<P>, is_needed: bool) -> bool {
+        let (now_ms, has_markers) = (now.now_ms, now.status.cache_seconds.is_some());
         let (possible, has_usage) = (self.gateways(), self.has_usage());
         let mut traffic = self.setting.route.as_ref().map(|route| route.lock());
         let (account, upstream) = match traffic.as_deref_mut() {
-            Some(traffic) => (traffic.account, traffic.upstream(self.arrival.has_markers)),
+            Some(traffic) => (traffic.account, traffic.upstream(has_markers)),
             None => (self.account, &mut self.shown.upstream),
         };
         let discounts = account.discounts;
         let is_in_doubt = discounts.largest(possible) > discounts.behind(possible.assumed());
-        let is_cheap = tokens <= account.paid as f64 * self.setting.risk;
+        let is_cheap = now.tokens_to(now.prompt.end()) <= account.paid as f64 * self.setting.risk;
         let is_due = is_in_doubt && (is_needed || is_cheap) && has_usage;
         let probes = is_due && now_ms >= upstream.no_probe_until_ms;
         if probes {

@@ -96,7 +96,6 @@ struct Arrival {
     is_repeat: bool,
     /// It does not even begin as the last request did.
     is_unrelated: bool,
-    has_markers: bool,
 }
 
 /// The request that was sent last. Sizes are in the provider's tokens.
@@ -226,9 +225,8 @@ impl Cache {
             change,
             is_repeat: status.is_repeat,
             is_unrelated: status.root_changed && !status.edited,
-            has_markers: status.cache_seconds.is_some(),
         };
-        self.recall_gateway();
+        self.recall_gateway(status);
     }
 
     /// What was paid, and what was saved. `None` until a request has had a price.

@@ -142,12 +142,22 @@ impl Ticket {
         Billed::new(billed.prompt + self.removed(), read, held - read, long)
     }
 
-    /// The unmanaged bill behind a gateway that marks. It finds what our markers do, while they last.
-    fn behind(&self, gateway: Gateway, billed: Billed, prices: &Prices) -> Billed {
-        let (bare, seconds) = (self.unmanaged(billed), gateway.seconds().min(self.longest));
-        let end = if gateway.marks_history() { bare.prompt } else { self.preamble.into() };
+    /// What each gateway that marks would have taken off the unmanaged cost.
+    pub fn discounts(&self, billed: Billed, prices: &Prices) -> [f64; 3] {
         let is_hidden = self.leaves_history && (self.is_marked || self.aided > 0);
-        if !is_hidden || end < prices.smallest as f64 {
+        if !is_hidden {
+            return [0.0; 3];
+        }
+        let bare = self.unmanaged(billed);
+        let behind = Gateway::THAT_MARK.map(|each| self.behind(each, billed, bare, prices));
+        behind.map(|marked| prices.cost(bare) - prices.cost(marked))
+    }
+
+    /// The `bare` bill behind a gateway that marks. It finds what our markers do, while they last.
+    fn behind(&self, gateway: Gateway, billed: Billed, bare: Billed, prices: &Prices) -> Billed {
+        let seconds = gateway.seconds().min(self.longest);
+        let end = if gateway.marks_history() { bare.prompt } else { self.preamble.into() };
+        if end < prices.smallest as f64 {
             return bare;
         }
         let found = self.unedited_to(billed.read).max(self.repeated.into()).min(end);
@@ -189,11 +199,10 @@ impl Ticket {
     pub fn entry(&self, billed: Billed, prices: &Prices) -> Account {
         let surcharge = if self.is_marked { prices.surcharge(billed) } else { 0.0 };
         let cost = |billed| prices.cost(billed).round() as i64;
-        let unmanaged = cost(self.unmanaged(billed));
         Account {
             paid: cost(billed),
-            unmanaged,
-            discounts: Discounts::new(|each| unmanaged - cost(self.behind(each, billed, prices))),
+            unmanaged: cost(self.unmanaged(billed)),
+            discounts: Discounts::default(),
             unedited: cost(self.unedited(billed)),
             writes: (billed.written > 0.0).into(),
             forgiven: surcharge as i64,
@@ -208,7 +217,13 @@ impl Ticket {
     }
 
     /// What was paid, and what is claimed as saved.
-    pub fn in_dollars(&self, billed: Billed, others: Billed, prices: &Prices) -> Dollars {
+    pub fn in_dollars(
+        &self,
+        billed: Billed,
+        others: Billed,
+        discounts: [f64; 3],
+        prices: &Prices,
+    ) -> Dollars {
         let (dollars, cost) = (|cost| prices.nanodollars(cost).unwrap_or(0), prices.cost(billed));
         let paid = dollars(cost + prices.cost(others));
         // An agent that cannot send its history compacts it, so there is nothing to compare with.
@@ -216,8 +231,7 @@ impl Ticket {
             return Dollars { paid, ..Dollars::default() };
         }
         let unmanaged = prices.cost(self.unmanaged(billed));
-        let discount = |each| dollars(unmanaged - prices.cost(self.behind(each, billed, prices)));
         let saved = dollars(unmanaged - cost + cost * f64::from(self.shadow_saving) / 1e3);
-        Dollars { paid, saved, discounts: Discounts::new(discount) }
+        Dollars { paid, saved, discounts: Discounts(discounts.map(dollars)) }
     }
 }
